@@ -1,5 +1,5 @@
 // Compiled once for each instruction set, each time into a table with another name.
-#include "rankops/cpu/kernels/table.hpp"
+#include "rankops/cpu/detail/kernels/table.hpp"
 
 namespace rankops::detail {
 namespace {

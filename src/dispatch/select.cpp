@@ -1,5 +1,5 @@
 // Picks the kernels for the processor that the program finds itself on.
-#include "rankops/cpu/kernels/table.hpp"
+#include "rankops/cpu/detail/kernels/table.hpp"
 
 namespace rankops::detail {
 

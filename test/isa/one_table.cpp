@@ -1,5 +1,5 @@
 // Stands in for the choice at run time, to test a table that this processor would not get.
-#include "rankops/cpu/kernels/table.hpp"
+#include "rankops/cpu/detail/kernels/table.hpp"
 
 namespace rankops::detail {
 

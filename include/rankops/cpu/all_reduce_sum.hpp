@@ -1,8 +1,8 @@
 // all_reduce_sum on the CPU, by the best route that the communicator offers.
 #pragma once
 
-#include "rankops/cpu/rank_sums.hpp"
-#include "rankops/cpu/staging.hpp"
+#include "rankops/cpu/detail/ranks/rank_sums.hpp"
+#include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/collectives.hpp"
 
 namespace rankops {

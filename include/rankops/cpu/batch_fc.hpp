@@ -1,8 +1,8 @@
 // batch_fc on the CPU.
 #pragma once
 
-#include "rankops/cpu/products.hpp"
-#include "rankops/cpu/staging.hpp"
+#include "rankops/cpu/detail/products/products.hpp"
+#include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/batch_fc.hpp"
 
 namespace rankops {

@@ -1,8 +1,8 @@
 // Builds rank_attention's rank_offset from pages and positions.
 #pragma once
 
-#include "rankops/cpu/indices.hpp"
-#include "rankops/cpu/staging.hpp"
+#include "rankops/cpu/detail/tensors/indices.hpp"
+#include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/rank_attention.hpp"
 
 namespace rankops {

@@ -1,8 +1,8 @@
 // c_concat and c_split on the CPU: each is the other's backward pass.
 #pragma once
 
-#include "rankops/cpu/rank_sums.hpp"
-#include "rankops/cpu/staging.hpp"
+#include "rankops/cpu/detail/ranks/rank_sums.hpp"
+#include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/collectives.hpp"
 
 namespace rankops {

@@ -1,9 +1,9 @@
 // c_embedding on the CPU.
 #pragma once
 
-#include "rankops/cpu/lookup.hpp"
-#include "rankops/cpu/staging.hpp"
-#include "rankops/cpu/table_gradient.hpp"
+#include "rankops/cpu/detail/tables/lookup.hpp"
+#include "rankops/cpu/detail/tables/table_gradient.hpp"
+#include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/c_embedding.hpp"
 
 namespace rankops {

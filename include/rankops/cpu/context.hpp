@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "rankops/core/error.hpp"
-#include "rankops/cpu/arena.hpp"
-#include "rankops/cpu/thread_pool.hpp"
+#include "rankops/cpu/detail/runtime/arena.hpp"
+#include "rankops/cpu/detail/runtime/thread_pool.hpp"
 
 namespace rankops {
 

@@ -1,8 +1,8 @@
 // embedding_bag on the CPU. No direction builds a row for each id.
 #pragma once
 
-#include "rankops/cpu/staging.hpp"
-#include "rankops/cpu/table_gradient.hpp"
+#include "rankops/cpu/detail/tables/table_gradient.hpp"
+#include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/embedding_bag.hpp"
 
 namespace rankops {

@@ -1,9 +1,9 @@
 // rank_attention on the CPU: one matrix product for each weight block, on rows read in place.
 #pragma once
 
-#include "rankops/cpu/products.hpp"
-#include "rankops/cpu/rank_pairs.hpp"
-#include "rankops/cpu/staging.hpp"
+#include "rankops/cpu/detail/products/products.hpp"
+#include "rankops/cpu/detail/products/rank_pairs.hpp"
+#include "rankops/cpu/detail/tensors/staging.hpp"
 
 namespace rankops {
 

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "rankops/comm/loan.hpp"
-#include "rankops/cpu/distinct_ids.hpp"
-#include "rankops/cpu/indices.hpp"
-#include "rankops/cpu/lookup.hpp"
-#include "rankops/cpu/ranks.hpp"
-#include "rankops/cpu/sort.hpp"
-#include "rankops/cpu/staging.hpp"
+#include "rankops/cpu/detail/ranks/ranks.hpp"
+#include "rankops/cpu/detail/tables/distinct_ids.hpp"
+#include "rankops/cpu/detail/tables/lookup.hpp"
+#include "rankops/cpu/detail/tables/sort.hpp"
+#include "rankops/cpu/detail/tensors/indices.hpp"
+#include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/collectives.hpp"
 
 namespace rankops {

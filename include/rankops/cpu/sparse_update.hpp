@@ -1,9 +1,9 @@
 // SGD, Adagrad and row-wise Adagrad from a sparse gradient, on the CPU.
 #pragma once
 
-#include "rankops/cpu/copy.hpp"
-#include "rankops/cpu/indices.hpp"
-#include "rankops/cpu/sort.hpp"
+#include "rankops/cpu/detail/tables/sort.hpp"
+#include "rankops/cpu/detail/tensors/copy.hpp"
+#include "rankops/cpu/detail/tensors/indices.hpp"
 #include "rankops/ops/sparse_update.hpp"
 
 namespace rankops {

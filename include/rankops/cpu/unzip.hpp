@@ -3,8 +3,8 @@
 
 #include <cstring>
 
-#include "rankops/cpu/indices.hpp"
-#include "rankops/cpu/staging.hpp"
+#include "rankops/cpu/detail/tensors/indices.hpp"
+#include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/unzip.hpp"
 
 namespace rankops {

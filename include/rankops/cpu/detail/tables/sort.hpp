@@ -5,7 +5,7 @@
 #include <bit>
 #include <utility>
 
-#include "rankops/cpu/workspace.hpp"
+#include "rankops/cpu/detail/runtime/workspace.hpp"
 #include "rankops/ops/id_rules.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "rankops/comm/loan.hpp"
-#include "rankops/cpu/copy.hpp"
-#include "rankops/cpu/ranks.hpp"
+#include "rankops/cpu/detail/ranks/ranks.hpp"
+#include "rankops/cpu/detail/tensors/copy.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

@@ -1,7 +1,7 @@
 // Kernels that meet one row of a table for each id: adding to it, and its dot product.
 #pragma once
 
-#include "rankops/cpu/kernels/lanes.hpp"
+#include "rankops/cpu/detail/kernels/lanes.hpp"
 #include "rankops/ops/id_rules.hpp"
 
 namespace rankops::detail {

@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "rankops/core/view.hpp"
-#include "rankops/cpu/run_kernel.hpp"
-#include "rankops/cpu/workspace.hpp"
+#include "rankops/cpu/detail/runtime/run_kernel.hpp"
+#include "rankops/cpu/detail/runtime/workspace.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

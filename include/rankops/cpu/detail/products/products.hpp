@@ -1,7 +1,7 @@
 // Spreads matrix products over threads without changing their bits.
 #pragma once
 
-#include "rankops/cpu/copy.hpp"
+#include "rankops/cpu/detail/tensors/copy.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

@@ -1,13 +1,13 @@
 // The kernels that rankops::dispatch compiles once for each instruction set.
 #pragma once
 
-#include "rankops/cpu/kernels/elementwise.hpp"
-#include "rankops/cpu/kernels/gather.hpp"
-#include "rankops/cpu/kernels/gemm.hpp"
-#include "rankops/cpu/kernels/pool.hpp"
-#include "rankops/cpu/kernels/scan.hpp"
-#include "rankops/cpu/kernels/scatter.hpp"
-#include "rankops/cpu/kernels/update.hpp"
+#include "rankops/cpu/detail/kernels/elementwise.hpp"
+#include "rankops/cpu/detail/kernels/gather.hpp"
+#include "rankops/cpu/detail/kernels/gemm.hpp"
+#include "rankops/cpu/detail/kernels/pool.hpp"
+#include "rankops/cpu/detail/kernels/scan.hpp"
+#include "rankops/cpu/detail/kernels/scatter.hpp"
+#include "rankops/cpu/detail/kernels/update.hpp"
 
 namespace rankops::detail {
 

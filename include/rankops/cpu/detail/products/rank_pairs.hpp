@@ -3,8 +3,8 @@
 
 #include <atomic>
 
-#include "rankops/cpu/indices.hpp"
-#include "rankops/cpu/sort.hpp"
+#include "rankops/cpu/detail/tables/sort.hpp"
+#include "rankops/cpu/detail/tensors/indices.hpp"
 #include "rankops/ops/rank_attention.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "rankops/cpu/kernels/table.hpp"
+#include "rankops/cpu/detail/kernels/table.hpp"
 
 namespace rankops {
 

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstring>
 
-#include "rankops/cpu/run_kernel.hpp"
-#include "rankops/cpu/workspace.hpp"
+#include "rankops/cpu/detail/runtime/run_kernel.hpp"
+#include "rankops/cpu/detail/runtime/workspace.hpp"
 #include "rankops/ops/id_rules.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {

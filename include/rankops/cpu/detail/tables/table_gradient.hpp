@@ -4,9 +4,9 @@
 #pragma once
 
 #include "rankops/core/grad.hpp"
-#include "rankops/cpu/copy.hpp"
-#include "rankops/cpu/indices.hpp"
-#include "rankops/cpu/sort.hpp"
+#include "rankops/cpu/detail/tables/sort.hpp"
+#include "rankops/cpu/detail/tensors/copy.hpp"
+#include "rankops/cpu/detail/tensors/indices.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

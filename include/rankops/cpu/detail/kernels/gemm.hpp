@@ -1,7 +1,7 @@
 // Matrix products on one thread: cache blocking and packing around the register tile.
 #pragma once
 
-#include "rankops/cpu/kernels/block.hpp"
+#include "rankops/cpu/detail/kernels/block.hpp"
 
 namespace rankops::detail {
 

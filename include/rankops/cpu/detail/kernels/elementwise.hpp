@@ -1,7 +1,7 @@
 // Kernels that treat each element alone: conversions and sums of whole buffers.
 #pragma once
 
-#include "rankops/cpu/kernels/lanes.hpp"
+#include "rankops/cpu/detail/kernels/lanes.hpp"
 
 namespace rankops::detail {
 

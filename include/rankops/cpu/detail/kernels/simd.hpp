@@ -12,7 +12,7 @@
 #include <xsimd/xsimd.hpp>
 #pragma GCC diagnostic pop
 
-#include "rankops/cpu/kernels/memory.hpp"
+#include "rankops/cpu/detail/kernels/memory.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rankops/core/index_view.hpp"
-#include "rankops/cpu/kernels/memory.hpp"
+#include "rankops/cpu/detail/kernels/memory.hpp"
 
 namespace rankops::detail {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rankops/core/grad.hpp"
-#include "rankops/cpu/copy.hpp"
+#include "rankops/cpu/detail/tensors/copy.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

@@ -6,7 +6,7 @@
 
 #include "rankops/comm/agreement.hpp"
 #include "rankops/comm/communicator.hpp"
-#include "rankops/cpu/workspace.hpp"
+#include "rankops/cpu/detail/runtime/workspace.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <concepts>
 
-#include "rankops/cpu/kernels/memory.hpp"
+#include "rankops/cpu/detail/kernels/memory.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

@@ -1,7 +1,7 @@
 // Copies the rows of ids out of a table.
 #pragma once
 
-#include "rankops/cpu/copy.hpp"
+#include "rankops/cpu/detail/tensors/copy.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

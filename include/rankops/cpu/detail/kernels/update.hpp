@@ -1,7 +1,7 @@
 // One optimiser step on some rows of a table.
 #pragma once
 
-#include "rankops/cpu/kernels/lanes.hpp"
+#include "rankops/cpu/detail/kernels/lanes.hpp"
 
 namespace rankops::detail {
 

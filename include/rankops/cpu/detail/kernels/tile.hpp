@@ -1,7 +1,7 @@
 // The register tile behind every matrix product.
 #pragma once
 
-#include "rankops/cpu/kernels/lanes.hpp"
+#include "rankops/cpu/detail/kernels/lanes.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

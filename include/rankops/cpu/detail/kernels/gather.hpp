@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "rankops/cpu/kernels/memory.hpp"
+#include "rankops/cpu/detail/kernels/memory.hpp"
 #include "rankops/ops/id_rules.hpp"
 
 namespace rankops::detail {

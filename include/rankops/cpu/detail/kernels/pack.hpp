@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "rankops/cpu/kernels/tile.hpp"
+#include "rankops/cpu/detail/kernels/tile.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

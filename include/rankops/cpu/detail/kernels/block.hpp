@@ -1,7 +1,7 @@
 // One cache-sized block of B, cut into panels and ready for the tile.
 #pragma once
 
-#include "rankops/cpu/kernels/pack.hpp"
+#include "rankops/cpu/detail/kernels/pack.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

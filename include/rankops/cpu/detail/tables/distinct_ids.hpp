@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "rankops/comm/agreement.hpp"
-#include "rankops/cpu/workspace.hpp"
+#include "rankops/cpu/detail/runtime/workspace.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 

@@ -1,8 +1,8 @@
 // Sums segments of picked rows in registers: bags of a table, and gradients of repeated ids.
 #pragma once
 
-#include "rankops/cpu/kernels/gather.hpp"
-#include "rankops/cpu/kernels/lanes.hpp"
+#include "rankops/cpu/detail/kernels/gather.hpp"
+#include "rankops/cpu/detail/kernels/lanes.hpp"
 #include "rankops/ops/id_rules.hpp"
 
 namespace rankops::detail {

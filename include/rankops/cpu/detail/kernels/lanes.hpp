@@ -1,12 +1,12 @@
 // Picks the lanes that a kernel computes with. Kernels are written once, against either kind.
 #pragma once
 
-#include "rankops/cpu/kernels/scalar.hpp"
+#include "rankops/cpu/detail/kernels/scalar.hpp"
 
 // With rankops::dispatch the vector kernels come compiled, and users' files are spared xsimd.
 #if !defined(RANKOPS_DISPATCH) && (defined(__SSE2__) || defined(__aarch64__))
 #define RANKOPS_DETAIL_SIMD
-#include "rankops/cpu/kernels/simd.hpp"
+#include "rankops/cpu/detail/kernels/simd.hpp"
 #endif
 
 namespace rankops::detail::inline RANKOPS_ISA {
