@@ -3,9 +3,9 @@
 
 #include <cmath>
 
-#include "rankops/cuda/detail/blas.cuh"
-#include "rankops/cuda/detail/gemm.cuh"
-#include "rankops/cuda/detail/move.cuh"
+#include "rankops/cuda/detail/products/blas.cuh"
+#include "rankops/cuda/detail/products/gemm.cuh"
+#include "rankops/cuda/detail/tensors/move.cuh"
 #include "rankops/ops/batch_fc.hpp"
 
 namespace rankops {

@@ -1,8 +1,8 @@
 // c_embedding on CUDA.
 #pragma once
 
-#include "rankops/cuda/detail/ids.cuh"
-#include "rankops/cuda/detail/run_sums.cuh"
+#include "rankops/cuda/detail/tables/ids.cuh"
+#include "rankops/cuda/detail/tables/run_sums.cuh"
 #include "rankops/ops/c_embedding.hpp"
 
 namespace rankops::inline RANKOPS_ISA {

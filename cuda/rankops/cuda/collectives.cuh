@@ -1,8 +1,8 @@
 // The operators that span ranks, on CUDA, over any communicator.
 #pragma once
 
-#include "rankops/cuda/detail/exchange.cuh"
-#include "rankops/cuda/detail/ids.cuh"
+#include "rankops/cuda/detail/ranks/exchange.cuh"
+#include "rankops/cuda/detail/tables/ids.cuh"
 #include "rankops/ops/collectives.hpp"
 
 namespace rankops {

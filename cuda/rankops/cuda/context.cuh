@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "rankops/comm/communicator.hpp"
-#include "rankops/cuda/detail/faults.cuh"
-#include "rankops/cuda/detail/scratch.cuh"
+#include "rankops/cuda/detail/runtime/faults.cuh"
+#include "rankops/cuda/detail/runtime/scratch.cuh"
 
 namespace rankops {
 

@@ -1,8 +1,8 @@
 // embedding_bag on CUDA. Rows are pooled in registers, so no [ids, D] intermediate exists.
 #pragma once
 
-#include "rankops/cuda/detail/ids.cuh"
-#include "rankops/cuda/detail/run_sums.cuh"
+#include "rankops/cuda/detail/tables/ids.cuh"
+#include "rankops/cuda/detail/tables/run_sums.cuh"
 #include "rankops/ops/embedding_bag.hpp"
 
 namespace rankops {

@@ -7,7 +7,7 @@
 #include <span>
 #include <thread>
 
-#include "rankops/cuda/detail/call.cuh"
+#include "rankops/cuda/detail/runtime/call.cuh"
 
 namespace rankops {
 namespace detail::on_gpu {

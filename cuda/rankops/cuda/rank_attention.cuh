@@ -5,9 +5,9 @@
 // of its own, and those are then summed in a fixed order.
 #pragma once
 
-#include "rankops/cuda/detail/gemm.cuh"
-#include "rankops/cuda/detail/ids.cuh"
-#include "rankops/cuda/detail/run_sums.cuh"
+#include "rankops/cuda/detail/products/gemm.cuh"
+#include "rankops/cuda/detail/tables/ids.cuh"
+#include "rankops/cuda/detail/tables/run_sums.cuh"
 #include "rankops/ops/rank_attention.hpp"
 
 namespace rankops {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "rankops/comm/self_test.hpp"
-#include "rankops/cuda/detail/call.cuh"
+#include "rankops/cuda/detail/runtime/call.cuh"
 
 namespace rankops {
 namespace detail::on_gpu::inline RANKOPS_ISA {

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "rankops/cuda/detail/run_sums.cuh"
+#include "rankops/cuda/detail/tables/run_sums.cuh"
 #include "rankops/ops/sparse_update.hpp"
 
 namespace rankops {

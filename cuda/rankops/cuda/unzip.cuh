@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "rankops/cuda/detail/ids.cuh"
+#include "rankops/cuda/detail/tables/ids.cuh"
 #include "rankops/ops/unzip.hpp"
 
 namespace rankops {

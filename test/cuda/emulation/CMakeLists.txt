@@ -34,7 +34,7 @@ endforeach()
 # Builds planted_fault.cpp against a copy of the GEMM kernel in which `wrong` stands for `right`.
 # The test passes if the program then prints `symptom`.
 function(rankops_plant name right wrong symptom)
-  set(kernel rankops/cuda/detail/gemm_tile.cuh)
+  set(kernel rankops/cuda/detail/products/gemm_tile.cuh)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${cuda_headers}/${kernel})
   file(READ ${cuda_headers}/${kernel} code)
   string(FIND "${code}" "${right}" at)

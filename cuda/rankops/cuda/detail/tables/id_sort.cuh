@@ -5,8 +5,8 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
-#include "rankops/cuda/detail/call.cuh"
-#include "rankops/cuda/detail/rows.cuh"
+#include "rankops/cuda/detail/runtime/call.cuh"
+#include "rankops/cuda/detail/tensors/rows.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "rankops/cuda/detail/call.cuh"
-#include "rankops/cuda/detail/gemm_tile.cuh"
+#include "rankops/cuda/detail/runtime/call.cuh"
+#include "rankops/cuda/detail/products/gemm_tile.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 
@@ -21,9 +21,9 @@ __global__ void add_partials(const SumType<T>* partials, Pieces pieces, Index ro
                              Result<T> c) {
   const Index size = rows * columns;
   for (const Cell cell : ThreadCells(pieces.groups, size)) {
-    const Span span = pieces.span_of(cell.row);
+    const Range range = pieces.range_of(cell.row);
     const Index first = pieces.first_of(cell.row);
-    const Index end = first + ceil_div(span.end - span.begin, pieces.length);
+    const Index end = first + ceil_div(range.end - range.begin, pieces.length);
     SumType<T> sum = 0;
 #pragma unroll 8
     for (Index piece = first; piece < end; ++piece) sum += partials[piece * size + cell.column];

@@ -4,8 +4,8 @@
 #include <climits>
 #include <optional>
 
-#include "rankops/cuda/detail/call.cuh"
-#include "rankops/cuda/detail/product.cuh"
+#include "rankops/cuda/detail/runtime/call.cuh"
+#include "rankops/cuda/detail/products/product.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 

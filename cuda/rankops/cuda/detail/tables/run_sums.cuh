@@ -7,8 +7,8 @@
 #pragma once
 
 #include "rankops/core/grad.hpp"
-#include "rankops/cuda/detail/id_sort.cuh"
-#include "rankops/cuda/detail/move.cuh"
+#include "rankops/cuda/detail/tables/id_sort.cuh"
+#include "rankops/cuda/detail/tensors/move.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 

@@ -1,7 +1,7 @@
 // Ids as kernels read and check them, and the lookup of their rows.
 #pragma once
 
-#include "rankops/cuda/detail/move.cuh"
+#include "rankops/cuda/detail/tensors/move.cuh"
 #include "rankops/ops/id_rules.hpp"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {

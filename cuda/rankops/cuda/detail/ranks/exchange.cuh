@@ -3,8 +3,8 @@
 
 #include <utility>
 
-#include "rankops/cuda/detail/agreement.cuh"
-#include "rankops/cuda/detail/move.cuh"
+#include "rankops/cuda/detail/ranks/agreement.cuh"
+#include "rankops/cuda/detail/tensors/move.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "rankops/core/index.hpp"
-#include "rankops/cuda/detail/status.cuh"
+#include "rankops/cuda/detail/runtime/status.cuh"
 
 namespace rankops::detail::on_gpu {
 

@@ -3,8 +3,8 @@
 
 #include <concepts>
 
-#include "rankops/cuda/detail/call.cuh"
-#include "rankops/cuda/detail/rows.cuh"
+#include "rankops/cuda/detail/runtime/call.cuh"
+#include "rankops/cuda/detail/tensors/rows.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 

@@ -3,7 +3,7 @@
 
 #include "rankops/core/shape.hpp"
 #include "rankops/cuda/context.cuh"
-#include "rankops/cuda/detail/grid.cuh"
+#include "rankops/cuda/detail/runtime/grid.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 

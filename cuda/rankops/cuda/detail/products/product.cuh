@@ -4,7 +4,7 @@
 // the depth of the sum, is cut into pieces, and may differ in length from group to group.
 #pragma once
 
-#include "rankops/cuda/detail/rows.cuh"
+#include "rankops/cuda/detail/tensors/rows.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 
@@ -14,7 +14,7 @@ inline constexpr int quad = 4;
 template <class T>
 using Quad = Pack<T, quad>;
 
-struct Span {
+struct Range {
   Index begin;
   Index end;
 };
@@ -77,7 +77,7 @@ struct Result {
 
 struct Piece {
   Index group;
-  Span span;  // may be empty
+  Range range;  // may be empty
 };
 
 /// The cut axis of every group, in pieces of `length` at most, numbered group by group.
@@ -101,8 +101,8 @@ struct Pieces {
     return starts != nullptr ? starts[group] / length + group : group * ceil_div(extent, length);
   }
 
-  __device__ Span span_of(Index group) const {
-    return starts != nullptr ? Span{starts[group], starts[group + 1]} : Span{0, extent};
+  __device__ Range range_of(Index group) const {
+    return starts != nullptr ? Range{starts[group], starts[group + 1]} : Range{0, extent};
   }
 
   __device__ Piece operator[](Index piece) const {
@@ -111,7 +111,7 @@ struct Pieces {
     };
     const Index group = starts != nullptr ? partition_point(groups, has_begun) - 1
                                           : piece / ceil_div(extent, length);
-    const Span whole = span_of(group);
+    const Range whole = range_of(group);
     const Index begin = whole.begin + (piece - first_of(group)) * length;
     return {group, {begin, lesser(begin + length, whole.end)}};
   }

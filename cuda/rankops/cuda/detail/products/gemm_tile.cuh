@@ -2,7 +2,7 @@
 // keeps a patch of C in registers.
 #pragma once
 
-#include "rankops/cuda/detail/product.cuh"
+#include "rankops/cuda/detail/products/product.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 
@@ -27,9 +27,9 @@ struct Tile {
 struct Job {
   Index group;
   Index result_group;
-  Span rows;
-  Span columns;
-  Span depth;
+  Range rows;
+  Range columns;
+  Range depth;
 };
 
 /// Outer × Depth of a factor on its way from global memory, through registers, to shared memory,
@@ -43,9 +43,9 @@ class Panel {
   static constexpr int pitch = Outer / quad + 1;
   static constexpr int shared_quads = Depth * pitch;
 
-  __device__ void fetch(const Factor<T>& factor, Index group, Span outer, Span depth) {
-    const Span lines = factor.lines_by_depth ? depth : outer;
-    const Span along = factor.lines_by_depth ? outer : depth;
+  __device__ void fetch(const Factor<T>& factor, Index group, Range outer, Range depth) {
+    const Range lines = factor.lines_by_depth ? depth : outer;
+    const Range along = factor.lines_by_depth ? outer : depth;
     const bool has_quads = factor.lines.has_quads();
 #pragma unroll
     for (int i = 0; i < per_thread; ++i) {
@@ -212,18 +212,18 @@ struct Tiling {
 template <class Tile, class T>
 __device__ Job job_of(const Product<T>& product, const Tiling& tiling, Index number) {
   const auto span = [](Index tile, Index size, Index end) {
-    return Span{tile * size, lesser((tile + 1) * size, end)};
+    return Range{tile * size, lesser((tile + 1) * size, end)};
   };
-  const Span columns = span(number % tiling.across, Tile::width, product.columns);
+  const Range columns = span(number % tiling.across, Tile::width, product.columns);
   const Index strip = number / tiling.across;
   const Index piece_number = strip / tiling.down;
   const Piece piece = product.pieces[piece_number];
   if (!product.cuts_depth) {
-    return {piece.group, piece.group, piece.span, columns, {0, product.uncut}};
+    return {piece.group, piece.group, piece.range, columns, {0, product.uncut}};
   }
-  const bool is_spare = piece.span.begin >= piece.span.end;
-  const Span rows = span(strip % tiling.down, Tile::height, is_spare ? 0 : product.uncut);
-  return {piece.group, piece_number, rows, columns, piece.span};
+  const bool is_spare = piece.range.begin >= piece.range.end;
+  const Range rows = span(strip % tiling.down, Tile::height, is_spare ? 0 : product.uncut);
+  return {piece.group, piece_number, rows, columns, piece.range};
 }
 
 template <class T, class Tile>
