@@ -30,7 +30,7 @@ inline namespace RANKOPS_ISA {
 template <Element T = float>
 void c_embedding_forward(Cpu& cpu, const CEmbeddingForwardArgs<T, Host>& args) {
   using namespace detail;
-  const IdRules rules = check(args);
+  const IdRules rules = check(args, cpu.strict());
   Workspace work(cpu);
   const Index* const ids = checked_ids(work, "c_embedding_forward", args.ids, rules);
   const StagedOutput<T, T> output(work, args.output, Need::even_rows);
@@ -43,7 +43,7 @@ void c_embedding_forward(Cpu& cpu, const CEmbeddingForwardArgs<T, Host>& args) {
 template <RealElement T = float>
 void c_embedding_backward(Cpu& cpu, const CEmbeddingBackwardArgs<T, Host>& args) {
   using namespace detail;
-  const IdRules rules = check(args);
+  const IdRules rules = check(args, cpu.strict());
   Workspace work(cpu);
   write_dense_gradient(
       work, lookup_gradient(work, "c_embedding_backward", args.ids, rules, args.grad_output),
@@ -54,7 +54,7 @@ void c_embedding_backward(Cpu& cpu, const CEmbeddingBackwardArgs<T, Host>& args)
 template <RealElement T = float>
 Index c_embedding_backward_sparse(Cpu& cpu, const CEmbeddingBackwardSparseArgs<T, Host>& args) {
   using namespace detail;
-  const IdRules rules = check(args);
+  const IdRules rules = check(args, cpu.strict());
   Workspace work(cpu);
   return write_sparse_gradient(
       work, lookup_gradient(work, "c_embedding_backward_sparse", args.ids, rules, args.grad_output),

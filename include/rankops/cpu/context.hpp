@@ -25,6 +25,9 @@ struct CpuOptions {
   /// Leaves `all_reduce_sum` to a communicator that has its own, whose bits may vary. The same on
   /// all ranks.
   bool native_sums = false;
+  /// Also refuses what is legal but usually a slip: an id past a table that has no `vocab_size`,
+  /// and offsets that leave ids out.
+  bool strict = false;
 };
 
 namespace detail {
@@ -74,6 +77,7 @@ class Cpu {
   int threads() const { return state_->options.threads; }
   bool check_ranks() const { return state_->options.check_ranks; }
   bool native_sums() const { return state_->options.native_sums; }
+  bool strict() const { return state_->options.strict; }
 
   /// The scratch memory held between calls: what the largest call so far needed.
   Index scratch_bytes() const { return state_->arena.capacity(); }

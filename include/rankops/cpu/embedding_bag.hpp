@@ -106,7 +106,7 @@ void differentiate_weights(Workspace& work, const Bags<Sum>& bags, const View<co
 template <class T, class Args, class WriteTable>
 void differentiate_bags(Cpu& cpu, const char* op, const Args& args, const WriteTable& write_table) {
   using Sum = SumType<T>;
-  const IdRules rules = check(args);
+  const IdRules rules = check(args, cpu.strict()).ids;
   Workspace work(cpu);
   const Bags<Sum> bags = checked_bags<Sum>(work, op, args, rules);
   const TableGradient<Stored<T>> gradient = bag_gradient(work, bags, args.grad_output);
@@ -126,7 +126,7 @@ inline namespace RANKOPS_ISA {
 template <RealElement T = float>
 void embedding_bag_forward(Cpu& cpu, const EmbeddingBagForwardArgs<T, Host>& args) {
   using namespace detail;
-  const IdRules rules = check(args);
+  const IdRules rules = check(args, cpu.strict()).ids;
   Workspace work(cpu);
   const auto bags = checked_bags<SumType<T>>(work, "embedding_bag_forward", args, rules);
   const StagedOutput<T, T> output(work, args.output, Need::even_rows);

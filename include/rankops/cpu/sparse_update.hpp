@@ -23,6 +23,9 @@ inline Index ascending_count(const Index* rows, Index count) {
 template <class T, class Args>
 void update_table(Cpu& cpu, const char* op, const Args& args, Optimizer optimizer,
                   Matrix<SumType<T>> accumulator = {}, double epsilon = 0) {
+  const auto update = row_update(args);
+  check<decltype(update.optimizer)>(update.args, update.names);
+  step_settings(update.names, update.args, update.optimizer);
   Workspace work(cpu);
   const Index table_rows = args.table.shape()[0];
   const Index capacity = args.rows.size();
@@ -61,14 +64,12 @@ inline namespace RANKOPS_ISA {
 /// table[row] −= learning_rate · g
 template <RealElement T = float>
 void sgd_update(Cpu& cpu, const SgdUpdateArgs<T, Host>& args) {
-  detail::check(args);
   detail::update_table<T>(cpu, "sgd_update", args, detail::Optimizer::sgd);
 }
 
 /// accumulator[row] += g²; table[row] −= learning_rate · g / (√accumulator[row] + epsilon)
 template <RealElement T = float>
 void adagrad_update(Cpu& cpu, const AdagradUpdateArgs<T, Host>& args) {
-  detail::check(args);
   detail::update_table<T>(cpu, "adagrad_update", args, detail::Optimizer::adagrad,
                           detail::matrix_of(args.accumulator), args.epsilon);
 }
@@ -76,7 +77,6 @@ void adagrad_update(Cpu& cpu, const AdagradUpdateArgs<T, Host>& args) {
 /// accumulator[row] += mean(g²); table[row] −= learning_rate · g / (√accumulator[row] + epsilon)
 template <RealElement T = float>
 void rowwise_adagrad_update(Cpu& cpu, const RowwiseAdagradUpdateArgs<T, Host>& args) {
-  detail::check(args);
   detail::update_table<T>(cpu, "rowwise_adagrad_update", args, detail::Optimizer::rowwise_adagrad,
                           {args.accumulator.data(), args.accumulator.stride(0)}, args.epsilon);
 }

@@ -6,12 +6,20 @@
 
 namespace rankops {
 
-/// An id inside the shard gives its row, and any other zeros.
-template <class T = float, MemorySpace Space = Host>
+namespace detail {
+
+/// The element type of all but the table, in a call on a table of T.
+template <class U, class T>
+concept ActivationFor = std::same_as<U, T> || std::same_as<U, SumType<T>>;
+
+}  // namespace detail
+
+/// An id inside the shard gives its row, and any other zeros. U is T or SumType<T>.
+template <class T = float, MemorySpace Space = Host, class U = T>
 struct CEmbeddingForwardArgs {
   View<const T, Space> table{};  ///< [V, D], the rows of ids start_index .. start_index + V − 1
   IndexView<Space> ids{};        ///< any shape
-  View<T, Space> output{};       ///< [ids..., D]
+  View<U, Space> output{};       ///< [ids..., D]
   Index start_index = 0;
   Index vocab_size = dynamic;  ///< of the whole table; without it no id is an error
   BadIds bad_ids = BadIds::error;
@@ -64,9 +72,9 @@ constexpr Shape c_embedding_grad_shape(const Shape& table, const Shape& ids,
 
 namespace detail::inline RANKOPS_ISA {
 
-template <class T, class Space>
+template <class T, class Space, class U>
 void check_lookup(const char* op, const View<const T, Space>& table, const IndexView<Space>& ids,
-                  const View<T, Space>& output) {
+                  const View<U, Space>& output) {
   check_operands(
       op,
       {{Role::input, "table", table}, {Role::input, "ids", ids}, {Role::output, "output", output}});
@@ -77,26 +85,26 @@ constexpr void require_count(const char* op, bool present, const Layout& count) 
   require(!present || count.size == 1, op, "count must have one element", "count", count.shape);
 }
 
-template <class T, class Space>
-IdRules check(const CEmbeddingForwardArgs<T, Space>& args) {
+template <class T, class Space, class U>
+IdRules check(const CEmbeddingForwardArgs<T, Space, U>& args, bool strict) {
   constexpr const char* op = "c_embedding_forward";
   check_lookup(op, args.table, args.ids, args.output);
-  return id_rules(op, args.table.shape()[0], args);
+  return id_rules(op, args.table.shape()[0], args, strict);
 }
 
 template <class T, class Space>
-IdRules check(const CEmbeddingBackwardArgs<T, Space>& args) {
+IdRules check(const CEmbeddingBackwardArgs<T, Space>& args, bool strict) {
   constexpr const char* op = "c_embedding_backward";
   check_operands(op, {{Role::input, "ids", args.ids},
                       {Role::input, "grad_output", args.grad_output},
                       {Role::output, "grad_table", args.grad_table}});
   const Shape table = c_embedding_grad_shape(args.grad_table.view().shape(), args.ids.shape(),
                                              args.grad_output.shape());
-  return id_rules(op, table[0], args);
+  return id_rules(op, table[0], args, strict);
 }
 
 template <class T, class Space>
-IdRules check(const CEmbeddingBackwardSparseArgs<T, Space>& args) {
+IdRules check(const CEmbeddingBackwardSparseArgs<T, Space>& args, bool strict) {
   constexpr const char* op = "c_embedding_backward_sparse";
   check_operands(op, {{Role::input, "ids", args.ids},
                       {Role::input, "grad_output", args.grad_output},
@@ -109,7 +117,7 @@ IdRules check(const CEmbeddingBackwardSparseArgs<T, Space>& args) {
   require_sparse_outputs(op, args.rows.shape(), args.grad_rows.shape(), args.ids.size(), table[0],
                          table[1]);
   require_count(op, args.count.present(), layout_of(args.count));
-  return id_rules(op, table[0], args);
+  return id_rules(op, table[0], args, strict);
 }
 
 }  // namespace detail::inline RANKOPS_ISA

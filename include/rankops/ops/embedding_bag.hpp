@@ -1,28 +1,32 @@
 // embedding_bag, the pooled lookup in one shard of a table: arguments and rules.
 #pragma once
 
+#include <optional>
+
+#include "rankops/ops/bag_rules.hpp"
 #include "rankops/ops/c_embedding.hpp"
 
 namespace rankops {
 
-enum class Pooling : std::uint8_t {
-  sum,
-  mean  ///< divides by the bag's whole length, so that shards still sum to the whole
-};
-
 /// Bag b is the sum of the rows of ids[offsets[b] .. offsets[b + 1]), each times its weight.
 /// The B bags fill the output's leading axes in row-major order: [B, D], [S, N, D], ...
-template <class T = float, MemorySpace Space = Host>
+///
+/// With `features`, the bags are F equal groups, and an id of group f lies in [0, features[f, 1])
+/// and stands for features[f, 0] + id. An id equal to `padding_id` is skipped. U is T or
+/// SumType<T>.
+template <class T = float, MemorySpace Space = Host, class U = T>
 struct EmbeddingBagForwardArgs {
   View<const T, Space> table{};    ///< [V, D]
   IndexView<Space> ids{};          ///< [n]
   IndexView<Space> offsets{};      ///< [B + 1]
-  View<const T, Space> weights{};  ///< [n], optional
-  View<T, Space> output{};         ///< [bags..., D]
+  View<const U, Space> weights{};  ///< [n], optional
+  View<U, Space> output{};         ///< [bags..., D]
   Pooling pooling = Pooling::sum;
   Index start_index = 0;
   Index vocab_size = dynamic;
   BadIds bad_ids = BadIds::error;
+  IndexView<Space> features{};  ///< [F, 2], optional
+  std::optional<Index> padding_id{};
 };
 
 template <class T = float, MemorySpace Space = Host>
@@ -38,6 +42,8 @@ struct EmbeddingBagBackwardArgs {
   Index start_index = 0;
   Index vocab_size = dynamic;
   BadIds bad_ids = BadIds::error;
+  IndexView<Space> features{};  ///< [F, 2], optional
+  std::optional<Index> padding_id{};
 };
 
 template <class T = float, MemorySpace Space = Host>
@@ -55,7 +61,9 @@ struct EmbeddingBagBackwardSparseArgs {
   Index start_index = 0;
   Index vocab_size = dynamic;
   BadIds bad_ids = BadIds::error;
-  View<Index, Space> count{};  ///< one element, optional, written: how many rows are touched
+  View<Index, Space> count{};   ///< one element, optional, written: how many rows are touched
+  IndexView<Space> features{};  ///< [F, 2], optional
+  std::optional<Index> padding_id{};
 };
 
 struct EmbeddingBagGradShapes {
@@ -102,8 +110,8 @@ constexpr EmbeddingBagGradShapes embedding_bag_grad_shape(const Shape& table, co
   using namespace detail;
   const Shape output = embedding_bag_shape(table, ids, offsets, weights);
   require(holds_bags(grad_output, output), "embedding_bag",
-          "grad_output must have one row of width D for each bag", "grad_output", grad_output,
-          "[B, D]", output);
+          "grad_output must have one row of width D for each bag, and offsets need B + 1 entries",
+          "grad_output", grad_output, "[B, D]", output);
   return {.grad_table = {table[0], known(table[1], grad_output.back())},
           .grad_weights = known(ids, weights)};
 }
@@ -118,36 +126,26 @@ constexpr EmbeddingBagGradShapes embedding_bag_grad_shape(const Shape& table, co
 
 namespace detail::inline RANKOPS_ISA {
 
-/// Refuses offsets[at], which is `offset` and follows `previous` (0 for the first).
-[[noreturn]] inline void refuse_bag_offset(const char* op, Index at, Index previous,
-                                           IndexValue offset, Index ids) {
-  if (is_below(saturated(offset), ids + 1)) {
-    fail<IndexError>(op, "offsets[", at, "] is ", offset, " after ", previous,
-                     ", but offsets must not decrease");
-  }
-  fail<IndexError>(op, "offsets[", at, "] is ", offset,
-                   ", but offsets must lie in [0, number of ids] = [0, ", ids, ']');
-}
-
 template <class Args>
 Shape weights_shape(const Args& args) {
   return args.weights.present() ? args.weights.shape() : Shape{dynamic};
 }
 
-template <class T, class Space>
-IdRules check(const EmbeddingBagForwardArgs<T, Space>& args) {
+template <class T, class Space, class U>
+BagRules check(const EmbeddingBagForwardArgs<T, Space, U>& args, bool strict) {
   constexpr const char* op = "embedding_bag_forward";
   check_operands(op, {{Role::input, "table", args.table},
                       {Role::input, "ids", args.ids},
                       {Role::input, "offsets", args.offsets},
                       {Role::optional_input, "weights", args.weights},
-                      {Role::output, "output", args.output}});
+                      {Role::output, "output", args.output},
+                      {Role::optional_input, "features", args.features}});
   const Shape plain = embedding_bag_shape(args.table.shape(), args.ids.shape(),
                                           args.offsets.shape(), weights_shape(args));
   require(holds_bags(args.output.shape(), plain), op,
-          "output must have one row of width D for each bag", "output", args.output.shape(),
-          "[B, D]", plain);
-  return id_rules(op, args.table.shape()[0], args);
+          "output must have one row of width D for each bag, and offsets need B + 1 entries",
+          "output", args.output.shape(), "[B, D]", plain);
+  return bag_rules(op, id_rules(op, args.table.shape()[0], args, strict), args, strict);
 }
 
 /// The rules that both backward forms share. Returns the table's shape, which is `table` when
@@ -167,7 +165,7 @@ Role table_role(const Args& args) {
 }
 
 template <class T, class Space>
-IdRules check(const EmbeddingBagBackwardArgs<T, Space>& args) {
+BagRules check(const EmbeddingBagBackwardArgs<T, Space>& args, bool strict) {
   constexpr const char* op = "embedding_bag_backward";
   check_operands(op, {{table_role(args), "table", args.table},
                       {Role::input, "ids", args.ids},
@@ -175,16 +173,18 @@ IdRules check(const EmbeddingBagBackwardArgs<T, Space>& args) {
                       {Role::optional_input, "weights", args.weights},
                       {Role::input, "grad_output", args.grad_output},
                       {Role::optional_output, "grad_table", args.grad_table},
-                      {Role::optional_output, "grad_weights", args.grad_weights}});
+                      {Role::optional_output, "grad_weights", args.grad_weights},
+                      {Role::optional_input, "features", args.features}});
   const View<T, Space>& grad_table = args.grad_table.view();
   const Shape table =
       check_bag_gradients(op, args, grad_table.present() ? grad_table.shape() : Shape{0, dynamic});
   check_shape(op, "grad_table", grad_table, table);
-  return id_rules(op, table[0], args);
+  const bool knows_table = args.table.present() || grad_table.present();
+  return bag_rules(op, id_rules(op, table[0], args, strict && knows_table), args, strict);
 }
 
 template <class T, class Space>
-IdRules check(const EmbeddingBagBackwardSparseArgs<T, Space>& args) {
+BagRules check(const EmbeddingBagBackwardSparseArgs<T, Space>& args, bool strict) {
   constexpr const char* op = "embedding_bag_backward_sparse";
   check_operands(op, {{table_role(args), "table", args.table},
                       {Role::input, "ids", args.ids},
@@ -194,7 +194,8 @@ IdRules check(const EmbeddingBagBackwardSparseArgs<T, Space>& args) {
                       {Role::output, "rows", args.rows},
                       {Role::output, "grad_rows", args.grad_rows},
                       {Role::optional_output, "grad_weights", args.grad_weights},
-                      {Role::optional_output, "count", args.count}});
+                      {Role::optional_output, "count", args.count},
+                      {Role::optional_input, "features", args.features}});
   if (!args.table.present()) require_table_rows(op, args.table_rows);
   const Shape table = check_bag_gradients(op, args, {greater(args.table_rows, 0), dynamic});
   require(matches(args.table_rows, table[0]), op, "table_rows must equal the table's rows",
@@ -202,7 +203,7 @@ IdRules check(const EmbeddingBagBackwardSparseArgs<T, Space>& args) {
   require_sparse_outputs(op, args.rows.shape(), args.grad_rows.shape(), args.ids.size(), table[0],
                          table[1]);
   require_count(op, args.count.present(), layout_of(args.count));
-  return id_rules(op, table[0], args);
+  return bag_rules(op, id_rules(op, table[0], args, strict), args, strict);
 }
 
 }  // namespace detail::inline RANKOPS_ISA

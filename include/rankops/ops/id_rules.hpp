@@ -32,11 +32,15 @@ struct IdRules {
 
 inline namespace RANKOPS_ISA {
 
-constexpr IdRules id_rules(const char* op, Index table_rows, Index start_index, Index vocab_size,
-                           BadIds bad_ids) {
+constexpr void require_start_index(const char* op, Index start_index, Index table_rows) {
   require(start_index >= 0 && start_index <= max_index - table_rows, op,
           "start_index must be at least 0, and the shard's ids must fit in 63 bits", "start_index",
           start_index, "table rows", table_rows);
+}
+
+constexpr IdRules id_rules(const char* op, Index table_rows, Index start_index, Index vocab_size,
+                           BadIds bad_ids) {
+  require_start_index(op, start_index, table_rows);
   require(vocab_size >= dynamic, op, "vocab_size must be at least 0, or dynamic", "vocab_size",
           vocab_size);
   if (vocab_size == dynamic) return {.start = start_index, .rows = table_rows};
@@ -45,9 +49,15 @@ constexpr IdRules id_rules(const char* op, Index table_rows, Index start_index, 
           .vocab_size = bad_ids == BadIds::error ? vocab_size : dynamic};
 }
 
+/// With `strict`, a table that is given no `vocab_size` is the whole vocabulary.
 template <class Args>
-constexpr IdRules id_rules(const char* op, Index table_rows, const Args& args) {
-  return id_rules(op, table_rows, args.start_index, args.vocab_size, args.bad_ids);
+constexpr IdRules id_rules(const char* op, Index table_rows, const Args& args, bool strict) {
+  const bool whole = strict && args.vocab_size == dynamic;
+  require(!whole || args.start_index == 0, op,
+          "with strict, a shard needs vocab_size, and without it start_index must be 0",
+          "start_index", args.start_index);
+  return id_rules(op, table_rows, args.start_index, whole ? table_rows : args.vocab_size,
+                  args.bad_ids);
 }
 
 /// `position` counts in row-major order.
