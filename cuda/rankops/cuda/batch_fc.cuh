@@ -1,7 +1,5 @@
-// batch_fc on CUDA: cuBLAS for wide slots, and our own tile, with the bias fused, for narrow ones.
+// batch_fc on CUDA: cuBLAS for wide slots, and our kernels, with the bias fused, for narrow ones.
 #pragma once
-
-#include <cmath>
 
 #include "rankops/cuda/detail/products/blas.cuh"
 #include "rankops/cuda/detail/products/gemm.cuh"
@@ -11,60 +9,38 @@
 namespace rankops {
 namespace detail::on_gpu::inline RANKOPS_ISA {
 
-/// cuBLAS wins once arithmetic outweighs the pass that writes the bias, and sooner where it can use
-/// tensor cores. Both bounds are estimates.
 template <class T>
 std::optional<BlasProduct<T>> blas_if_best(const Call& call, const EvenProduct<T>& product) {
-  const bool on_tensor_cores = !std::same_as<T, float> || uses_tf32<T>(call);
+  const Tuning& tuning = call.tuning();
+  Index least = std::same_as<T, double> ? tuning.blas_extent_double : tuning.blas_extent_float;
+  if (uses_tensor_cores<T>(call)) {
+    if (std::same_as<T, float> && call.gpu().options().tf32x3) return std::nullopt;
+    least = tuning.blas_extent_tensor_cores;
+  }
   const Index narrowest = lesser(product.rows, lesser(product.columns, product.depth));
-  if (product.groups == 0 || narrowest < (on_tensor_cores ? 32 : 128)) return std::nullopt;
+  if (product.groups == 0 || narrowest < least) return std::nullopt;
   return BlasProduct<T>::of(product);
 }
 
 template <class T>
-void multiply_in_tiles(Call& call, const EvenProduct<T>& product) {
+Product<T> in_pieces(const EvenProduct<T>& product, bool cuts_depth) {
   const auto& [a, b, c, groups, rows, columns, depth] = product;
-  // A small result with a long sum, as a weight gradient is, fills the GPU only if the sum is cut.
+  return {.a = {a, false},
+          .b = {b, true},
+          .c = c,
+          .pieces = {.groups = groups, .extent = cuts_depth ? depth : rows},
+          .cuts_depth = cuts_depth,
+          .uncut = cuts_depth ? rows : depth,
+          .columns = columns};
+}
+
+/// A small result with a long sum fills the GPU only if the sum is cut.
+template <class T>
+bool has_long_sum(const Tuning& tuning, const EvenProduct<T>& product) {
   constexpr Index elements_in_a_job = 4096;
-  const bool cuts_depth = depth > least_piece_depth &&
-                          groups * ceil_div(rows * columns, elements_in_a_job) < plenty_of_jobs / 2;
-  multiply<T>(call, {.a = {a, false},
-                     .b = {b, true},
-                     .c = c,
-                     .pieces = {.groups = groups, .extent = cuts_depth ? depth : rows},
-                     .cuts_depth = cuts_depth,
-                     .uncut = cuts_depth ? rows : depth,
-                     .columns = columns});
-}
-
-template <class T>
-void multiply_into_gradient(Call& call, const Lines<const Stored<T>>& a,
-                            const Lines<const Stored<T>>& b, Index depth,
-                            const Grad<T, Device>& gradient) {
-  if (!gradient.present()) return;
-  const Shape& shape = gradient.view().shape();
-  const Result<Stored<T>> c{matrices_of(gradient.view()), gradient.accumulates()};
-  const EvenProduct<Stored<T>> product{a, b, c, shape[0], shape[1], shape[2], depth};
-  if (const auto blas = blas_if_best(call, product)) {
-    blas->run(call, c.adds);
-  } else {
-    multiply_in_tiles(call, product);
-  }
-}
-
-template <class T>
-__global__ void sum_piece_columns(Lines<const T> matrices, Pieces pieces, Index columns,
-                                  SumType<T>* partials) {
-  for (const Cell cell : ThreadCells(pieces.count(), columns)) {
-    const auto [group, rows] = pieces[cell.row];
-    const T* const column = matrices.address(group, 0, cell.column);
-    SumType<T> sum = 0;
-#pragma unroll 8
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      sum += widen(column[row * matrices.line_stride]);
-    }
-    partials[cell.row * columns + cell.column] = sum;
-  }
+  const Index jobs = product.groups * ceil_div(product.rows * product.columns, elements_in_a_job);
+  return product.depth > greater(2 * tuning.least_piece_depth, product.rows) &&
+         jobs < tuning.depth_jobs / 2;
 }
 
 /// A view [S, O] as one line for each slot.
@@ -74,25 +50,49 @@ Lines<Stored<T>> slot_lines(const DeviceView<T>& view) {
 }
 
 template <class T>
-void sum_bias_gradient(Call& call, const DeviceView<const T>& grad_output,
-                       const Grad<T, Device>& grad_bias) {
-  const Index rows = grad_output.shape()[1];
-  const Index columns = grad_output.shape()[2];
-  // Two stages of √N terms each keep the longest chain of additions short.
-  const auto length = static_cast<Index>(std::sqrt(static_cast<double>(rows)));
-  const Pieces pieces{
-      .groups = grad_output.shape()[0], .extent = rows, .length = greater(length, 32)};
-  const Result<Stored<T>> result{slot_lines(grad_bias.view()), grad_bias.accumulates()};
-  sum_over_pieces(call, pieces, 1, columns, result, [&](const Lines<SumType<T>>& partials) {
-    call.launch(sum_piece_columns<Stored<T>>, threads_for(pieces.count() * columns),
-                matrices_of(grad_output), pieces, columns, partials.data);
-  });
+EvenProduct<Stored<T>> product_into(const Grad<T, Device>& gradient,
+                                    const Lines<const Stored<T>>& a,
+                                    const Lines<const Stored<T>>& b, const Shape& shape,
+                                    Index depth) {
+  Result<Stored<T>> c{.adds = gradient.accumulates()};
+  if (gradient.present()) c.lines = matrices_of(gradient.view());
+  return {a, b, c, shape[0], gradient.present() ? shape[1] : 0, shape[2], depth};
+}
+
+template <class T>
+void write_input_gradient(Call& call, const BatchFcBackwardArgs<T, Device>& args) {
+  const auto product =
+      product_into(args.grad_input, matrices_of(args.grad_output),
+                   matrices_of(args.weight).transposed(), args.input.shape(), args.weight.shape()[2]);
+  if (const auto blas = blas_if_best(call, product)) {
+    blas->run(call, product.c.adds);
+  } else {
+    multiply(call, in_pieces(product, has_long_sum(call.tuning(), product)));
+  }
+}
+
+/// The bias's gradient is the column sums of the weight's.
+template <class T>
+void write_weight_gradients(Call& call, const BatchFcBackwardArgs<T, Device>& args) {
+  const auto even =
+      product_into(args.grad_weight, matrices_of(args.input).transposed(),
+                   matrices_of(args.grad_output), args.weight.shape(), args.input.shape()[1]);
+  Product<Stored<T>> product = in_pieces(even, true);
+  product.column_sums.lines = slot_lines(args.grad_bias.view());
+  product.column_sums.adds = args.grad_bias.accumulates();
+  if (const auto blas = blas_if_best(call, even)) {
+    blas->run(call, even.c.adds);
+    sum_columns(call, product);
+  } else {
+    multiply(call, product);
+  }
 }
 
 }  // namespace detail::on_gpu::inline RANKOPS_ISA
 
 inline namespace RANKOPS_ISA {
 
+/// Queues output[s] = input[s] · weight[s] + bias[s] for each slot s.
 template <RealElement T = float>
 void batch_fc_forward(Cuda& gpu, const BatchFcForwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -110,7 +110,7 @@ void batch_fc_forward(Cuda& gpu, const BatchFcForwardArgs<T, Device>& args) {
       .depth = input.shape()[2]};
   const auto blas = blas_if_best(call, product);
   if (!blas) {
-    multiply_in_tiles(call, product);
+    multiply(call, in_pieces(product, has_long_sum(call.tuning(), product)));
     return;
   }
   if (bias.present()) {
@@ -120,18 +120,14 @@ void batch_fc_forward(Cuda& gpu, const BatchFcForwardArgs<T, Device>& args) {
   blas->run(call, bias.present());
 }
 
+/// Queues the gradients that are asked for. It needs scratch for partial sums of the weight's.
 template <RealElement T = float>
 void batch_fc_backward(Cuda& gpu, const BatchFcBackwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
   detail::check(args);
   Call call(gpu, "batch_fc_backward");
-  const Shape& shape = args.grad_output.shape();
-  const auto grad_output = matrices_of(args.grad_output);
-  multiply_into_gradient(call, grad_output, matrices_of(args.weight).transposed(), shape[2],
-                         args.grad_input);
-  multiply_into_gradient(call, matrices_of(args.input).transposed(), grad_output, shape[1],
-                         args.grad_weight);
-  if (args.grad_bias.present()) sum_bias_gradient(call, args.grad_output, args.grad_bias);
+  write_input_gradient(call, args);
+  write_weight_gradients(call, args);
 }
 
 }  // namespace RANKOPS_ISA

@@ -2,12 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <type_traits>
-#include <vector>
 
-#include "rankops/comm/communicator.hpp"
 #include "rankops/cuda/detail/runtime/faults.cuh"
-#include "rankops/cuda/detail/runtime/scratch.cuh"
+#include "rankops/cuda/detail/runtime/resources.cuh"
 
 namespace rankops {
 
@@ -16,34 +13,23 @@ struct CudaOptions {
   /// be captured in a graph. The same on all ranks.
   bool check_ranks = false;
 
-  /// Lets `batch_fc` round float inputs to TF32 where it calls cuBLAS.
+  /// Lets `batch_fc` and `rank_attention` round float inputs to TF32, for tensor cores.
   bool tf32 = false;
 
   /// `all_reduce_sum` uses the communicator's own sum where it has one. Without it, ranks are added
   /// in rank order. The same on all ranks.
   bool native_sums = true;
+
+  /// Also refuses what is legal but usually a slip, as `CpuOptions::strict` does.
+  bool strict = false;
+
+  /// Lets `batch_fc` and `rank_attention` multiply floats on tensor cores as three TF32 terms, with
+  /// nearly float's accuracy. An infinite input then gives NaN. Not together with `tf32`.
+  bool tf32x3 = false;
 };
 
 namespace detail::on_gpu {
-
-struct DestroyBlas {
-  void operator()(cublasHandle_t handle) const { static_cast<void>(cublasDestroy(handle)); }
-};
-
-/// What calls share, and keep for the next one.
-struct Resources {
-  int multiprocessors = 0;
-  ScratchPool scratch;
-  DeviceMemory fault_log;
-  std::uint64_t checks = 0;  // queued since the last synchronize
-  DeviceMemory blas_workspace;
-  std::unique_ptr<std::remove_pointer_t<cublasHandle_t>, DestroyBlas> blas;  // made on first use
-  std::vector<Index> bytes_by_rank;
-  std::vector<Transfer> transfers;
-};
-
 struct ContextAccess;
-
 }  // namespace detail::on_gpu
 
 /// Serves one caller at a time, on the device that is current when it is made and whenever it is
@@ -52,32 +38,41 @@ class Cuda {
  public:
   /// Throws a `CudaError` if there is no GPU. The stream stays the caller's.
   RANKOPS_PER_ISA explicit Cuda(cudaStream_t stream = nullptr, const CudaOptions& options = {})
-      : stream_(stream), options_(options) {
+      : options_(options) {
     using namespace detail::on_gpu;
+    if (options.tf32 && options.tf32x3) {
+      detail::fail<ShapeError>("Cuda", "tf32 and tf32x3 exclude each other");
+    }
     require_gpu();
-    int device = 0;
-    check_status("Cuda", "cudaGetDevice", cudaGetDevice(&device));
-    check_status("Cuda", "cudaDeviceGetAttribute",
-                 cudaDeviceGetAttribute(&resources_.multiprocessors, cudaDevAttrMultiProcessorCount,
-                                        device));
-    resources_.fault_log = allocate("Cuda", sizeof(FaultLog));
+    Resources& shared = *resources_;
+    shared.stream = stream;
+    check_status("Cuda", "cudaGetDevice", cudaGetDevice(&shared.device));
+    require_own_stream();
+    enter("Cuda", shared);
+    const auto read = [&](int& value, cudaDeviceAttr attribute) {
+      check_status("Cuda", "cudaDeviceGetAttribute",
+                   cudaDeviceGetAttribute(&value, attribute, shared.device));
+    };
+    read(shared.multiprocessors, cudaDevAttrMultiProcessorCount);
+    read(shared.most_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin);
+    shared.fault_log = allocate("Cuda", sizeof(FaultLog));
     clear_faults();
   }
 
-  cudaStream_t stream() const { return stream_; }
+  cudaStream_t stream() const { return resources_->stream; }
   const CudaOptions& options() const { return options_; }
 
   /// Waits for the stream. Throws an `IndexError` for the first bad index that a kernel met since
-  /// the last time; the outputs of that call are then unspecified, and the context stays usable.
+  /// the last time. The outputs of that call are then unspecified, except that a refused update has
+  /// changed nothing. The context stays usable.
   RANKOPS_PER_ISA void synchronize() {
     using namespace detail::on_gpu;
     constexpr const char* op = "Cuda::synchronize";
+    const auto lock = claim(op, *resources_);
+    enter(op, *resources_);
     FaultLog log{};
-    check_status(op, "cudaMemcpyAsync",
-                 cudaMemcpyAsync(&log, resources_.fault_log.get(), sizeof log,
-                                 cudaMemcpyDeviceToHost, stream_));
-    check_status(op, "cudaStreamSynchronize", cudaStreamSynchronize(stream_));
-    resources_.checks = 0;
+    download_bytes(op, *resources_, &log, resources_->fault_log.get(), sizeof log);
+    resources_->checks = 0;
     if (log.priority == 0) return;
     clear_faults();
     log.refuse(log.op, log.details);
@@ -95,21 +90,33 @@ class Cuda {
                             ')');
   }
 
+  /// Older runtimes cannot tell, and refuse the first launch instead.
+  RANKOPS_PER_ISA void require_own_stream() const {
+#if CUDART_VERSION >= 12080
+    int device = 0;
+    detail::on_gpu::check_status("Cuda", "cudaStreamGetDevice",
+                                 cudaStreamGetDevice(stream(), &device));
+    if (device == resources_->device) return;
+    detail::fail<CudaError>("Cuda", "the stream belongs to device ", device, ", but device ",
+                            resources_->device, " is current; call cudaSetDevice first");
+#endif
+  }
+
   RANKOPS_PER_ISA void clear_faults() {
     using namespace detail::on_gpu;
     check_status("Cuda", "cudaMemsetAsync",
-                 cudaMemsetAsync(resources_.fault_log.get(), 0, sizeof(FaultLog), stream_));
+                 cudaMemsetAsync(resources_->fault_log.get(), 0, sizeof(FaultLog), stream()));
   }
 
-  cudaStream_t stream_;
   CudaOptions options_;
-  detail::on_gpu::Resources resources_;
+  std::unique_ptr<detail::on_gpu::Resources> resources_ =
+      std::make_unique<detail::on_gpu::Resources>();
 };
 
 namespace detail::on_gpu {
 
 struct ContextAccess {
-  static Resources& resources(Cuda& gpu) { return gpu.resources_; }
+  static Resources& resources(Cuda& gpu) { return *gpu.resources_; }
 };
 
 }  // namespace detail::on_gpu

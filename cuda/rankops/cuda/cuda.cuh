@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rankops/cuda/batch_fc.cuh"
+#include "rankops/cuda/build_rank_offset.cuh"
 #include "rankops/cuda/c_embedding.cuh"
 #include "rankops/cuda/collectives.cuh"
 #include "rankops/cuda/context.cuh"
@@ -9,3 +10,4 @@
 #include "rankops/cuda/rank_attention.cuh"
 #include "rankops/cuda/sparse_update.cuh"
 #include "rankops/cuda/unzip.cuh"
+#include "rankops/cuda/update.cuh"

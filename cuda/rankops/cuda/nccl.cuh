@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <span>
-#include <thread>
+#include <memory>
 
+#include "rankops/comm/options.hpp"
+#include "rankops/cuda/detail/ranks/nccl_link.cuh"
 #include "rankops/cuda/detail/runtime/call.cuh"
 
 namespace rankops {
@@ -27,24 +29,41 @@ inline constexpr ncclDataType_t nccl_type = std::same_as<T, float>    ? ncclFloa
 
 }  // namespace detail::on_gpu
 
-/// Wraps the caller's communicator, which stays the caller's, and works on the context's stream. A
-/// failure of NCCL is a `CommError`.
+/// Wraps the caller's communicator, which stays the caller's, and works on the context's stream.
+/// Each GPU needs a thread of its own. A failure of NCCL is a `CommError`, and closes this.
+///
+/// While it lives, a context that has used it waits no longer than `options.timeout` for its stream.
 class NcclComm {
  public:
-  RANKOPS_PER_ISA explicit NcclComm(ncclComm_t comm) : comm_(comm) {
-    check("ncclCommUserRank", ncclCommUserRank(comm, &rank_));
-    check("ncclCommCount", ncclCommCount(comm, &size_));
+  RANKOPS_PER_ISA explicit NcclComm(ncclComm_t comm, const CommOptions& options = {})
+      : comm_(comm), link_(std::make_shared<detail::on_gpu::NcclLink>(comm, options.timeout)) {
+    detail::check("NcclComm", options);
+    link_->check("ncclCommUserRank", ncclCommUserRank(comm, &rank_));
+    link_->check("ncclCommCount", ncclCommCount(comm, &size_));
+    link_->check("ncclCommCuDevice", ncclCommCuDevice(comm, &device_));
   }
 
   int rank() const { return rank_; }
   int size() const { return size_; }
 
+  /// Makes every later exchange throw. The other ranks learn of it when their timeout ends.
+  void close() const noexcept { link_->closed = true; }
+  bool closed() const { return link_->closed; }
+
+  /// Whether a timeout or a dead rank made us call `ncclCommAbort`, which frees the handle. The
+  /// caller must then neither use nor destroy it.
+  bool aborted() const { return link_->aborted; }
+
   RANKOPS_PER_ISA void all_gather(Cuda& gpu, const void* send, void* receive,
                                   std::span<const Index> bytes) const {
-    if (detail::checked_total("NcclComm::all_gather", bytes, size_) == 0) return;
+    constexpr const char* op = "NcclComm::all_gather";
+    const detail::on_gpu::Call call(gpu, op);
+    begin(call);
+    const auto total = [&] { return detail::checked_total(op, bytes, size_); };
+    if (detail::check_or_close(*this, total) == 0) return;
     const Index own = bytes[detail::to_size(rank_)];
     if (std::ranges::all_of(bytes, [&](Index theirs) { return theirs == own; })) {
-      check("ncclAllGather",
+      link_->check("ncclAllGather",
             ncclAllGather(send, receive, detail::to_size(own), ncclUint8, comm_, gpu.stream()));
       return;
     }
@@ -58,28 +77,45 @@ class NcclComm {
       own_place = transfer.receive;
       return Transfer();
     });
-    detail::on_gpu::Call(gpu, "NcclComm")
-        .copy_bytes(own_place, send, own, cudaMemcpyDeviceToDevice);
+    call.copy_bytes(own_place, send, own, cudaMemcpyDeviceToDevice);
   }
 
   RANKOPS_PER_ISA void all_to_all(Cuda& gpu, std::span<const Transfer> transfers) const {
-    detail::check_per_rank("NcclComm::all_to_all", "transfers", transfers.size(), size_);
+    const detail::on_gpu::Call call(gpu, "NcclComm::all_to_all");
+    begin(call);
+    detail::check_or_close(
+        *this, [&] { detail::check_per_rank(call.op(), "transfers", transfers.size(), size_); });
     exchange(gpu, [&](int peer) { return transfers[detail::to_size(peer)]; });
   }
 
   template <detail::on_gpu::NcclElement T>
   RANKOPS_PER_ISA void all_reduce_sum(Cuda& gpu, const T* send, T* receive, Index count) const {
+    begin(detail::on_gpu::Call(gpu, "NcclComm::all_reduce_sum"));
     if (count == 0) return;
-    check("ncclAllReduce",
+    link_->check("ncclAllReduce",
           ncclAllReduce(send, receive, detail::to_size(count), detail::on_gpu::nccl_type<T>,
                         ncclSum, comm_, gpu.stream()));
   }
 
  private:
+  /// Refuses what cannot work, and has the context watch over what is queued next.
+  RANKOPS_PER_ISA void begin(const detail::on_gpu::Call& call) const {
+    detail::require_open(call.op(), *this);
+    if (call.resources().device != device_) {
+      close();
+      detail::fail<CudaError>(call.op(), "the communicator belongs to device ", device_,
+                              ", but the context to device ", call.resources().device);
+    }
+    link_->check_peers(call.op());
+    auto& watches = call.resources().watches;
+    std::erase_if(watches, [&](const auto& watch) { return watch.expired() || watch.lock() == link_; });
+    if (size_ > 1) watches.emplace_back(link_);
+  }
+
   /// Makes transfer_with(q) for each rank q, in one group, which is closed after a failure too.
   template <class TransferWith>
   RANKOPS_PER_ISA void exchange(Cuda& gpu, const TransferWith& transfer_with) const {
-    check("ncclGroupStart", ncclGroupStart());
+    link_->check("ncclGroupStart", ncclGroupStart());
     ncclResult_t status = ncclSuccess;
     const auto is_accepted = [&] { return status == ncclSuccess || status == ncclInProgress; };
     for (int peer = 0; peer < size_ && is_accepted(); ++peer) {
@@ -93,22 +129,13 @@ class NcclComm {
       }
     }
     const ncclResult_t closed = ncclGroupEnd();
-    check("ncclSend or ncclRecv", status);
-    check("ncclGroupEnd", closed);
-  }
-
-  RANKOPS_PER_ISA void check(const char* step, ncclResult_t status) const {
-    // A non-blocking communicator has not yet queued its work on the stream.
-    while (status == ncclInProgress) {
-      std::this_thread::yield();
-      const ncclResult_t asked = ncclCommGetAsyncError(comm_, &status);
-      if (asked != ncclSuccess) status = asked;
-    }
-    if (status == ncclSuccess) return;
-    detail::fail<CommError>("NcclComm", step, " failed: ", ncclGetErrorString(status));
+    link_->check("ncclSend or ncclRecv", status);
+    link_->check("ncclGroupEnd", closed);
   }
 
   ncclComm_t comm_;
+  std::shared_ptr<detail::on_gpu::NcclLink> link_;
+  int device_ = 0;
   int rank_ = 0;
   int size_ = 0;
 };

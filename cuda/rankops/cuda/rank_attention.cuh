@@ -6,8 +6,8 @@
 #pragma once
 
 #include "rankops/cuda/detail/products/gemm.cuh"
-#include "rankops/cuda/detail/tables/ids.cuh"
-#include "rankops/cuda/detail/tables/run_sums.cuh"
+#include "rankops/cuda/detail/tables/gradient_sinks.cuh"
+#include "rankops/cuda/detail/tables/lookup.cuh"
 #include "rankops/ops/rank_attention.hpp"
 
 namespace rankops {
@@ -23,37 +23,21 @@ struct BadRankOffset {
   }
 };
 
-struct Pair {
-  Index block = -1;  // both are −1 for a slot that does not count, or is bad
-  Index peer = -1;
-};
-
 struct RankOffsets {
   Indices values;
   Index columns;
   RankAttentionSizes sizes;
   FaultSink<BadRankOffset> faults;
 
-  __device__ Index operator()(Index row, Index column) const {
-    return values[row * columns + column];
-  }
-
-  __device__ Pair report(Index row, Index column) const {
-    const Index position = row * columns + column;
-    faults.report(position, {{row, column}, values.exact(position), sizes});
-    return {};
-  }
-
-  __device__ Pair pair(Index row, Index slot) const {
-    const Index own = (*this)(row, 0);
-    if (own > sizes.max_rank) return report(row, 0);
-    if (own < 1) return {};
-    const Index position = (*this)(row, 2 * slot + 1);
-    if (position > sizes.max_rank) return report(row, 2 * slot + 1);
-    if (position < 1) return {};
-    const Index peer = (*this)(row, 2 * slot + 2);
-    if (!is_below(peer, sizes.rows)) return report(row, 2 * slot + 2);
-    return {(own - 1) * sizes.max_rank + position - 1, peer};
+  /// Reports a bad slot, which then does not count.
+  __device__ RankSlot operator()(Index row, Index slot) const {
+    const auto value_at = [&](Index column) { return values[row * columns + column]; };
+    const RankSlot decoded = decode_rank_slot(sizes, value_at(0), slot, value_at);
+    if (decoded.bad_column >= 0) {
+      const Index position = row * columns + decoded.bad_column;
+      faults.report(position, {{row, decoded.bad_column}, values.exact(position), sizes});
+    }
+    return decoded;
   }
 };
 
@@ -62,7 +46,7 @@ template <std::same_as<RankOffsets> Offsets>
 __global__ void list_pairs(Offsets offsets, Index* blocks, Index* peers) {
   const Index slots = offsets.sizes.max_rank;
   for (const auto [row, slot] : ThreadCells(offsets.sizes.rows, greater(slots, 1))) {
-    const Pair pair = offsets.pair(row, slot);
+    const RankSlot pair = offsets(row, slot);
     if (slots == 0) continue;
     blocks[row * slots + slot] = pair.block;
     peers[row * slots + slot] = pair.peer;
@@ -77,16 +61,16 @@ struct PairsByBlock {
   Index* block_starts;
 };
 
-template <std::same_as<SortedKeys> Sorted>
-__global__ void order_pairs(Sorted by_block, Listed peers, Index slots, PairsByBlock pairs) {
+template <std::same_as<RowGroups> Groups>
+__global__ void order_pairs(Groups by_block, Listed peers, Index slots, PairsByBlock pairs) {
   for (const Index at : thread_items(by_block.count)) {
-    const Index number = by_block.position(at);
+    const Index number = by_block.terms(at);
     pairs.numbers[at] = number;
     pairs.own_rows[at] = number / slots;
     pairs.peer_rows[at] = peers(number);
   }
   for (const Index block : thread_items(by_block.limit + 1)) {
-    const auto is_earlier = [&](Index at) { return by_block.keys[at] < block; };
+    const auto is_earlier = [&](Index at) { return by_block.rows(at) < block; };
     pairs.block_starts[block] = partition_point(by_block.count, is_earlier);
   }
 }
@@ -111,8 +95,8 @@ class PairPlan {
     peers_ = {peers, count};
     pairs_ = {list(), list(), list(), call.scratch<Index>(block_count + 1)};
     pieces_ = Pieces{.groups = block_count, .extent = count, .starts = pairs_.block_starts};
-    call.launch(order_pairs<SortedKeys>, threads_for(greater(count, block_count + 1)),
-                sort_keys(call, Listed{blocks, count}, count, block_count), peers_, sizes.max_rank,
+    call.launch(order_pairs<RowGroups>, threads_for(greater(count, block_count + 1)),
+                group_rows(call, Listed{blocks, count}, count, block_count), peers_, sizes.max_rank,
                 pairs_);
   }
 
@@ -175,9 +159,9 @@ Lines<Stored<T>> row_blocks(const DeviceView<T>& view, Index block_rows = 0) {
   return {stored(view.data()), block_rows * view.stride(0), view.stride(0), view.stride(1)};
 }
 
-template <class T, int N, class Sums = Pack<SumType<T>, N>>
-__global__ void sum_slots(Rows<const Sums> products, Listed peers, Index slots,
-                          Rows<Pack<T, N>> output) {
+template <class T, Form F, class Sums = Pack<SumType<T>, F::lanes>>
+__global__ void sum_slots(RowsIn<const SumType<T>, F> products, Listed peers, Index slots,
+                          RowsIn<T, F> output) {
   for (const Cell cell : ThreadCells(output.count, output.width)) {
     Sums sum{};
     for (Index pair = cell.row * slots; pair < (cell.row + 1) * slots; ++pair) {
@@ -199,7 +183,8 @@ __global__ void write_ins_rank(Indices rank_offset, Index rows, Index columns, R
 
 inline namespace RANKOPS_ISA {
 
-/// Needs scratch for N · R rows of width O.
+/// Queues, for each row, the sum of its peers' rows times their weight blocks. It needs scratch for
+/// N · R rows of width O.
 template <RealElement T = float>
 void rank_attention_forward(Cuda& gpu, const RankAttentionForwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -209,13 +194,12 @@ void rank_attention_forward(Cuda& gpu, const RankAttentionForwardArgs<T, Device>
   const auto products =
       plan.forward_products(row_blocks(args.input), row_blocks(args.rank_param, sizes.inputs));
   const auto output = rows_of(args.output);
-  with_widest_packs<T>(
-      [&](auto lanes) {
-        call.launch(sum_slots<Stored<T>, lanes.value>, threads_for(output.size() / lanes.value),
-                    products.template in_packs<lanes.value>(), plan.peers(), sizes.max_rank,
-                    output.template in_packs<lanes.value>());
+  with_best_form<vector_lanes<T>>(
+      [&]<Form F>(F form) {
+        call.launch(sum_slots<Stored<T>, F>, threads_for(output.size() / F::lanes),
+                    products.in(form), plan.peers(), sizes.max_rank, output.in(form));
       },
-      output);
+      products, output);
   if (args.input_help.size() > 0) {
     gather_rows(call, rows_of(args.input), rows_of(args.input_help).split(sizes.max_rank),
                 plan.peers());
@@ -225,7 +209,8 @@ void rank_attention_forward(Cuda& gpu, const RankAttentionForwardArgs<T, Device>
               rows_of(args.ins_rank));
 }
 
-/// For grad_input it needs scratch for N · R rows of width D.
+/// Queues the gradients that are asked for. For grad_input it needs scratch for
+/// N · R rows of width D.
 template <RealElement T = float>
 void rank_attention_backward(Cuda& gpu, const RankAttentionBackwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -240,8 +225,8 @@ void rank_attention_backward(Cuda& gpu, const RankAttentionBackwardArgs<T, Devic
   if (args.grad_input.present()) {
     const Terms<SumType<T>> products{
         plan.backward_products(grad_output, row_blocks(args.rank_param, sizes.inputs))};
-    sum_into_gradient(call, sort_keys(call, plan.peers(), plan.peers().count, sizes.rows), products,
-                      args.grad_input);
+    sum_groups(call, group_rows(call, plan.peers(), plan.peers().count, sizes.rows), products,
+DenseGradient<T>(args.grad_input));
   }
 }
 

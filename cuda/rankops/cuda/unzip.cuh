@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "rankops/cuda/detail/tables/ids.cuh"
+#include "rankops/cuda/detail/tensors/move.cuh"
 #include "rankops/ops/unzip.hpp"
 
 namespace rankops {
@@ -20,7 +20,10 @@ struct BadLod {
 };
 
 /// A negative offset has its own fault at an earlier position. Read as 0 it cannot overflow.
-__device__ inline Index offset_at(const Indices& lod, Index at) { return greater(lod[at], 0); }
+template <Form F = AnyLayout>
+__device__ Index offset_at(const Indices& lod, Index at, F form = {}) {
+  return greater(saturated(lod.exact(at, form)), 0);
+}
 
 struct LodCheck {
   Indices lod;
@@ -62,14 +65,17 @@ struct RowSegments {
   ExactDivisor width;
   Index input_rows;
 
-  __device__ Index rows_before(Index offset) const {
-    return width.divide(offset - offset_at(lod, 0));
+  bool fits(Form auto form) const { return lod.fits(form); }
+
+  template <Form F = AnyLayout>
+  __device__ Index rows_before(Index offset, F form = {}) const {
+    return width.divide(offset - offset_at(lod, 0, form));
   }
 
-  __device__ Move operator()(Cell cell) const {
-    const Index begin = offset_at(lod, cell.row);
-    const Index row = rows_before(begin);
-    const bool has_row = lod[cell.row + 1] > begin && is_below(row, input_rows);
+  __device__ Move operator()(Cell cell, Form auto form) const {
+    const Index begin = offset_at(lod, cell.row, form);
+    const Index row = rows_before(begin, form);
+    const bool has_row = offset_at(lod, cell.row + 1, form) > begin && is_below(row, input_rows);
     return {{has_row ? row : -1, cell.column}, cell};
   }
 };
@@ -80,7 +86,9 @@ struct PaddedSegments {
   Indices lod;
   Index elements;
 
-  __device__ Move operator()(Cell cell) const {
+  bool fits(Form auto /*form*/) const { return false; }
+
+  __device__ Move operator()(Cell cell, AnyLayout /*form*/) const {
     const Index begin = lesser(offset_at(lod, cell.row), elements);
     const Index at = begin + cell.column;
     return {{at < lesser(lod[cell.row + 1], elements) ? 0 : -1, at}, cell};
@@ -93,8 +101,10 @@ struct Reversed {
   static constexpr bool keeps_columns = R::keeps_columns;
   R forward;
 
-  __device__ Move operator()(Cell cell) const {
-    const Move move = forward(cell);
+  bool fits(Form auto form) const { return forward.fits(form); }
+
+  __device__ Move operator()(Cell cell, Form auto form) const {
+    const Move move = forward(cell, form);
     return {move.to, move.from};
   }
 };
@@ -136,6 +146,7 @@ void clear_unread(Call& call, const PaddedSegments& /*segments*/, const Rows<T>&
 
 inline namespace RANKOPS_ISA {
 
+/// Queues one output row for each segment of `lod`, which is zeros for an empty one.
 template <Element T = float>
 void unzip_forward(Cuda& gpu, const UnzipForwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -147,6 +158,7 @@ void unzip_forward(Cuda& gpu, const UnzipForwardArgs<T, Device>& args) {
   });
 }
 
+/// Queues the way back: each element that was read gets its gradient, and the others zero.
 template <SummableElement T = float>
 void unzip_backward(Cuda& gpu, const UnzipBackwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;

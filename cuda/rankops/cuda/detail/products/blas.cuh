@@ -72,11 +72,6 @@ inline constexpr cudaDataType blas_type = std::same_as<T, float>    ? CUDA_R_32F
                                           : std::same_as<T, __half> ? CUDA_R_16F
                                                                     : CUDA_R_16BF;
 
-template <class T>
-bool uses_tf32(const Call& call) {
-  return std::same_as<T, float> && call.gpu().options().tf32;
-}
-
 /// A product with no empty axis, in cuBLAS's terms.
 template <class T>
 class BlasProduct {
@@ -100,8 +95,11 @@ class BlasProduct {
     const auto& [a, b, c, groups, rows, columns, depth] = product_;
     const SumType<T> one = 1;
     const SumType<T> kept = adds ? 1 : 0;
-    const cublasComputeType_t exact =
-        std::same_as<T, double> ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
+    // Only the pedantic type promises float's own arithmetic, whatever the environment says.
+    const cublasComputeType_t compute = std::same_as<T, double>   ? CUBLAS_COMPUTE_64F
+                                        : HalfElement<T>            ? CUBLAS_COMPUTE_32F
+                                        : call.gpu().options().tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                    : CUBLAS_COMPUTE_32F_PEDANTIC;
     call.check(
         "cublasGemmStridedBatchedEx",
         cublasGemmStridedBatchedEx(
@@ -109,7 +107,7 @@ class BlasProduct {
             static_cast<int>(columns), static_cast<int>(depth), &one, a.data, blas_type<T>,
             a_.leading, a.group_stride, b.data, blas_type<T>, b_.leading, b.group_stride, &kept,
             c.lines.data, blas_type<T>, c_.leading, c.lines.group_stride, static_cast<int>(groups),
-            uses_tf32<T>(call) ? CUBLAS_COMPUTE_32F_FAST_TF32 : exact, CUBLAS_GEMM_DEFAULT));
+            compute, CUBLAS_GEMM_DEFAULT));
   }
 
  private:

@@ -1,113 +1,83 @@
-// Runs a Product: chooses a tile, cuts the work, and adds partial sums in a fixed order.
+// Runs a Product: chooses tensor cores or plain arithmetic, and then a tile.
 #pragma once
 
 #include <algorithm>
+#include <iterator>
 
-#include "rankops/cuda/detail/runtime/call.cuh"
 #include "rankops/cuda/detail/products/gemm_tile.cuh"
+#include "rankops/cuda/detail/products/outer_products.cuh"
+#include "rankops/cuda/detail/products/stream_rows.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 
-/// Enough jobs to fill a large GPU. A constant, so that the order of sums follows from shapes
-/// alone.
-inline constexpr Index plenty_of_jobs = 2048;
-
-/// A shorter piece of the depth would cost more to add up than it gains.
-inline constexpr Index least_piece_depth = 256;
-
-/// partials holds one packed matrix of `rows` × `columns` for each piece.
-template <class T>
-__global__ void add_partials(const SumType<T>* partials, Pieces pieces, Index rows, Index columns,
-                             Result<T> c) {
-  const Index size = rows * columns;
-  for (const Cell cell : ThreadCells(pieces.groups, size)) {
-    const Range range = pieces.range_of(cell.row);
-    const Index first = pieces.first_of(cell.row);
-    const Index end = first + ceil_div(range.end - range.begin, pieces.length);
-    SumType<T> sum = 0;
-#pragma unroll 8
-    for (Index piece = first; piece < end; ++piece) sum += partials[piece * size + cell.column];
-    c.store(cell.row, cell.column / columns, cell.column % columns, sum);
-  }
-}
-
-/// Has `write_partials` fill one matrix for each piece, and gives each group's sum of them to `c`.
-template <class T, std::invocable<const Lines<SumType<T>>&> Write>
-void sum_over_pieces(Call& call, const Pieces& pieces, Index rows, Index columns,
-                     const Result<T>& c, const Write& write_partials) {
-  auto* const partials = call.scratch<SumType<T>>(pieces.count(), rows * columns);
-  write_partials({partials, rows * columns, columns});
-  call.launch(add_partials<T>, threads_for(pieces.groups * rows * columns), partials, pieces, rows,
-              columns, c);
-}
-
-template <class T, class Tile>
-void multiply_with(Call& call, Product<T> product) {
-  Tiling tiling{.down = 1, .across = ceil_div(product.columns, Tile::width), .jobs = 0};
-  const auto launch = [&] {
-    tiling.jobs = product.pieces.count() * tiling.down * tiling.across;
-    call.launch(multiply_tiles<T, Tile>, {tiling.jobs, tile_threads}, product, tiling);
-  };
-  if (!product.cuts_depth) {
-    product.pieces.length = Tile::height;
-    launch();
-    return;
-  }
-  tiling.down = ceil_div(product.uncut, Tile::height);
-  const Index cuts = ceil_div(plenty_of_jobs, product.pieces.groups * tiling.down * tiling.across);
-  product.pieces.length =
-      round_up(greater(ceil_div(product.usual_depth(), cuts), least_piece_depth), Tile::depth);
-  const Result<T> c = product.c;
-  sum_over_pieces(call, product.pieces, product.uncut, product.columns, c,
-                  [&](const Lines<SumType<T>>& partials) {
-                    product.c = Result<T>{.unrounded = partials};
-                    launch();
-                  });
-}
-
-template <class T>
-struct TileChoice {
-  double cost;
-  void (*multiply)(Call&, Product<T>);
-};
-
-/// `slowness` is the time of one multiply-add against the largest tile's. It is an estimate from
-/// the tile's loads for each multiply-add, not a measurement.
+/// The time of a product in this tile, in no particular unit. It counts the padding.
 template <class Tile, class T>
-TileChoice<T> consider(const Product<T>& product, double slowness) {
+double cost_in(const Product<T>& product) {
   const auto padded = [](Index extent, Index step) {
     return static_cast<double>(round_up(greater(extent, 1), step));
   };
-  return {slowness * padded(product.usual_rows(), Tile::height) *
-              padded(product.columns, Tile::width) * padded(product.usual_depth(), Tile::depth),
-          multiply_with<T, Tile>};
+  return Tile::slowness * padded(product.usual_rows(), Tile::height) *
+         padded(product.columns, Tile::width) * padded(product.usual_depth(), Tile::depth);
 }
 
-/// The tile that wastes least on padding. Float has more to choose from, as each costs compile
-/// time.
+/// Calls use(tile) with the cheapest of the tiles, or with number `forced` if they have one.
+template <class... Tiles, class T, class Use>
+void with_best_tile(TileList<Tiles...> /*tiles*/, Index forced, const Product<T>& product,
+                    const Use& use) {
+  const double costs[] = {cost_in<Tiles>(product)...};
+  const Index best =
+      is_below(forced, std::ssize(costs)) ? forced : std::ranges::min_element(costs) - costs;
+  Index number = 0;
+  ((number++ == best ? use(Tiles()) : void()), ...);
+}
+
 template <class T>
-TileChoice<T> choose_tile(const Product<T>& product) {
-  const auto cheapest = [](std::initializer_list<TileChoice<T>> choices) {
-    return std::min(choices, [](const auto& a, const auto& b) { return a.cost < b.cost; });
-  };
-  const TileChoice<T> common = cheapest({consider<Tile<64, 64, 16, 8, 4>>(product, 1.25),
-                                         consider<Tile<128, 16, 16, 4, 4>>(product, 2),
-                                         consider<Tile<16, 16, 64, 4, 4>>(product, 3)});
-  if constexpr (std::same_as<T, float>) {
-    return cheapest({consider<Tile<128, 64, 16, 8, 8>>(product, 1),
-                     consider<Tile<128, 32, 16, 8, 4>>(product, 1.4),
-                     consider<Tile<32, 32, 32, 4, 4>>(product, 2), common});
+void multiply_plainly(Call& call, const Product<T>& product) {
+  using Tiles = std::conditional_t<std::same_as<T, float>, FloatTiles, FewTiles>;
+  with_best_tile(Tiles(), call.tuning().float_tile, product,
+                 [&]<class Tile>(Tile) { multiply_tiled<Tile>(call, product); });
+}
+
+template <TensorArithmetic Arithmetic, class T>
+void multiply_on_tensor_cores(Call& call, const Product<T>& product) {
+  if (product.cuts_depth) {
+    with_best_tile(OuterTiles<T>(), call.tuning().outer_tile, product,
+                   [&]<class Tile>(Tile) { multiply_outer<Arithmetic, Tile>(call, product); });
   } else {
-    return common;
+    with_best_tile(StreamedTiles(), call.tuning().streamed_tile, product,
+                   [&]<class Tile>(Tile) { multiply_streamed<Arithmetic, Tile>(call, product); });
   }
 }
 
+/// Whether our products of T use `mma`. It is the code that needs sm_80, and not only the device: a
+/// new GPU also runs code that was compiled for an old one.
 template <class T>
-void multiply(Call& call, Product<T> product) {
-  if (product.pieces.groups == 0 || product.usual_rows() == 0 || product.columns == 0) return;
-  product.a = product.a.along_memory();
-  product.b = product.b.along_memory();
-  choose_tile(product).multiply(call, product);
+bool uses_tensor_cores(const Call& call) {
+  const CudaOptions& options = call.gpu().options();
+  const bool wanted =
+      HalfElement<T> || (std::same_as<T, float> && (options.tf32 || options.tf32x3));
+  if (!wanted || !may_lack_tensor_cores) return wanted;
+  cudaFuncAttributes code{};
+  call.check("cudaFuncGetAttributes", cudaFuncGetAttributes(&code, add_partials<T>));
+  return code.ptxVersion >= 80;
+}
+
+template <class T>
+void multiply(Call& call, const Product<T>& product) {
+  if (product.pieces.groups == 0 || product.columns == 0) return;
+  if (product.usual_rows() == 0) {
+    sum_columns(call, product);
+  } else if (!uses_tensor_cores<T>(call)) {
+    if constexpr (!HalfElement<T> || may_lack_tensor_cores) multiply_plainly(call, product);
+  } else if constexpr (HalfElement<T>) {
+    multiply_on_tensor_cores<OneTerm<T>>(call, product);
+  } else if constexpr (std::same_as<T, float>) {
+    if (call.gpu().options().tf32) {
+      multiply_on_tensor_cores<OneTerm<float>>(call, product);
+    } else {
+      multiply_on_tensor_cores<ThreeTerms>(call, product);
+    }
+  }
 }
 
 }  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA

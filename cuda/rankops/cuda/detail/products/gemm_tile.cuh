@@ -1,20 +1,21 @@
-// The one GEMM kernel: a block stages panels of A and B in shared memory, and each of its threads
-// keeps a patch of C in registers.
+// Products without tensor cores: a block stages panels of A and B in shared memory, and each of its
+// threads keeps a patch of C in registers.
 #pragma once
 
-#include "rankops/cuda/detail/products/product.cuh"
+#include "rankops/cuda/detail/products/partial_sums.cuh"
+#include "rankops/cuda/detail/runtime/instructions.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 inline constexpr int tile_threads = 128;
 
-/// A block computes Height × Width of C, Depth terms at a time, in patches. If the patches are
-/// fewer than its threads, groups of threads take a slice of the depth each.
-template <int Height, int Width, int Depth, int PatchHeight, int PatchWidth>
+/// If the patches are fewer than a block's threads, groups of threads take a slice of the depth each.
+template <int Height, int Width, int Depth, int PatchHeight, int PatchWidth, int Slowness>
 struct Tile {
   static constexpr int height = Height;
   static constexpr int width = Width;
   static constexpr int depth = Depth;
+  static constexpr int slowness = Slowness;
   static constexpr int row_quads = PatchHeight / quad;
   static constexpr int column_quads = PatchWidth / quad;
   static constexpr int patches_down = Height / PatchHeight;
@@ -23,14 +24,7 @@ struct Tile {
   static_assert(slices * patches_down * patches_across == tile_threads && Depth % slices == 0);
 };
 
-/// What one block does at a time.
-struct Job {
-  Index group;
-  Index result_group;
-  Range rows;
-  Range columns;
-  Range depth;
-};
+inline namespace RANKOPS_ISA {
 
 /// Outer × Depth of a factor on its way from global memory, through registers, to shared memory,
 /// where it lies depth by depth. What falls outside the job is zero.
@@ -46,7 +40,7 @@ class Panel {
   __device__ void fetch(const Factor<T>& factor, Index group, Range outer, Range depth) {
     const Range lines = factor.lines_by_depth ? depth : outer;
     const Range along = factor.lines_by_depth ? outer : depth;
-    const bool has_quads = factor.lines.has_quads();
+    const bool has_quads = factor.lines.template has_packs<quad>();
 #pragma unroll
     for (int i = 0; i < per_thread; ++i) {
       const Place place = place_of(i, factor.lines_by_depth);
@@ -156,35 +150,14 @@ class Patch {
   Quad<Sum> sums_[std::size_t{Tile::row_quads}][std::size_t{Tile::column_quads}][quad] = {};
 };
 
-/// Writes the first `lanes` of `sums`, or all four if `lanes` is more.
-template <class T>
-__device__ void deliver_quad(const Lines<T>& to, Index group, Cell at, Index lanes,
-                             const Quad<SumType<T>>& sums, bool adds) {
-  T* const target = to.address(group, at.row, at.column);
-  if (lanes >= quad && to.has_quads()) {
-    deliver(*reinterpret_cast<Quad<T>*>(target), sums, adds);
-    return;
-  }
-#pragma unroll
-  for (int lane = 0; lane < quad; ++lane) {
-    if (lane < lanes) deliver(target[lane * to.step], sums[lane], adds);
-  }
-}
-
 /// Adds the slices and the bias, and writes the tile with neighbouring threads side by side.
 template <class Tile, class T>
 __device__ void write_tile(const Result<T>& c, const Job& job, const Quad<SumType<T>>* shared) {
   constexpr unsigned pitch = Tile::width / quad;
   const unsigned across = threadIdx.x % pitch;
-  const Index column = job.columns.begin + Index{across} * quad;
-  const Index lanes = job.columns.end - column;
-  if (lanes <= 0) return;
-  Quad<SumType<T>> bias{};
-#pragma unroll
-  for (int lane = 0; lane < quad; ++lane) {
-    if (c.bias.data == nullptr || lane >= lanes) continue;
-    bias[lane] = widen(*c.bias.address(job.group, 0, column + lane));
-  }
+  const Range columns{job.columns.begin + Index{across} * quad, job.columns.end};
+  if (columns.begin >= columns.end) return;
+  const Quad<SumType<T>> bias = c.bias_at(job.group, columns);
   const auto rows = static_cast<unsigned>(job.rows.end - job.rows.begin);
 #pragma unroll 1
   for (unsigned row = threadIdx.x / pitch; row < rows; row += tile_threads / pitch) {
@@ -192,48 +165,15 @@ __device__ void write_tile(const Result<T>& c, const Job& job, const Quad<SumTyp
     for (unsigned slice = 0; slice < Tile::slices; ++slice) {
       sums += Quad<SumType<T>>(shared[(slice * Tile::height + row) * pitch + across]);
     }
-    const Cell at{job.rows.begin + row, column};
-    if (c.unrounded.data != nullptr) {
-      deliver_quad(c.unrounded, job.result_group, at, lanes, sums, false);
-    } else {
-      deliver_quad(c.lines, job.result_group, at, lanes, sums, c.adds);
-    }
+    c.row(job.result_group, job.rows.begin + row).store(columns, sums);
   }
-}
-
-/// How a product falls into jobs. Jobs that share rows of A are neighbours, and meet in the cache.
-struct Tiling {
-  Index down;  // tiles in one piece
-  Index across;
-  Index jobs;
-};
-
-/// A piece of the depth gives a partial sum, which goes to the result group of its own number.
-template <class Tile, class T>
-__device__ Job job_of(const Product<T>& product, const Tiling& tiling, Index number) {
-  const auto span = [](Index tile, Index size, Index end) {
-    return Range{tile * size, lesser((tile + 1) * size, end)};
-  };
-  const Range columns = span(number % tiling.across, Tile::width, product.columns);
-  const Index strip = number / tiling.across;
-  const Index piece_number = strip / tiling.down;
-  const Piece piece = product.pieces[piece_number];
-  if (!product.cuts_depth) {
-    return {piece.group, piece.group, piece.range, columns, {0, product.uncut}};
-  }
-  const bool is_spare = piece.range.begin >= piece.range.end;
-  const Range rows = span(strip % tiling.down, Tile::height, is_spare ? 0 : product.uncut);
-  return {piece.group, piece_number, rows, columns, piece.range};
 }
 
 template <class T, class Tile>
 __global__ void __launch_bounds__(tile_threads) multiply_tiles(Product<T> product, Tiling tiling) {
   using PanelA = Panel<T, Tile::height, Tile::depth>;
   using PanelB = Panel<T, Tile::width, Tile::depth>;
-  // The finished tile takes the panels' place.
-  __shared__ Quad<SumType<T>>
-      shared[to_size(greater(PanelA::shared_quads + PanelB::shared_quads,
-                             Tile::slices * Tile::height * Tile::width / quad))];
+  auto* const shared = shared_memory<Quad<SumType<T>>>();
   auto* const shared_a = shared;
   auto* const shared_b = shared + PanelA::shared_quads;
 
@@ -264,4 +204,34 @@ __global__ void __launch_bounds__(tile_threads) multiply_tiles(Product<T> produc
   }
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+template <class Tile, class T>
+void multiply_tiled(Call& call, Product<T> product) {
+  // The finished tile takes the panels' place.
+  constexpr Index shared_quads = greater(Panel<T, Tile::height, Tile::depth>::shared_quads +
+                                             Panel<T, Tile::width, Tile::depth>::shared_quads,
+                                         Tile::slices * Tile::height * Tile::width / quad);
+  const auto launch = [&](Product<T> tiled, const Tiling& tiling) {
+    tiled.a = tiled.a.along_memory();
+    tiled.b = tiled.b.along_memory();
+    call.launch(multiply_tiles<T, Tile>,
+                {tiling.jobs, tile_threads, shared_quads * bytes_of<Quad<SumType<T>>>}, tiled, tiling);
+  };
+  if (!product.cuts_depth) {
+    const Index across = ceil_div(product.columns, Tile::width);
+    product.pieces.length = Tile::height;
+    launch(product, {.down = 1, .across = across, .jobs = product.pieces.count() * across});
+    return;
+  }
+  sum_columns(call, product);
+  product.column_sums = Result<T>();
+  const Tiling tiling = cut_depth<Tile>(call.tuning(), product);
+  sum_over_pieces(call, product, {product.uncut, product.columns},
+                  [&](const Partials<SumType<T>>& partials) {
+                    Product<T> into_partials = product;
+                    into_partials.c = Result<T>{.unrounded = partials.lines()};
+                    launch(into_partials, tiling);
+                  });
+}
+
+}  // namespace RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

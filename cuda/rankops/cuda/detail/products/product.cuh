@@ -14,11 +14,6 @@ inline constexpr int quad = 4;
 template <class T>
 using Quad = Pack<T, quad>;
 
-struct Range {
-  Index begin;
-  Index end;
-};
-
 /// One matrix for each group, made of lines: its rows, or its columns.
 template <class T>
 struct Lines {
@@ -28,10 +23,12 @@ struct Lines {
   Index step = 1;              // within a line
   const Index* map = nullptr;  // line i is stored as line map[i]; null for line i itself
 
-  /// Whether a quad that starts at a multiple of four can be accessed at once.
-  __device__ bool has_quads() const {
-    const auto misaligned = reinterpret_cast<std::uintptr_t>(data) % alignof(Quad<T>);
-    return step == 1 && ((group_stride | line_stride) & (quad - 1)) == 0 && misaligned == 0;
+  /// Whether N neighbours that start at a multiple of N can be accessed at once.
+  template <int N>
+  __device__ bool has_packs() const {
+    constexpr std::size_t alignment = alignof(Pack<std::remove_const_t<T>, N>);
+    const auto strides = to_size(group_stride | line_stride) * sizeof(T);
+    return step == 1 && (reinterpret_cast<std::uintptr_t>(data) | strides) % alignment == 0;
   }
 
   __device__ T* address(Index group, Index line, Index at) const {
@@ -54,10 +51,52 @@ struct Factor {
   Lines<const T> lines;
   bool lines_by_depth = false;  // each line has one depth, and runs along the outer axis
 
+  /// The same matrix with these lines. Lines that go through a map must be the right ones already.
+  Factor with_lines_by_depth(bool by_depth) const {
+    return by_depth == lines_by_depth ? *this : Factor{lines.transposed(), by_depth};
+  }
+
   /// The same matrix, with its lines running the way in which memory does.
   Factor along_memory() const {
-    if (lines.map != nullptr || magnitude(lines.step) <= magnitude(lines.line_stride)) return *this;
-    return {lines.transposed(), !lines_by_depth};
+    const bool stays = lines.map != nullptr || magnitude(lines.step) <= magnitude(lines.line_stride);
+    return with_lines_by_depth(stays == lines_by_depth);
+  }
+};
+
+/// One row of C, in T or in the type of its sums.
+template <class T>
+struct ResultRow {
+  void* first;
+  Index step;
+  bool has_quads;
+  bool rounds;
+  bool adds;
+
+  /// Writes the first four of `columns`, or all if they are fewer.
+  __device__ void store(Range columns, const Quad<SumType<T>>& sums) const {
+    if (HalfElement<T> && rounds) {
+      store_as<T>(columns, sums);
+    } else {
+      store_as<SumType<T>>(columns, sums);
+    }
+  }
+
+ private:
+  template <class Out>
+  __device__ void store_as(Range columns, const Quad<SumType<T>>& sums) const {
+    const Index count = columns.end - columns.begin;
+    if (count <= 0) return;
+    Out* const target = static_cast<Out*>(first) + columns.begin * step;
+    if (count >= quad && has_quads) {
+      deliver(*reinterpret_cast<Quad<Out>*>(target), sums, adds);
+      return;
+    }
+    Quad<SumType<T>> rest = sums;
+#pragma unroll 1
+    for (int lane = 0; lane < quad && lane < count; ++lane) {
+      deliver(target[lane * step], rest[0], adds);
+      rest = {{rest[1], rest[2], rest[3], 0}};
+    }
   }
 };
 
@@ -69,9 +108,30 @@ struct Result {
   Lines<const T> bias{};  // one line for each group, or no data
   Lines<SumType<T>> unrounded{};
 
-  __device__ void store(Index group, Index row, Index column, SumType<T> sum) const {
-    if (bias.data != nullptr) sum += widen(*bias.address(group, 0, column));
-    deliver(*lines.address(group, row, column), sum, adds);
+  __host__ __device__ bool present() const { return lines.data != nullptr; }
+
+  /// The bias of the first four of `columns`, and zero where there is none.
+  __device__ Quad<SumType<T>> bias_at(Index group, Range columns) const {
+    Quad<SumType<T>> values{};
+#pragma unroll
+    for (int lane = 0; lane < quad; ++lane) {
+      if (bias.data == nullptr || columns.begin + lane >= columns.end) continue;
+      values[lane] = widen(bias.data[group * bias.group_stride + (columns.begin + lane) * bias.step]);
+    }
+    return values;
+  }
+
+  __device__ ResultRow<T> row(Index group, Index at) const {
+    const auto in = [&](const auto& target, bool rounds) -> ResultRow<T> {
+      return {target.address(group, at, 0), target.step, target.template has_packs<quad>(), rounds,
+              adds};
+    };
+    return unrounded.data != nullptr ? in(unrounded, false) : in(lines, true);
+  }
+
+  /// One element of `lines`, with its bias.
+  __device__ void store(Index group, Index at, Index column, SumType<T> sum) const {
+    deliver(*lines.address(group, at, column), sum + bias_at(group, {column, column + 1})[0], adds);
   }
 };
 
@@ -88,8 +148,6 @@ struct Pieces {
   Index length = 1;
 
   Index usual_extent() const { return starts != nullptr ? ceil_div(extent, groups) : extent; }
-
-  Pieces of_length(Index piece_length) const { return {groups, extent, starts, piece_length}; }
 
   /// Only the device knows `starts`. One spare number for each group makes room for its last, short
   /// piece, so pieces can be numbered without a scan or a wait.
@@ -126,9 +184,44 @@ struct Product {
   bool cuts_depth = false;  // else the rows are cut
   Index uncut = 0;          // the extent of the other of those two axes
   Index columns = 0;
+  Result<T> column_sums{};  // if present, and the depth is cut: B summed over the depth
 
   Index usual_rows() const { return cuts_depth ? uncut : pieces.usual_extent(); }
   Index usual_depth() const { return cuts_depth ? pieces.usual_extent() : uncut; }
 };
+
+/// How a product falls into jobs. Jobs that share rows of A are neighbours, and meet in the cache.
+struct Tiling {
+  Index down;  // tiles in one piece
+  Index across;
+  Index jobs;
+};
+
+/// What one block or one warp does at a time.
+struct Job {
+  Index group;
+  Index result_group;
+  Range rows;
+  Range columns;
+  Range depth;
+};
+
+/// A piece of the depth gives a partial sum, which goes to the result group of its own number.
+template <class Tile, class T>
+__device__ Job job_of(const Product<T>& product, const Tiling& tiling, Index number) {
+  const auto range = [](Index tile, Index size, Index end) {
+    return Range{tile * size, lesser((tile + 1) * size, end)};
+  };
+  const Range columns = range(number % tiling.across, Tile::width, product.columns);
+  const Index strip = number / tiling.across;
+  const Index piece_number = strip / tiling.down;
+  const Piece piece = product.pieces[piece_number];
+  if (!product.cuts_depth) {
+    return {piece.group, piece.group, piece.range, columns, {0, product.uncut}};
+  }
+  const bool is_spare = piece.range.begin >= piece.range.end;
+  const Range rows = range(strip % tiling.down, Tile::height, is_spare ? 0 : product.uncut);
+  return {piece.group, piece_number, rows, columns, piece.range};
+}
 
 }  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA

@@ -57,8 +57,8 @@ void gather_columns(Call& call, C& comm, const Rows<const T>& part, const Rows<T
 }
 
 /// `parts` holds one matrix of the result's shape for each rank.
-template <class T, int N>
-__global__ void add_ranks(Rows<const Pack<T, N>> parts, Rows<Pack<T, N>> result, bool adds) {
+template <class T, Form F>
+__global__ void add_ranks(RowsIn<const T, F> parts, RowsIn<T, F> result, bool adds) {
   for (const Cell cell : ThreadCells(result.count, result.width)) {
     auto sum = widen(parts[cell]);
     for (Index row = cell.row + result.count; row < parts.count; row += result.count) {
@@ -70,11 +70,10 @@ __global__ void add_ranks(Rows<const Pack<T, N>> parts, Rows<Pack<T, N>> result,
 
 template <class T>
 void add_in_rank_order(Call& call, const Rows<const T>& parts, const Rows<T>& result, bool adds) {
-  with_widest_packs<T>(
-      [&](auto lanes) {
-        call.launch(add_ranks<T, lanes.value>, threads_for(result.size() / lanes.value),
-                    parts.template in_packs<lanes.value>(), result.template in_packs<lanes.value>(),
-                    adds);
+  with_best_form<vector_lanes<T>>(
+      [&]<Form F>(F form) {
+        call.launch(add_ranks<T, F>, threads_for(result.size() / F::lanes), parts.in(form),
+                    result.in(form), adds);
       },
       parts, result);
 }

@@ -9,6 +9,11 @@
 
 #include "rankops/core/index.hpp"
 
+// Before sm_70, lanes of a warp that wait for a lock keep its holder from running.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#error "rankops needs sm_70 or later: set CMAKE_CUDA_ARCHITECTURES, or pass -arch=sm_80 to nvcc"
+#endif
+
 namespace rankops::detail::on_gpu {
 
 /// The first fault since the last `synchronize`, in device memory; all zeros when there is none.
@@ -22,6 +27,7 @@ struct FaultLog {
 
   unsigned long long priority;  // highest for the earliest check, and in it the first position
   int lock;
+  int refused;  // set by every fault, and cleared when an update begins
   Refuse refuse;
   const char* op;
   Index details[10];
@@ -45,6 +51,7 @@ class FaultSink {
   __device__ void report(Index position, const F& fault) const {
     const unsigned long long priority =
         ~((check_ << FaultLog::position_bits) | to_size(lesser(position, FaultLog::last_position)));
+    atomicExch(&log_->refused, 1);
     if (atomicMax(&log_->priority, priority) >= priority) return;
     while (atomicCAS(&log_->lock, 0, 1) != 0) {
     }

@@ -16,6 +16,7 @@ inline constexpr int block_threads = 256;
 struct Grid {
   Index blocks = 0;
   int threads = block_threads;
+  Index shared_bytes = 0;
 };
 
 constexpr Grid threads_for(Index items) { return {.blocks = ceil_div(items, block_threads)}; }
@@ -23,6 +24,11 @@ constexpr Grid threads_for(Index items) { return {.blocks = ceil_div(items, bloc
 // A launch has far fewer than 2³² threads.
 __device__ inline unsigned grid_thread() { return blockIdx.x * blockDim.x + threadIdx.x; }
 __device__ inline unsigned grid_threads() { return gridDim.x * blockDim.x; }
+
+struct Range {
+  Index begin;
+  Index end;
+};
 
 struct LoopEnd {};
 
@@ -46,6 +52,16 @@ __device__ inline Strided thread_items(Index count) {
 
 /// This block's share of [0, count).
 __device__ inline Strided block_items(Index count) { return {blockIdx.x, gridDim.x, count}; }
+
+/// This warp's share of [0, count).
+__device__ inline Strided warp_items(Index count) {
+  return {grid_thread() / warp_threads, grid_threads() / warp_threads, count};
+}
+
+struct Extents {
+  Index rows;
+  Index width;
+};
 
 struct Cell {
   Index row;
@@ -91,33 +107,41 @@ class ThreadCells {
 /// Lanes of one warp that work on one row together, so that they can sum across it.
 class Team {
  public:
-  /// The smallest power of two that leaves each lane a few of `width` columns.
-  explicit Team(Index width) {
-    while (size_ < warp_threads && Index{4} * size_ < width) size_ *= 2;
+  /// The smallest power of two that reaches `lanes`, or a warp.
+  explicit Team(Index lanes) {
+    while (size_ < warp_threads && size_ < lanes) size_ *= 2;
   }
 
+  __host__ __device__ Index size() const { return size_; }
   Grid grid_for(Index rows) const { return threads_for(rows * size_); }
 
   /// This team's share of [0, count), and this lane's share of [0, width).
   __device__ Strided rows(Index count) const {
     return {grid_thread() / size_, grid_threads() / size_, count};
   }
-  __device__ Strided columns(Index width) const { return {threadIdx.x % size_, size_, width}; }
+  __device__ Strided columns(Index width) const { return {threadIdx.x & (size_ - 1), size_, width}; }
 
-  __device__ bool leads() const { return threadIdx.x % size_ == 0; }
+  __device__ bool leads() const { return (threadIdx.x & (size_ - 1)) == 0; }
 
-  /// All of the team's lanes must call it.
+  /// All of the team's lanes must call it, as they must `leaders`.
   template <class Sum>
   __device__ Sum sum(Sum value) const {
-    const unsigned first_lane = threadIdx.x % warp_threads / size_ * size_;
-    const unsigned lanes = (~0U >> (warp_threads - size_)) << first_lane;
     for (unsigned distance = size_ / 2; distance > 0; distance /= 2) {
-      value += __shfl_xor_sync(lanes, value, static_cast<int>(distance));
+      value += __shfl_xor_sync(mask(), value, static_cast<int>(distance));
     }
     return value;
   }
 
+  /// The leader's value.
+  template <class T>
+  __device__ T leaders(T value) const {
+    return __shfl_sync(mask(), value, static_cast<int>(first_lane()));
+  }
+
  private:
+  __device__ unsigned first_lane() const { return threadIdx.x % warp_threads & ~(size_ - 1); }
+  __device__ unsigned mask() const { return (~0U >> (warp_threads - size_)) << first_lane(); }
+
   unsigned size_ = 1;
 };
 

@@ -6,11 +6,15 @@
 
 #include "rankops/core/error.hpp"
 
+#if defined(__NVCC__) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1204
+#error "rankops needs nvcc 12.4 or later: earlier ones garble C++20's designated initialisers"
+#endif
+
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 
 inline void check_status(const char* op, const char* step, cudaError_t status) {
   if (status == cudaSuccess) return;
-  // Left in place, the error would also fail the next call into CUB.
+  // The exception stands for the error from here on.
   static_cast<void>(cudaGetLastError());
   fail<CudaError>(op, step, " failed: ", cudaGetErrorString(status));
 }

@@ -17,19 +17,21 @@ struct Move {
 /// Says what to move for each cell of a matrix. A route that `keeps_columns` only chooses rows, so
 /// its cells may be whole vectors.
 template <class R>
-concept Route = std::is_trivially_copyable_v<R> && requires {
+concept Route = std::is_trivially_copyable_v<R> && requires(const R& route) {
   { R::keeps_columns } -> std::convertible_to<bool>;
-  &R::operator();
+  { route.fits(Plain<1>()) } -> std::same_as<bool>;
 };
 
 struct Straight {
   static constexpr bool keeps_columns = true;
-  __device__ Move operator()(Cell cell) const { return {cell, cell}; }
+  bool fits(Form auto /*form*/) const { return true; }
+  __device__ Move operator()(Cell cell, Form auto /*form*/) const { return {cell, cell}; }
 };
 
 struct Zeros {
   static constexpr bool keeps_columns = true;
-  __device__ Move operator()(Cell cell) const { return {{-1, 0}, cell}; }
+  bool fits(Form auto /*form*/) const { return true; }
+  __device__ Move operator()(Cell cell, Form auto /*form*/) const { return {{-1, 0}, cell}; }
 };
 
 /// The two ways to write. Only the second needs an element type that can be added.
@@ -40,77 +42,101 @@ struct AddIf {
   bool adds;
 };
 
-/// How many cells a route is asked about.
-struct Extents {
-  Index rows;
-  Index width;
-};
-
-/// Independent loads that a thread starts before it uses the first.
-inline constexpr int loads_in_flight = 4;
-
-template <class Unit, Route R, bool Adds>
+template <class From, class To, Form F, Route R, bool Adds>
 __global__ void __launch_bounds__(block_threads)
-    move_cells(Rows<const Unit> from, Rows<Unit> to, R route, Extents extents) {
+    move_cells(From from, To to, R route, Extents extents) {
+  using Unit = std::remove_cvref_t<decltype(*from.data)>;
+  using Target = std::remove_cvref_t<decltype(*to.data)>;
   ThreadCells cells(extents.rows, extents.width);
   while (cells != LoopEnd()) {
+    Move moves[loads_in_flight];
     Unit values[loads_in_flight] = {};
-    Unit* targets[loads_in_flight] = {};
 #pragma unroll
     for (int k = 0; k < loads_in_flight; ++k, ++cells) {
-      if (!(cells != LoopEnd())) continue;
-      const Move move = route(*cells);
-      if (move.to.row < 0) continue;
-      targets[k] = &to[move.to];
-      if (move.from.row >= 0) values[k] = from[move.from];
+      moves[k] = cells != LoopEnd() ? route(*cells, F()) : Move{{-1, 0}, {-1, 0}};
     }
 #pragma unroll
     for (int k = 0; k < loads_in_flight; ++k) {
-      if (targets[k] == nullptr) continue;
-      if constexpr (Adds) {
-        deliver(*targets[k], widen(values[k]), true);
+      if (moves[k].to.row >= 0 && moves[k].from.row >= 0) values[k] = from[moves[k].from];
+    }
+#pragma unroll
+    for (int k = 0; k < loads_in_flight; ++k) {
+      if (moves[k].to.row < 0) continue;
+      if constexpr (Adds || !std::same_as<Unit, Target>) {
+        deliver(to[moves[k].to], widen(values[k]), Adds);
       } else {
-        *targets[k] = values[k];
+        to[moves[k].to] = values[k];
       }
     }
   }
 }
 
+/// A unit of `from` and `to` holds `lanes` elements.
+template <bool Adds, Form F, class From, class To, Route R>
+void launch_move(Call& call, const From& from, const To& to, const R& route, Extents extents,
+                 Index lanes) {
+  extents.width /= lanes;
+  call.launch(move_cells<From, To, F, R, Adds>,
+              threads_for(ceil_div(extents.rows * extents.width, loads_in_flight)), from, to, route,
+              extents);
+}
+
 /// Moves in the first of the Units that fits. The last is as large as T, so it always does.
-template <bool Adds, class Unit, class... Smaller, class T, Route R>
+template <class Unit, class... Smaller, class T, Route R>
 void move_in_units(Call& call, const Rows<const T>& from, const Rows<T>& to, const R& route,
                    Extents extents) {
-  const auto launch = [&]<class Chosen>(std::type_identity<Chosen>) {
-    extents.width /= bytes_of<Chosen> / bytes_of<T>;
-    call.launch(move_cells<Chosen, R, Adds>,
-                threads_for(ceil_div(extents.rows * extents.width, loads_in_flight)),
-                from.template as<Chosen>(), to.template as<Chosen>(), route, extents);
-  };
-  if constexpr (sizeof...(Smaller) == 0) {
-    launch(std::type_identity<Unit>());
-  } else {
-    if constexpr (R::keeps_columns && sizeof(Unit) > sizeof(T) && sizeof(Unit) % sizeof(T) == 0) {
-      if (from.template is_made_of<Unit>() && to.template is_made_of<Unit>()) {
-        launch(std::type_identity<Unit>());
+  constexpr int lanes = static_cast<int>(sizeof(Unit) / sizeof(T));
+  constexpr bool is_last = sizeof...(Smaller) == 0;
+  if constexpr (is_last || (R::keeps_columns && lanes > 1 && sizeof(Unit) % sizeof(T) == 0)) {
+    if constexpr (!is_last && sizeof(Unit) == vector_bytes) {
+      if (from.template is_plain_in<Unit>() && to.template is_plain_in<Unit>() &&
+          route.fits(Plain<1>())) {
+        launch_move<false, Plain<1>>(call, from.template plainly_as<Unit>(),
+                                    to.template plainly_as<Unit>(), route, extents, lanes);
         return;
       }
     }
-    move_in_units<Adds, Smaller...>(call, from, to, route, extents);
+    if (is_last || (from.template is_made_of<Unit>() && to.template is_made_of<Unit>())) {
+      launch_move<false, AnyLayout>(call, from.template as<Unit>(), to.template as<Unit>(), route,
+                                   extents, lanes);
+      return;
+    }
+  }
+  if constexpr (!is_last) move_in_units<Smaller...>(call, from, to, route, extents);
+}
+
+/// Moves by arithmetic: it adds, or widens T to U. N elements go at once if all is plain.
+template <bool Adds, int N, class T, class U, Route R>
+void move_values(Call& call, const Rows<const T>& from, const Rows<U>& to, const R& route,
+                 Extents extents) {
+  const auto move = [&]<Form F>(F form) {
+    launch_move<Adds, F>(call, from.in(form), to.in(form), route, extents, F::lanes);
+  };
+  if constexpr (R::keeps_columns) {
+    with_best_form<N>(move, from, to, route);
+  } else {
+    move(AnyLayout());
   }
 }
 
 template <class T, Route R>
 void move_rows(Call& call, const Rows<const T>& from, const Rows<T>& to, const R& route,
                Extents extents, Overwrite /*how*/ = {}) {
-  move_in_units<false, Word<16>, Word<8>, Word<4>, Word<sizeof(T), alignof(T)>>(call, from, to,
-                                                                                route, extents);
+  move_in_units<Word<16>, Word<8>, Word<4>, Word<sizeof(T), alignof(T)>>(call, from, to, route,
+                                                                         extents);
+}
+
+template <HalfElement T, Route R>
+void move_rows(Call& call, const Rows<const T>& from, const Rows<float>& to, const R& route,
+               Extents extents) {
+  move_values<false, vector_lanes<float>>(call, from, to, route, extents);
 }
 
 template <SummableElement T, Route R>
 void move_rows(Call& call, const Rows<const T>& from, const Rows<T>& to, const R& route,
                Extents extents, AddIf how) {
   if (how.adds) {
-    move_in_units<true, Pack<T, vector_lanes<T>>, Pack<T, 1>>(call, from, to, route, extents);
+    move_values<true, vector_lanes<T>>(call, from, to, route, extents);
   } else {
     move_rows(call, from, to, route, extents);
   }

@@ -7,6 +7,7 @@
 #include "rankops/core/index_view.hpp"
 #include "rankops/cuda/detail/tensors/elements.cuh"
 #include "rankops/cuda/detail/runtime/grid.cuh"
+#include "rankops/cuda/detail/tensors/forms.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 
@@ -41,7 +42,9 @@ class OffsetMap {
     }
   }
 
-  bool has_only_stride(Index stride) const { return inner_axes_ == 0 && outer_stride_ == stride; }
+  bool is_even() const { return inner_axes_ == 0; }
+  Index even_stride() const { return outer_stride_; }
+  bool has_only_stride(Index stride) const { return is_even() && outer_stride_ == stride; }
 
   bool is_multiple_of(Index factor) const {
     for (int axis = 0; axis < inner_axes_; ++axis) {
@@ -87,6 +90,20 @@ template <class Unit>
 bool is_aligned_for(const void* data) {
   return reinterpret_cast<std::uintptr_t>(data) % alignof(Unit) == 0;
 }
+
+/// Rows in the form `Plain`.
+template <class T>
+struct PlainRows {
+  T* data;
+  int count;
+  int width;
+  int pitch;
+
+  __device__ T& operator()(Index row, Index column) const {
+    return (data + static_cast<int>(column))[Index{static_cast<int>(row)} * pitch];
+  }
+  __device__ T& operator[](Cell cell) const { return (*this)(cell.row, cell.column); }
+};
 
 /// A tensor as a matrix: its last axis gives the columns, and all others the rows.
 template <class T>
@@ -140,11 +157,39 @@ struct Rows {
             offsets.divided_by(ratio)};
   }
 
-  template <int N>
-  auto in_packs() const {
-    return as<Pack<std::remove_const_t<T>, N>>();
+  /// Whether `plainly_as<Unit>` can be used.
+  template <class Unit>
+  bool is_plain_in() const {
+    return is_made_of<Unit>() && offsets.is_even() &&
+           greater(greater(count, width), magnitude(offsets.even_stride())) <= INT32_MAX;
+  }
+
+  template <class Unit>
+  PlainRows<ConstAs<T, Unit>> plainly_as() const {
+    const auto units = as<Unit>();
+    return {units.data, static_cast<int>(count), static_cast<int>(units.width),
+            static_cast<int>(units.offsets.even_stride())};
+  }
+
+  template <Form F>
+  bool fits(F /*form*/) const {
+    return !F::is_plain || is_plain_in<Pack<std::remove_const_t<T>, F::lanes>>();
+  }
+
+  /// In the packs of a form that it `fits`.
+  template <Form F>
+  auto in(F /*form*/) const {
+    using Unit = Pack<std::remove_const_t<T>, F::lanes>;
+    if constexpr (F::is_plain) {
+      return plainly_as<Unit>();
+    } else {
+      return as<Unit>();
+    }
   }
 };
+
+template <class T, Form F, class Unit = ConstAs<T, Pack<std::remove_const_t<T>, F::lanes>>>
+using RowsIn = std::conditional_t<F::is_plain, PlainRows<Unit>, Rows<Unit>>;
 
 template <class T>
 Rows<T> packed_rows(T* data, Index count, Index width) {
@@ -160,16 +205,20 @@ Rows<Stored<T>> rows_of(const DeviceView<T>& view) {
           OffsetMap(layout, view.ndim() - 1)};
 }
 
-/// Calls body(lanes) with the lanes of a vector of T if all `rows` can be read in packs of that
-/// many, and else with 1. `lanes` is an integral constant.
-template <class T, class Body, class... Elements>
-void with_widest_packs(const Body& body, const Rows<Elements>&... rows) {
-  constexpr int lanes = vector_lanes<T>;
-  if ((rows.template is_made_of<Pack<std::remove_const_t<Elements>, lanes>>() && ...)) {
-    body(std::integral_constant<int, lanes>());
-  } else {
-    body(std::integral_constant<int, 1>());
-  }
+/// A tensor of one axis.
+template <class T>
+struct Strand {
+  T* data = nullptr;
+  Index step = 0;
+
+  __device__ T& operator[](Index at) const { return data[at * step]; }
+};
+
+/// An absent view gives no data.
+template <class T>
+Strand<Stored<T>> strand_of(const DeviceView<T>& view) {
+  if (!view.present()) return {};
+  return {stored(view.data()), view.stride(0)};
 }
 
 /// An IndexView, read in row-major order. All threads take the same branch on its type.
@@ -183,9 +232,15 @@ class Indices {
 
   __host__ __device__ Index size() const { return size_; }
 
-  /// As the user gave it, for messages.
-  __device__ IndexValue exact(Index position) const {
-    const Index at = offsets_(position);
+  template <Form F>
+  bool fits(F /*form*/) const {
+    return !F::is_plain || size_ <= 1 || offsets_.has_only_stride(1);
+  }
+
+  /// As the user gave it.
+  template <Form F = AnyLayout>
+  __device__ IndexValue exact(Index position, F /*form*/ = {}) const {
+    const Index at = F::is_plain ? position : offsets_(position);
     if (type_ == IndexType::int32) return {static_cast<const std::int32_t*>(data_)[at], type_};
     if (type_ == IndexType::uint32) return {static_cast<const std::uint32_t*>(data_)[at], type_};
     return {static_cast<const Index*>(data_)[at], type_};

@@ -1,0 +1,79 @@
+// Every constant of the CUDA back end that only a GPU can settle.
+//
+// All are estimates for an H100 and none has been measured. `./run gpu` sweeps the fields of
+// `Tuning` and prints the best values. None depends on the device, so the order of sums follows
+// from shapes alone.
+#pragma once
+
+#include "rankops/core/index.hpp"
+
+namespace rankops::detail::on_gpu {
+
+struct Tuning {
+  /// A grid is cut to this many blocks. Fewer stride more; more even out the last wave.
+  Index blocks_per_multiprocessor = 64;
+
+  /// batch_fc goes to cuBLAS if N, I and O all reach this. cuBLAS multiplies faster, but needs a
+  /// pass of its own for the bias, and another for the bias's gradient.
+  Index blas_extent_float = 128;
+  Index blas_extent_double = 32;
+  Index blas_extent_tensor_cores = 128;
+
+  /// An entry of `FloatTiles`, `StreamedTiles` or `OuterTiles` to use whatever the shape.
+  Index float_tile = dynamic;
+  Index streamed_tile = dynamic;
+  Index outer_tile = dynamic;
+
+  /// A long sum is cut until it makes this many jobs. More fill the GPU, but write more partial
+  /// sums, which is also why no piece is shorter than `least_piece_depth`.
+  Index depth_jobs = 2048;
+  Index least_piece_depth = 128;
+
+  /// Rows are streamed past the weights in about this many jobs, each of which stages them anew.
+  Index streamed_jobs = 1024;
+
+  /// Shared memory for those weights. More spares deep ones a restaging; less lets blocks share a
+  /// multiprocessor.
+  Index streamed_kib = 128;
+
+  /// Sorted ids that one thread sums. More leave fewer edges to sum again, but make fewer threads.
+  Index chunk_entries = 32;
+
+  /// Long bags are summed in blocks of 2^this ids. Larger blocks need fewer launches, and make
+  /// longer chains of additions.
+  Index bag_block_bits = 8;
+};
+
+/// Independent loads that a thread starts before it uses the first. More cost registers.
+inline constexpr int loads_in_flight = 4;
+
+template <class... Tiles>
+struct TileList {};
+
+/// A block computes Height × Width of C, Depth terms at a time, and a thread a patch of that.
+/// Slowness is the time of a multiply-add in per cent of the best tile's, judged by its loads.
+template <int Height, int Width, int Depth, int PatchHeight, int PatchWidth, int Slowness>
+struct Tile;
+
+/// A warp computes 32 rows of Width columns on tensor cores.
+template <int Width, int Slowness>
+struct StreamedTile;
+
+/// A warp sums Height × Width products of two rows on tensor cores. Each lane has Rows on the way.
+template <int Height, int Width, int Rows, int Slowness>
+struct OuterTile;
+
+// Each tile costs compile time, so only float has many.
+using FewTiles =
+    TileList<Tile<64, 64, 16, 8, 4, 125>, Tile<128, 16, 16, 4, 4, 200>, Tile<16, 16, 64, 4, 4, 300>>;
+using FloatTiles =
+    TileList<Tile<128, 64, 16, 8, 8, 100>, Tile<64, 64, 16, 8, 4, 125>, Tile<128, 32, 16, 8, 4, 140>,
+             Tile<128, 16, 16, 4, 4, 200>, Tile<32, 32, 32, 4, 4, 200>, Tile<16, 16, 64, 4, 4, 300>>;
+using StreamedTiles = TileList<StreamedTile<64, 100>, StreamedTile<32, 140>, StreamedTile<16, 220>>;
+
+/// In the first, a lane reads 16 bytes of a row of A.
+template <class T>
+using OuterTiles = TileList<OuterTile<128 / int{sizeof(T)}, 64, 4, 100>, OuterTile<32, 32, 8, 160>,
+                            OuterTile<16, 16, 8, 320>>;
+
+}  // namespace rankops::detail::on_gpu

@@ -1,0 +1,182 @@
+// Bags as kernels see them: their checks, and the row, bag and weight of each id.
+#pragma once
+
+#include "rankops/cuda/detail/tables/lookup.cuh"
+#include "rankops/ops/bag_rules.hpp"
+
+namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+
+/// Whatever the offsets and features hold, no member reads outside a tensor.
+struct Bags {
+  Indices ids;
+  Indices offsets;
+  Indices features;
+  BagRules rules;
+  unsigned long long* padding = nullptr;  // how much each bag has, if a mean must know
+
+  bool fits(Form auto form) const {
+    return ids.fits(form) && offsets.fits(form) && features.fits(form);
+  }
+
+  template <Form F = AnyLayout>
+  __device__ Index start(Index bag, F form = {}) const {
+    return lesser(greater(offsets.exact(bag, form).bits, 0), rules.id_count);
+  }
+
+  /// −1 if the id lies in no bag.
+  template <Form F = AnyLayout>
+  __device__ Index bag_of(Index position, F form = {}) const {
+    const auto has_begun = [&](Index bag) { return start(bag, form) <= position; };
+    const Index bag = partition_point(rules.bags + 1, has_begun) - 1;
+    return bag < rules.bags ? bag : -1;
+  }
+
+  template <Form F = AnyLayout>
+  __device__ Feature feature(Index number, F form = {}) const {
+    return {features.exact(2 * number, form).bits, features.exact(2 * number + 1, form).bits};
+  }
+
+  template <Form F = AnyLayout>
+  __device__ Feature feature_of(Index bag, F form = {}) const {
+    return rules.has_features() ? feature(bag / rules.bags_per_feature, form) : Feature();
+  }
+
+  /// For an id in a bag of this feature.
+  template <Form F = AnyLayout>
+  __device__ ResolvedId resolve(Index position, Feature of, F form = {}) const {
+    const Index id = ids.exact(position, form).bits;
+    return rules.has_features() ? rules.resolve(id, of) : rules.resolve(id);
+  }
+
+  /// What a bag's sum is divided by.
+  template <Form F = AnyLayout>
+  __device__ Index divisor(Index bag, F form = {}) const {
+    if (!rules.mean) return 1;
+    const auto skipped = static_cast<Index>(padding != nullptr ? padding[bag] : 0);
+    return greater(start(bag + 1, form) - start(bag, form) - skipped, 1);
+  }
+};
+
+struct BadBagOffset {
+  Index at;
+  Index previous;
+  IndexValue offset;
+  Index ids;
+
+  [[noreturn]] void refuse(const char* op) const {
+    refuse_bag_offset(op, at, previous, offset, ids);
+  }
+};
+
+struct BadFeature {
+  Index number;
+  IndexValue first;
+  IndexValue count;
+
+  [[noreturn]] void refuse(const char* op) const { refuse_feature(op, number, first, count); }
+};
+
+struct BadFeatureId {
+  BadId id;
+  Index number;
+  Feature feature;
+
+  [[noreturn]] void refuse(const char* op) const {
+    refuse_feature_id(op, id.id, id.position, number, feature, id.vocab_size);
+  }
+};
+
+/// Checks the offset, feature and id with one number, and counts the padding. The sinks stand in
+/// the order in which the CPU checks.
+struct BagCheck {
+  Bags bags;
+  FaultSink<BadId> bad_ids;
+  FaultSink<BadBagOffset> bad_offsets;
+  FaultSink<BadFeature> bad_features;
+  FaultSink<BadFeatureId> bad_feature_ids;
+
+  Index size() const {
+    const BagRules& rules = bags.rules;
+    const bool reads_ids =
+        rules.ids.vocab_size != dynamic || rules.has_features() || bags.padding != nullptr;
+    return greater(greater(rules.bags + 1, bags.features.size() / 2),
+                   reads_ids ? rules.id_count : 0);
+  }
+
+  __device__ void operator()(Index at) const {
+    if (at <= bags.rules.bags) check_offset(at);
+    if (at < bags.features.size() / 2 && bags.feature(at).is_bad()) {
+      bad_features.report(at, {at, bags.features.exact(2 * at), bags.features.exact(2 * at + 1)});
+    }
+    if (at < bags.rules.id_count) check_id(at);
+  }
+
+  __device__ void check_offset(Index at) const {
+    const Index previous = at > 0 ? bags.offsets.exact(at - 1).bits : 0;
+    const IndexValue offset = bags.offsets.exact(at);
+    if (!bags.rules.refuses_offset(at, previous, offset.bits)) return;
+    bad_offsets.report(at, {at, previous, offset, bags.rules.id_count});
+  }
+
+  __device__ void check_id(Index position) const {
+    const BagRules& rules = bags.rules;
+    const BadId id{bags.ids.exact(position), position, rules.ids.vocab_size};
+    const bool counts = bags.padding != nullptr && rules.is_padding(id.id.bits);
+    const Index bag = counts || rules.has_features() ? bags.bag_of(position) : -1;
+    if (counts && bag >= 0) atomicAdd(&bags.padding[bag], 1ULL);
+    if (!rules.has_features()) {
+      if (rules.resolve(id.id.bits).is_bad) bad_ids.report(position, id);
+    } else if (bag >= 0 && rules.resolve(id.id.bits, bags.feature_of(bag)).is_bad) {
+      bad_feature_ids.report(position, {id, bag / rules.bags_per_feature, bags.feature_of(bag)});
+    }
+  }
+};
+
+template <class Args>
+Bags checked_bags(Call& call, const Args& args, const BagRules& rules) {
+  Bags bags{Indices(args.ids), Indices(args.offsets), Indices(args.features), rules};
+  if (rules.mean && rules.has_padding) bags.padding = call.zeros<unsigned long long>(rules.bags);
+  check_all(call, BagCheck{bags, call.fault_sink<BadId>(), call.fault_sink<BadBagOffset>(),
+                           call.fault_sink<BadFeature>(), call.fault_sink<BadFeatureId>()});
+  return bags;
+}
+
+/// The weight of an id, which is 1 without weights.
+template <class U>
+__device__ SumType<U> weight_at(const Strand<const U>& weights, Index position) {
+  return weights.data != nullptr ? widen(weights[position]) : 1;
+}
+
+/// Resolves the ids of bags. An id's term is its bag's gradient. If that needs a scale, each id has
+/// a term of its own, which is listed on the way.
+template <class U>
+struct BagEntries {
+  Bags bags;
+  Strand<const U> weights;
+  Index* sources;
+  SumType<U>* scales;
+
+  __device__ Entry operator()(Index position) const {
+    const Index bag = bags.bag_of(position);
+    if (bag < 0) return {-1, 0};
+    const Index row = bags.resolve(position, bags.feature_of(bag)).row;
+    if (scales == nullptr) return {row, bag};
+    sources[position] = bag;
+    scales[position] = weight_at(weights, position) / static_cast<SumType<U>>(bags.divisor(bag));
+    return {row, position};
+  }
+};
+
+/// Sends the gradient that bags give their table to a sink.
+template <class Args, class Sink>
+void sum_bag_gradient(Call& call, const Bags& bags, const Args& args, const Sink& sink) {
+  using U = std::remove_const_t<Stored<typename decltype(args.grad_output)::element_type>>;
+  const Index count = bags.rules.id_count;
+  const Index listed = bags.rules.mean || args.weights.present() ? count : 0;
+  const BagEntries<U> entries{bags, strand_of(args.weights), call.scratch<Index>(listed),
+                              call.scratch<SumType<U>>(listed)};
+  sum_groups(call, group_rows(call, entries, count, bags.rules.ids.rows, bags.rules.bags),
+             Terms<U>{rows_of(args.grad_output), entries.sources, entries.scales}, sink);
+}
+
+}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA

@@ -1,0 +1,142 @@
+// Pools the rows of bags in registers.
+//
+// Only the device knows how long a bag is. So the ids are first cut into equal blocks, and each
+// block that lies within one bag is summed; then blocks of those blocks, and so on. A bag adds the
+// largest blocks that it covers, and what is left at its ends, so no chain of additions is long.
+#pragma once
+
+#include "rankops/cuda/detail/tables/bags.cuh"
+
+namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+
+template <class T, class U, Form F>
+struct Pool {
+  using Sum = SumType<T>;
+  using Sums = Pack<Sum, F::lanes>;
+
+  Bags bags;
+  RowsIn<const T, F> table;
+  Strand<const U> weights;
+  Sums* blocks;  // the rows of level 1, then those of level 2, and so on
+  int block_bits;
+
+  /// Level 0 is the ids.
+  __host__ __device__ Index blocks_in(int level) const {
+    return bags.rules.id_count >> (level * block_bits);
+  }
+
+  __host__ __device__ Index first_block_of(int level) const {
+    Index first = 0;
+    for (int below = 1; below < level; ++below) first += blocks_in(below);
+    return first;
+  }
+
+  /// The sum of some ids of one bag, from the blocks of levels up to `top`.
+  __device__ Sums sum(Range range, Index bag, Index column, int top) const {
+    Sums total{};
+    for (int level = 0;; ++level) {
+      const Range above{(range.begin + (Index{1} << block_bits) - 1) >> block_bits,
+                        range.end >> block_bits};
+      const bool is_last = level == top || above.begin >= above.end;
+      const Range covered = is_last ? Range{range.end, range.end}
+                                    : Range{above.begin << block_bits, above.end << block_bits};
+      const Remainder rest{range.begin, covered, range.end};
+      total += level == 0 ? sum_ids(rest, bag, column) : sum_blocks(rest, level, column);
+      if (is_last) return total;
+      range = above;
+    }
+  }
+
+  /// [begin, end) without `covered`.
+  struct Remainder {
+    Index begin;
+    Range covered;
+    Index end;
+
+    __device__ Index size() const { return end - begin - (covered.end - covered.begin); }
+    __device__ Index operator[](Index at) const {
+      return begin + at + (begin + at < covered.begin ? 0 : covered.end - covered.begin);
+    }
+  };
+
+  __device__ Sums sum_ids(const Remainder& rest, Index bag, Index column) const {
+    const Feature feature = bags.feature_of(bag, F());
+    Sums total{};
+#pragma unroll 1
+    for (Index at = 0; at < rest.size(); at += loads_in_flight) {
+      Index rows[loads_in_flight];
+      Sum scales[loads_in_flight] = {};
+      Pack<T, F::lanes> values[loads_in_flight] = {};
+#pragma unroll
+      for (int k = 0; k < loads_in_flight; ++k) {
+        // Reading the last id again keeps these loads free of branches, and so in flight together.
+        const Index row = bags.resolve(rest[lesser(at + k, rest.size() - 1)], feature, F()).row;
+        rows[k] = at + k < rest.size() ? row : -1;
+      }
+#pragma unroll
+      for (int k = 0; k < loads_in_flight; ++k) {
+        if (rows[k] < 0) continue;
+        values[k] = table(rows[k], column);
+        scales[k] = weight_at(weights, rest[at + k]);
+      }
+#pragma unroll
+      for (int k = 0; k < loads_in_flight; ++k) total.add_scaled(scales[k], widen(values[k]));
+    }
+    return total;
+  }
+
+  __device__ Sums sum_blocks(const Remainder& rest, int level, Index column) const {
+    const Sums* const first = blocks + first_block_of(level) * table.width + column;
+    Sums total{};
+#pragma unroll 4
+    for (Index at = 0; at < rest.size(); ++at) total += Sums(first[rest[at] * table.width]);
+    return total;
+  }
+};
+
+/// Fills `level` of the blocks. After the last, `level` is one more, and the bags are pooled.
+template <class T, class U, Form F>
+__global__ void __launch_bounds__(block_threads)
+    pool_level(Pool<T, U, F> pool, int level, int levels, RowsIn<U, F> output) {
+  const Bags& bags = pool.bags;
+  const bool of_bags = level > levels;
+  const int bits = of_bags ? 0 : level * pool.block_bits;
+  for (const Cell cell : ThreadCells(of_bags ? output.count : pool.blocks_in(level), output.width)) {
+    const Range block{cell.row << bits, (cell.row + 1) << bits};
+    const Index bag = of_bags ? cell.row : bags.bag_of(block.begin, F());
+    if (bag < 0) continue;
+    const Range whole{bags.start(bag, F()), bags.start(bag + 1, F())};
+    if (!of_bags && whole.end < block.end) continue;
+    auto sum = pool.sum(of_bags ? whole : block, bag, cell.column, level - 1);
+    if (!of_bags) {
+      pool.blocks[(pool.first_block_of(level) + cell.row) * output.width + cell.column] = sum;
+      continue;
+    }
+    if (bags.rules.mean) {
+      const auto divisor = static_cast<SumType<T>>(bags.divisor(bag, F()));
+      for (int lane = 0; lane < F::lanes; ++lane) sum[lane] /= divisor;
+    }
+    deliver(output[cell], sum, false);
+  }
+}
+
+template <class T, class U>
+void pool_bags(Call& call, const Bags& bags, const Rows<const T>& table,
+               const Strand<const U>& weights, const Rows<U>& output) {
+  const auto pool_in = [&]<Form F>(F form) {
+    const int block_bits = static_cast<int>(call.tuning().bag_block_bits);
+    Pool<T, U, F> pool{bags, table.in(form), weights, nullptr, block_bits};
+    int levels = 0;
+    while ((pool.blocks_in(levels) >> block_bits) > 1) ++levels;
+    const Index width = output.width / F::lanes;
+    pool.blocks = call.scratch<Pack<SumType<T>, F::lanes>>(pool.first_block_of(levels + 1), width);
+    for (int level = 1; level <= levels + 1; ++level) {
+      const Index rows = level > levels ? output.count : pool.blocks_in(level);
+      call.launch(pool_level<T, U, F>, threads_for(rows * width), pool, level, levels,
+                  output.in(form));
+    }
+  };
+  with_best_form<vector_lanes<T>>(pool_in, bags, table, output);
+}
+
+}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA

@@ -1,0 +1,94 @@
+// Optimiser steps on CUDA. A row's gradient is summed and applied in registers, and a refused
+// update changes nothing: its error comes from `synchronize()`.
+#pragma once
+
+#include "rankops/cuda/detail/tables/bags.cuh"
+#include "rankops/cuda/detail/tables/optimizer_step.cuh"
+
+namespace rankops {
+namespace detail::on_gpu::inline RANKOPS_ISA {
+
+struct BadRow {
+  IndexValue row;
+  Index position;
+  Index table_rows;
+
+  [[noreturn]] void refuse(const char* op) const { refuse_row(op, row, position, table_rows); }
+};
+
+/// Resolves the `rows` of a sparse gradient.
+struct UpdatedRows {
+  Indices rows;
+  Index table_rows;
+  FaultSink<BadRow> faults;
+
+  __device__ Index operator()(Index position) const {
+    if (!is_bad_row(rows[position], table_rows)) return rows[position];
+    faults.report(position, {rows.exact(position), position, table_rows});
+    return -1;
+  }
+};
+
+template <class T, class U, KnownOptimizer Optimizer>
+void update_named_rows(Cuda& gpu, UpdateNames names, const UpdateRowsArgs<T, Device, U>& args,
+                       const Optimizer& optimizer) {
+  const Index table_rows = check<Optimizer>(args, names).rows;
+  const auto settings = step_settings(names, args, optimizer);
+  Call call(gpu, names.op);
+  const OptimizerStep<Optimizer, T> step(call, args, settings, args.start_index);
+  const UpdatedRows rows{Indices(args.rows), table_rows, call.fault_sink<BadRow>()};
+  sum_groups(call, group_rows(call, rows, args.rows.size(), table_rows),
+             Terms<Stored<U>>{rows_of(args.grad_rows)}, step);
+}
+
+}  // namespace detail::on_gpu::inline RANKOPS_ISA
+
+inline namespace RANKOPS_ISA {
+
+/// Queues one step for each of `rows`, with the sum of its `grad_rows`. A row of −1 is skipped.
+template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+void update_rows(Cuda& gpu, const UpdateRowsArgs<T, Device, U>& args, const Optimizer& optimizer) {
+  detail::on_gpu::update_named_rows(gpu, {"update_rows"}, args, optimizer);
+}
+
+/// Queues one step for every row of a table of any shape.
+template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+void update_dense(Cuda& gpu, const UpdateDenseArgs<T, Device, U>& args, const Optimizer& optimizer) {
+  using namespace detail::on_gpu;
+  constexpr const char* op = "update_dense";
+  detail::check<Optimizer>(args);
+  const auto settings = detail::step_settings({op}, args, optimizer);
+  Call call(gpu, op);
+  const OptimizerStep<Optimizer, T> step(call, args, settings, 0);
+  const Terms<Stored<U>> terms{rows_of(args.grad)};
+  sum_groups(call, RowGroups::one_each(terms.rows.count), terms, step);
+}
+
+/// Queues the backward pass of `c_embedding_forward` and one step for each row that it read.
+template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+void c_embedding_update(Cuda& gpu, const CEmbeddingUpdateArgs<T, Device, U>& args,
+                        const Optimizer& optimizer) {
+  using namespace detail::on_gpu;
+  constexpr const char* op = "c_embedding_update";
+  const detail::IdRules rules = detail::check<Optimizer>(args, gpu.options().strict);
+  const auto settings = detail::step_settings({op}, args, optimizer);
+  Call call(gpu, op);
+  const OptimizerStep<Optimizer, T> step(call, args, settings, args.start_index);
+  sum_lookup_gradient(call, rules, args, step);
+}
+
+/// Queues the backward pass of `embedding_bag_forward` and one step for each row that it read.
+template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+void embedding_bag_update(Cuda& gpu, const EmbeddingBagUpdateArgs<T, Device, U>& args,
+                          const Optimizer& optimizer) {
+  using namespace detail::on_gpu;
+  constexpr const char* op = "embedding_bag_update";
+  const detail::BagRules rules = detail::check<Optimizer>(args, gpu.options().strict);
+  const auto settings = detail::step_settings({op}, args, optimizer);
+  Call call(gpu, op);
+  const OptimizerStep<Optimizer, T> step(call, args, settings, args.start_index);
+  sum_bag_gradient(call, checked_bags(call, args, rules), args, step);
+}
+
+}  // namespace RANKOPS_ISA
+}  // namespace rankops
