@@ -6,6 +6,7 @@
 #include <span>
 
 #include "rankops/core/element.hpp"
+#include "rankops/core/hash.hpp"
 #include "rankops/core/shape.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
@@ -41,7 +42,7 @@ struct CallHeader {
   ElementCode element;
   Shape shape;  // of the tensor that is whole on every rank
   Index vocab_size = dynamic;
-  std::uint64_t ids_hash = 0;
+  std::uint64_t ids_hash = 0;  // the sum of id_hash(id, position)
   bool zero_bad_ids = false;
   bool native_sums = false;
   bool refused = false;
@@ -106,14 +107,6 @@ inline int judge_headers(const char* op, std::span<const CallHeader> headers) {
     agree("native_sums", first.native_sums, other.native_sums);
   }
   return other_ids;
-}
-
-/// One id's share of `ids_hash`. The shares are added, in any order.
-RANKOPS_HOST_DEVICE constexpr std::uint64_t id_hash(Index id, Index position) {
-  constexpr std::uint64_t golden = 0x9E3779B97F4A7C15U;
-  std::uint64_t mixed = static_cast<std::uint64_t>(id) + golden * to_size(position + 1);
-  mixed = (mixed ^ (mixed >> 32U)) * 0xD6E8FEB86659FD93U;
-  return mixed ^ (mixed >> 29U);
 }
 
 /// Names the first difference between rank 0's ids and those of `rank`.

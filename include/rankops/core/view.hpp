@@ -145,15 +145,6 @@ struct ViewAccess {
   static constexpr auto index_type(const AnyIndexView& view) {
     return view.type_;
   }
-
-  template <class U, class T, class Space>
-  RANKOPS_PER_ISA static View<U, Space> cast(const View<T, Space>& view) {
-    View<U, Space> result;
-    result.data_ = reinterpret_cast<U*>(view.data_);
-    result.layout_ = view.layout_;
-    result.present_ = view.present_;
-    return result;
-  }
 };
 
 inline namespace RANKOPS_ISA {
@@ -161,13 +152,6 @@ inline namespace RANKOPS_ISA {
 template <class AnyView>
 constexpr const Layout& layout_of(const AnyView& view) {
   return ViewAccess::layout(view);
-}
-
-/// The same memory as elements of another type of the same size.
-template <class U, class T, class Space>
-  requires(sizeof(U) == sizeof(T))
-View<U, Space> view_cast(const View<T, Space>& view) {
-  return ViewAccess::cast<U>(view);
 }
 
 }  // namespace RANKOPS_ISA

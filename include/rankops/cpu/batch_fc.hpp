@@ -49,7 +49,7 @@ void multiply_slots(Workspace& work, const View<const T>& input, const View<cons
     const Range own_slots = nth_range(task / (strips * bands), run, slots);
     const Range own_columns = nth_range(task / bands % strips, strip, outputs);
     const Range own_rows = nth_range(task % bands, band, rows);
-    Product<T> job{.m = own_rows.size(),
+    Multiply<T> job{.m = own_rows.size(),
                    .n = own_columns.size(),
                    .k = inputs,
                    .pack = packs[worker],
@@ -129,7 +129,7 @@ void differentiate_slots(Workspace& work, const View<const T>& input, const View
       outer.b = slot_rows(grad_output, slot).from(row, 0);
       if (grad_input.present()) {
         run_kernel(
-            Product<T>{.m = outer.k,
+            Multiply<T>{.m = outer.k,
                        .n = own.size(),
                        .k = outputs,
                        .a = outer.b,

@@ -56,7 +56,7 @@ void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<
       if (own.size() == 0) continue;
       Matrix<const T> weights = job.first_block.from(0, columns.begin);
       weights.data += block * job.block_stride;
-      run_kernel(Product<T>{.m = own.size(),
+      run_kernel(Multiply<T>{.m = own.size(),
                             .n = columns.size(),
                             .k = job.source_columns,
                             .a = job.source.from(own.begin, 0),

@@ -21,7 +21,7 @@ struct Series {
 
 /// C [m, n] = bias + A [m, k] · B [k, n], or C += A · B.
 template <class T>
-struct Product {
+struct Multiply {
   Index m = 0;
   Index n = 0;
   Index k = 0;
@@ -62,7 +62,7 @@ constexpr Index pack_size(Index k, Index n) {
 }
 
 template <class T>
-void multiply_as_dots(const Product<T> job) {
+void multiply_as_dots(const Multiply<T> job) {
   for (Index column = 0; column < job.n; ++column) {
     const T* const b = job.b.at(0, column);
     const T bias = job.bias != nullptr ? job.bias[column] : 0;
@@ -85,7 +85,7 @@ void multiply_as_dots(const Product<T> job) {
 }
 
 template <class T>
-void execute(const Product<T>& job) {
+void execute(const Multiply<T>& job) {
   if (job.as_dots) return multiply_as_dots(job);
   Index term = 0;
   do {

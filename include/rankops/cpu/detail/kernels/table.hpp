@@ -20,7 +20,7 @@ template <class... Jobs>
 struct Kernels : Kernel<Jobs>... {};
 
 template <class T>
-using MatrixKernels = Kernels<Product<T>, OuterSum<T>, ScatterAdd<T>>;
+using MatrixKernels = Kernels<Multiply<T>, OuterSum<T>, ScatterAdd<T>>;
 
 template <class S>
 using RowKernels = Kernels<PoolRows<S>, DotRows<S>, UpdateRows<S>, SumParts<S>, Convert<S, S>>;

@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "rankops/comm/agreement.hpp"
+#include "rankops/core/hash.hpp"
 #include "rankops/cpu/detail/runtime/workspace.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
