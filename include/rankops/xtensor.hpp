@@ -12,7 +12,6 @@
 #endif
 
 #include <concepts>
-#include <numeric>
 #include <vector>
 
 #include "rankops/rankops.hpp"
@@ -69,15 +68,9 @@ xt::xarray<T> embedding_bag_array(EmbeddingBagForwardArgs<T> args) {
   return output;
 }
 
-/// The output for a collective, or none if `shape_of` refuses: the operator then refuses too, and
-/// does so on all ranks.
-template <class T, std::invocable ShapeOf>
-xt::xarray<T> collective_array(const ShapeOf& shape_of) {
-  try {
-    return new_array<T>(shape_of());
-  } catch (const ShapeError&) {
-    return {};
-  }
+template <Expression E>
+Shape shape_of(const E& expression) {
+  return Shape(expression.shape());
 }
 
 }  // namespace detail::inline RANKOPS_ISA
@@ -102,7 +95,7 @@ xt::xarray<T> rank_attention(const X& input, const R& rank_offset, const W& rank
                              Index max_rank = dynamic) {
   Cpu cpu;
   xt::xarray<T> output = detail::new_array<T>(
-      rank_attention_shape(input.shape(), rank_offset.shape(), rank_param.shape(), max_rank)
+      rank_attention_shape(detail::shape_of(input), detail::shape_of(rank_offset), detail::shape_of(rank_param), max_rank)
           .output);
   rank_attention_forward<T>(cpu, {.input = detail::in_memory(input),
                                   .rank_offset = detail::in_memory(rank_offset),
@@ -114,9 +107,9 @@ xt::xarray<T> rank_attention(const X& input, const R& rank_offset, const W& rank
 /// A flat input needs `len`.
 template <detail::Expression X, detail::IndexExpression L, class T = detail::ValueOf<X>>
 xt::xarray<T> unzip(const X& input, const L& lod, Index len = dynamic, bool truncate = false) {
-  const Shape shape = unzip_shape(input.shape(), lod.shape(), len);
+  const Shape shape = unzip_shape(detail::shape_of(input), detail::shape_of(lod), len);
   detail::require(shape[1] != dynamic, "unzip", "len is required for a flat input", "input",
-                  Shape(input.shape()));
+                  detail::shape_of(input));
   Cpu cpu;
   xt::xarray<T> output = detail::new_array<T>(shape);
   unzip_forward<T>(cpu, {detail::in_memory(input), detail::in_memory(lod), output, truncate});
@@ -127,7 +120,7 @@ template <detail::Expression X, detail::IndexExpression I, class T = detail::Val
 xt::xarray<T> c_embedding(const X& table, const I& ids, Index start_index = 0,
                           Index vocab_size = dynamic, BadIds bad_ids = BadIds::error) {
   Cpu cpu;
-  xt::xarray<T> output = detail::new_array<T>(c_embedding_shape(table.shape(), ids.shape()));
+  xt::xarray<T> output = detail::new_array<T>(c_embedding_shape(detail::shape_of(table), detail::shape_of(ids)));
   c_embedding_forward<T>(cpu, {detail::in_memory(table), detail::in_memory(ids), output,
                                start_index, vocab_size, bad_ids});
   return output;
@@ -170,50 +163,46 @@ xt::xarray<T> embedding_bag(const X& table, const I& ids, const O& offsets, cons
 /// Ranks first tell each other their widths, so these may be uneven, as `c_split` leaves them.
 template <Communicator C, detail::Expression X, class T = detail::ValueOf<X>>
 xt::xarray<T> c_concat(C& comm, const X& input) {
-  Cpu cpu;
-  const auto& own = detail::in_memory(input);
-  xt::xarray<T> output;
-  {
-    detail::Ranks ranks(cpu, comm);
-    Shape shape;
-    detail::CallHeader header = detail::call_header<T>("c_concat", {});
-    ranks.agree(header, [&] { shape = c_concat_shape(own.shape(), 1); });
-    Index* const widths = ranks.work.template take<Index>(ranks.size);
-    ranks.all_gather(&shape.back(), widths, [](int /*rank*/) { return detail::bytes_of<Index>; });
-    shape.back() = std::accumulate(widths, widths + ranks.size, Index{0});
-    output = detail::new_array<T>(shape);
-  }
-  c_concat_forward<T>(cpu, comm, {own, output});
-  return output;
+  using namespace detail;
+  return in_step(comm, "c_concat", [&](Ranks<C>& ranks) {
+    const auto& operand = in_memory(input);
+    const View<const T> own = to_send<T>(ranks, operand);
+    xt::xarray<T> output = new_array<T>(concatenated_shape<T>(ranks, own.shape()));
+    concatenate<T>(ranks, {own, output});  // which receives into scratch
+    return output;
+  });
 }
 
 template <Communicator C, detail::Expression X, class T = detail::ValueOf<X>>
 xt::xarray<T> c_split(C& comm, const X& input) {
   Cpu cpu;
   xt::xarray<T> output =
-      detail::new_array<T>(c_split_shape(input.shape(), comm.size(), comm.rank()));
+      detail::new_array<T>(c_split_shape(detail::shape_of(input), comm.size(), comm.rank()));
   c_split_forward<T>(cpu, comm, {detail::in_memory(input), output});
   return output;
 }
 
 template <Communicator C, detail::Expression X, class T = detail::ValueOf<X>>
 xt::xarray<T> all_reduce_sum(C& comm, const X& input) {
-  Cpu cpu;
-  xt::xarray<T> output(input);
-  all_reduce_sum<T>(cpu, comm, {output, output});
-  return output;
+  using namespace detail;
+  return in_step(comm, "all_reduce_sum", [&](Ranks<C>& ranks) {
+    xt::xarray<T> output(input);
+    const Lent lent(ranks, output.storage());
+    sum_everywhere<T>(ranks, {output, output});
+    return output;
+  });
 }
 
 template <Communicator C, detail::Expression X, detail::IndexExpression I,
           class T = detail::ValueOf<X>>
 xt::xarray<T> sharded_embedding(C& comm, const X& table, const I& ids, Index vocab_size,
                                 BadIds bad_ids = BadIds::error) {
-  Cpu cpu;
-  xt::xarray<T> output =
-      detail::collective_array<T>([&] { return c_embedding_shape(table.shape(), ids.shape()); });
-  sharded_embedding_forward<T>(
-      cpu, comm, {detail::in_memory(table), detail::in_memory(ids), output, vocab_size, bad_ids});
-  return output;
+  using namespace detail;
+  return in_step(comm, "sharded_embedding_forward", [&](Ranks<C>& ranks) {
+    xt::xarray<T> output = new_array<T>(c_embedding_shape(shape_of(table), shape_of(ids)));
+    look_up_sharded<T>(ranks, {in_memory(table), in_memory(ids), output, vocab_size, bad_ids});
+    return output;
+  });
 }
 
 }  // namespace RANKOPS_ISA

@@ -2,6 +2,9 @@
 //
 // Each rank has its own context. Buffers lie in the context's memory space, never overlap, and may
 // be null when empty. A call is complete on return for `Cpu`, and in stream order for `Cuda`.
+//
+// A member that throws must do so on every rank, or make every later call throw. If its transport
+// may still use the buffers, it throws an `InFlightError`.
 #pragma once
 
 #include <concepts>
@@ -60,7 +63,42 @@ concept SharedMemoryCommunicator =
       c.share(context, mine, use);
     };
 
+/// Optional. After `close()`, which must not throw or wait, `closed()` is true and every exchange
+/// throws a `CommError`, on the other ranks too. Operators close it when they fail on one rank and
+/// cannot tell the others, who would otherwise take this rank's next call for the present one.
+template <class C>
+concept ClosableCommunicator = requires(C& c) {
+  c.close();
+  { c.closed() } -> std::convertible_to<bool>;
+};
+
 namespace detail::inline RANKOPS_ISA {
+
+/// For a failure that the other ranks do not know of.
+template <class C>
+void close_if_possible(C& comm) {
+  if constexpr (ClosableCommunicator<C>) {
+    if (comm.size() > 1) comm.close();
+  }
+}
+
+template <class C>
+void require_open(const char* op, C& comm) {
+  if constexpr (ClosableCommunicator<C>) {
+    if (comm.closed()) fail<CommError>(op, "an earlier failure closed the communicator, or close() did");
+  }
+}
+
+/// Runs checks that this rank alone may fail, inside a member of `comm`.
+template <class C, std::invocable Checks>
+auto check_or_close(C& comm, const Checks& checks) {
+  try {
+    return checks();
+  } catch (...) {
+    close_if_possible(comm);
+    throw;
+  }
+}
 
 /// Checks a list that must have one entry for each rank.
 inline void check_per_rank(const char* op, const char* name, std::size_t entries, int nranks) {

@@ -1,6 +1,7 @@
 // What ranks in one address space show each other.
 #pragma once
 
+#include <atomic>
 #include <cstring>
 #include <span>
 
@@ -18,6 +19,7 @@ struct Loan {
   const void* input = nullptr;
   Index input_stride = 0;
   void* output = nullptr;
+  std::atomic<bool>* undone = nullptr;  // set by a rank that fails to write its share of `output`
   bool input_has_gaps = false;  // between the elements of a row
 };
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "rankops/comm/options.hpp"
@@ -16,7 +17,11 @@ namespace rankops::detail {
 
 class MpiLink {
  public:
-  /// Collective over `parent`.
+  /// Whose memory a message lies in: the owner's of this link, which outlives a failure, or that of
+  /// its caller.
+  enum class Memory : std::uint8_t { own, lent };
+
+  /// Local: `connect` comes next.
   RANKOPS_PER_ISA MpiLink(MPI_Comm parent, std::chrono::milliseconds timeout) : timeout_(timeout) {
     int initialized = 0;
     MPI_Initialized(&initialized);
@@ -29,10 +34,14 @@ class MpiLink {
     if (is_inter != 0) fail<CommError>(op, "the communicator must not be an intercommunicator");
     check("MPI_Comm_rank", MPI_Comm_rank(parent, &rank_));
     check("MPI_Comm_size", MPI_Comm_size(parent, &size_));
-    pending_.reserve(4 * to_size(size_));
+    pending_.reserve(4 * to_size(size_));  // so that nothing allocates later, closing least of all
+  }
+
+  /// Collective over `parent`.
+  RANKOPS_PER_ISA void connect(MPI_Comm parent) {
     // On the heap, and left there on a timeout, when MPI may yet write to it.
     auto* const duplicate = new MPI_Comm(MPI_COMM_NULL);
-    check("MPI_Comm_idup", MPI_Comm_idup(parent, duplicate, add(any_rank, false)));
+    check("MPI_Comm_idup", MPI_Comm_idup(parent, duplicate, add(any_rank, false, Memory::own)));
     wait();
     comm_ = *std::unique_ptr<MPI_Comm>(duplicate);
     check("MPI_Comm_set_errhandler", MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN));
@@ -43,63 +52,88 @@ class MpiLink {
 
   /// A closed communicator is never freed, so that a late message cannot reach its successor.
   RANKOPS_PER_ISA ~MpiLink() {
-    if (!closed() && !finalized()) MPI_Comm_free(&comm_);
+    if (comm_ != MPI_COMM_NULL && !closed_ && !finalized()) MPI_Comm_free(&comm_);
   }
 
   int rank() const { return rank_; }
   int size() const { return size_; }
-  bool closed() const { return !why_closed_.empty(); }
+  bool closed() const { return closed_; }
 
   RANKOPS_PER_ISA void require_open() const {
-    if (closed()) fail<CommError>(op, "an earlier failure closed the communicator: ", why_closed_);
+    if (closed_) {
+      fail<CommError>(op, "an earlier failure closed the communicator: ",
+                      why_closed_.empty() ? "this rank gave up" : why_closed_.c_str());
+    }
     if (finalized()) fail<CommError>(op, "MPI_Finalize has been called");
   }
 
   /// Tag 0 is taken.
-  RANKOPS_PER_ISA void send(const void* data, int bytes, int peer, int tag) {
-    check("MPI_Isend", MPI_Isend(data, bytes, MPI_BYTE, peer, tag, comm_, add(peer, false)));
+  RANKOPS_PER_ISA void send(const void* data, int bytes, int peer, int tag, Memory memory) {
+    check("MPI_Isend",
+          MPI_Isend(data, bytes, MPI_BYTE, peer, tag, comm_, add(peer, false, memory)));
   }
 
-  RANKOPS_PER_ISA void receive(void* data, int bytes, int peer, int tag) {
-    check("MPI_Irecv", MPI_Irecv(data, bytes, MPI_BYTE, peer, tag, comm_, add(peer, true)));
+  RANKOPS_PER_ISA void receive(void* data, int bytes, int peer, int tag, Memory memory) {
+    check("MPI_Irecv", MPI_Irecv(data, bytes, MPI_BYTE, peer, tag, comm_, add(peer, true, memory)));
   }
 
   RANKOPS_PER_ISA void all_reduce_sum(const void* send, void* receive, int count,
                                       MPI_Datatype type) {
-    check("MPI_Iallreduce", MPI_Iallreduce(send == receive ? MPI_IN_PLACE : send, receive, count,
-                                           type, MPI_SUM, comm_, add(any_rank, false)));
+    check("MPI_Iallreduce",
+          MPI_Iallreduce(send == receive ? MPI_IN_PLACE : send, receive, count, type, MPI_SUM,
+                         comm_, add(any_rank, false, Memory::lent)));
   }
 
   /// Completes all that was started. If a rank has given up, transfers with the others still end
-  /// first, so that MPI keeps none of the caller's buffers.
+  /// first, so that MPI keeps as few buffers as possible.
   RANKOPS_PER_ISA void wait() {
     const Deadline deadline = deadline_after(timeout_);
     std::optional<int> quitter;
     for (Pending& pending : pending_) {
       if (const std::optional<int> peer = complete(pending, deadline)) quitter = peer;
     }
-    if (quitter) close("rank ", *quitter, " gave up, after a timeout or an error");
+    if (quitter) give_up("rank ", *quitter, " gave up, after a timeout, an error or close()");
     pending_.clear();
   }
 
-  /// Gives up on all that was started and on the communicator, and tells the other ranks.
-  template <class... Pieces>
-  [[noreturn]] RANKOPS_PER_ISA void close(const Pieces&... why) {
-    std::ostringstream text;
-    (text << ... << why);
-    why_closed_ = text.str();
+  /// Drops all that was started, and tells the other ranks. Returns whether MPI may go on using
+  /// lent memory.
+  RANKOPS_PER_ISA bool close() noexcept {
+    if (std::exchange(closed_, true) || finalized()) return false;
     for (int peer = 0; peer < size_ && comm_ != MPI_COMM_NULL; ++peer) {
-      if (peer != rank_) {
-        MPI_Isend(nullptr, 0, MPI_BYTE, peer, farewell_tag, comm_, add(peer, false));
-      }
+      if (peer == rank_) continue;
+      MPI_Isend(nullptr, 0, MPI_BYTE, peer, farewell_tag, comm_, add(peer, false, Memory::own));
     }
+    bool in_flight = false;
     for (Pending& pending : pending_) {
-      if (pending.request == MPI_REQUEST_NULL || pending.peer == any_rank) continue;
+      if (pending.request == MPI_REQUEST_NULL) continue;
+      in_flight |= pending.memory == Memory::lent;
+      if (pending.peer == any_rank) continue;  // a collective can be neither cancelled nor freed
       if (pending.is_receive) MPI_Cancel(&pending.request);
       MPI_Request_free(&pending.request);
     }
     pending_.clear();
-    fail<CommError>(op, why_closed_, "; the communicator is now closed");
+    return in_flight;
+  }
+
+  /// Closes, and throws the reason.
+  template <class... Pieces>
+  [[noreturn]] RANKOPS_PER_ISA void give_up(const Pieces&... why) {
+    const bool in_flight = close();
+    try {
+      std::ostringstream text;
+      (text << ... << why);
+      why_closed_ = text.str();
+      if (in_flight) {
+        fail<InFlightError>(op, why_closed_.c_str(),
+                            "; the communicator is now closed, and MPI may still use the call's "
+                            "tensors");
+      }
+      fail<CommError>(op, why_closed_.c_str(), "; the communicator is now closed");
+    } catch (const std::bad_alloc&) {
+      if (in_flight) throw InFlightError(lost_transfer_);
+      throw;
+    }
   }
 
  private:
@@ -111,6 +145,7 @@ class MpiLink {
     MPI_Request request;
     int peer;
     bool is_receive;
+    Memory memory;
   };
 
   static bool finalized() {
@@ -119,8 +154,8 @@ class MpiLink {
     return done != 0;
   }
 
-  RANKOPS_PER_ISA MPI_Request* add(int peer, bool is_receive) {
-    return &pending_.emplace_back(Pending{MPI_REQUEST_NULL, peer, is_receive}).request;
+  RANKOPS_PER_ISA MPI_Request* add(int peer, bool is_receive, Memory memory) {
+    return &pending_.emplace_back(Pending{MPI_REQUEST_NULL, peer, is_receive, memory}).request;
   }
 
   RANKOPS_PER_ISA void check(const char* call, int status) {
@@ -128,7 +163,7 @@ class MpiLink {
     char text[MPI_MAX_ERROR_STRING] = {};
     int length = 0;
     MPI_Error_string(status, text, &length);
-    close(call, " failed: ", text);
+    give_up(call, " failed: ", text);
   }
 
   // Returns the rank that will never complete the request, if there is one.
@@ -141,15 +176,22 @@ class MpiLink {
       if (comm_ != MPI_COMM_NULL) {
         MPI_Status farewell;
         check("MPI_Iprobe", MPI_Iprobe(pending.peer, farewell_tag, comm_, &done, &farewell));
-        if (done != 0) return farewell.MPI_SOURCE;
+        if (done != 0) {  // it may have done its part first, and that may have come with the probe
+          check("MPI_Test", MPI_Test(&pending.request, &done, MPI_STATUS_IGNORE));
+          return done != 0 ? std::nullopt : std::optional(farewell.MPI_SOURCE);
+        }
       }
       if (std::chrono::steady_clock::now() > deadline) time_out(pending.peer);
     }
   }
 
   [[noreturn]] RANKOPS_PER_ISA void time_out(int peer) {
-    close(peer == any_rank ? "a rank" : "rank " + std::to_string(peer),
-          " did not arrive within the timeout of ", timeout_.count(), " ms");
+    constexpr const char* late = " did not arrive within the timeout of ";
+    if (peer != any_rank) give_up("rank ", peer, late, timeout_.count(), " ms");
+    give_up("a rank", late, timeout_.count(), " ms",
+            comm_ != MPI_COMM_NULL ? ""
+                                   : "; MPI cannot cancel the duplication, so the parent "
+                                     "communicator must not be used for another collective");
   }
 
   std::chrono::milliseconds timeout_;
@@ -157,7 +199,10 @@ class MpiLink {
   int rank_ = 0;
   int size_ = 1;
   std::vector<Pending> pending_;
+  bool closed_ = false;
   std::string why_closed_;
+  // Made beforehand, as callers free their buffers after any other exception. A copy cannot fail.
+  InFlightError lost_transfer_{"MpiComm: a transfer failed; the communicator is now closed"};
 };
 
 }  // namespace rankops::detail

@@ -26,6 +26,10 @@ class ThreadComm {
   int rank() const { return rank_; }
   int size() const { return group_.size(); }
 
+  /// See `ClosableCommunicator`. The ranks share one state, so it closes for all of them at once.
+  RANKOPS_PER_ISA void close() noexcept { group_.close(rank_); }
+  bool closed() const { return group_.closed(); }
+
   /// See `SharedMemoryCommunicator`.
   template <std::invocable<std::span<const void* const>> Use>
   RANKOPS_PER_ISA void share(Cpu& /*cpu*/, const void* mine, const Use& use) {
@@ -44,15 +48,17 @@ class ThreadComm {
                                   std::span<const Index> bytes) {
     using namespace detail;
     constexpr const char* op = "ThreadComm::all_gather";
+    const Index total = check_or_close(*this, [&] { return checked_total(op, bytes, size()); });
     const Loan loan{.purpose = op,
                     .rows = 1,
-                    .row_bytes = checked_total(op, bytes, size()),
+                    .row_bytes = total,
                     .input = send,
                     .input_stride = bytes[to_size(rank_)]};
     share(cpu, &loan, [&](std::span<const void* const> loans) {
       check_loans(loans);
       for (int rank = 0; rank < size(); ++rank) {
         if (loan_of(loans, rank).input_stride == bytes[to_size(rank)]) continue;
+        close();  // other ranks may expect the right counts, and go on
         fail<CommError>(op, "rank ", rank, " gives ", loan_of(loans, rank).input_stride,
                         " bytes, but rank ", rank_, " expects ", bytes[to_size(rank)]);
       }

@@ -22,6 +22,7 @@ class ThreadGroup {
         meetings_(new Index[to_size(size)]()) {}
 
   int size() const { return size_; }
+  bool closed() const { return closed_; }
 
   /// Waits for all ranks, and returns their offers. Either all of them return or all throw, so an
   /// offer is never read after its owner has given up.
@@ -38,6 +39,7 @@ class ThreadGroup {
       if (!changed_.wait_until(lock, deadline_after(timeout_), settled)) {
         int late = 0;
         while (meetings_[to_size(late)] == meeting) ++late;
+        closed_ = true;
         break_up(late, Absence::timed_out);
       }
       if (round_ == round) refuse();
@@ -61,8 +63,14 @@ class ThreadGroup {
     if (absent_ < 0) break_up(rank, threw ? Absence::threw : Absence::returned);
   }
 
+  RANKOPS_PER_ISA void close(int rank) noexcept {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    if (absent_ < 0) break_up(rank, Absence::closed);
+  }
+
  private:
-  enum class Absence : std::uint8_t { returned, threw, timed_out };
+  enum class Absence : std::uint8_t { returned, threw, timed_out, closed };
 
   // Returns the round that this rank is in. The last to arrive ends it.
   RANKOPS_PER_ISA Index arrive() {
@@ -87,6 +95,9 @@ class ThreadGroup {
       fail<CommError>("ThreadComm", "rank ", rank, " did not arrive within the timeout of ",
                       timeout_.count(), " ms; the communicator is now closed");
     }
+    if (absence_ == Absence::closed) {
+      fail<CommError>("ThreadComm", "rank ", rank, " gave up, and closed the communicator");
+    }
     fail<CommError>("ThreadComm", "rank ", rank,
                     absence_ == Absence::threw ? " threw" : " returned",
                     " and left, so it cannot join this collective");
@@ -103,6 +114,7 @@ class ThreadGroup {
   // Written under the mutex; atomic so that a waiter can poll them.
   std::atomic<Index> round_ = 0;
   std::atomic<int> absent_ = -1;
+  std::atomic<bool> closed_ = false;
 };
 
 }  // namespace rankops::detail

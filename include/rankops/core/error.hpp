@@ -32,6 +32,13 @@ class CommError : public Error {
   using Error::Error;
 };
 
+/// The transport failed in mid-transfer, and may go on using the memory that it was given. The
+/// library then never frees its own part of that; keep the call's tensors alive as well.
+class InFlightError : public CommError {
+ public:
+  using CommError::CommError;
+};
+
 /// There is no GPU, or CUDA or one of its libraries failed.
 class CudaError : public Error {
  public:
@@ -44,6 +51,7 @@ namespace detail::inline RANKOPS_ISA {
 template <class E, class... Pieces>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const char* op, Pieces... pieces) {
   std::ostringstream text;
+  text.exceptions(std::ios::badbit);  // or a failed allocation would leave the text without an end
   ((text << op << ": ") << ... << pieces) << '\0';
   throw E(text.view().data());
 }
@@ -58,6 +66,7 @@ template <class... Seen>
 [[noreturn, gnu::cold, gnu::noinline]] void shape_rule_broken(const char* op, const char* rule,
                                                               const Seen&... seen) {
   std::ostringstream values;
+  values.exceptions(std::ios::badbit);
   print_values(values, seen...);
   fail<ShapeError>(op, rule, " (got ", values.view(), ')');
 }

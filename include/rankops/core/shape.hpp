@@ -21,6 +21,10 @@ concept IntegerRange = requires(const R& range) {
   std::end(range);
 };
 
+// A namespace of its own: argument-dependent lookup searches that of Shape's base, and would find
+// our private functions in a user's unqualified calls.
+namespace axes {
+
 /// One integer for each axis: the common ground of shapes and strides.
 class AxisList {
  public:
@@ -54,6 +58,16 @@ class AxisList {
   int ndim_ = 0;
 };
 
+RANKOPS_PER_ISA inline std::ostream& operator<<(std::ostream& out, const AxisList& list) {
+  out << '[';
+  for (int axis = 0; axis < list.ndim(); ++axis) out << (axis > 0 ? ", " : "") << list[axis];
+  return out << ']';
+}
+
+}  // namespace axes
+
+using axes::AxisList;
+
 inline namespace RANKOPS_ISA {
 
 constexpr bool same_list(const AxisList& a, const AxisList& b) {
@@ -62,12 +76,6 @@ constexpr bool same_list(const AxisList& a, const AxisList& b) {
     if (a[axis] != b[axis]) return false;
   }
   return true;
-}
-
-inline std::ostream& operator<<(std::ostream& out, const AxisList& list) {
-  out << '[';
-  for (int axis = 0; axis < list.ndim(); ++axis) out << (axis > 0 ? ", " : "") << list[axis];
-  return out << ']';
 }
 
 }  // namespace RANKOPS_ISA

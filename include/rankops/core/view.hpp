@@ -66,10 +66,12 @@ class View {
   RANKOPS_PER_ISA constexpr View(const View<U, Space>& other)
       : data_(other.data_), layout_(other.layout_), present_(other.present_) {}
 
-  /// From an xtensor container, adaptor or strided view.
+  /// From an xtensor container, adaptor or strided view. The lists are converted explicitly,
+  /// because those of `xt::row` offer a conversion of their own to every range.
   template <detail::StridedArray X>
     requires std::same_as<Space, Host> && detail::ViewableAs<detail::ElementOf<X>, T>
-  RANKOPS_PER_ISA View(X&& array) : View(array.data(), array.shape(), array.strides()) {
+  RANKOPS_PER_ISA View(X&& array)
+      : View(array.data(), Shape(array.shape()), detail::AxisList(array.strides())) {
     if (size() > 0) data_ += array.data_offset();
   }
 

@@ -1,6 +1,7 @@
 // all_reduce_sum on the CPU, by the best route that the communicator offers.
 #pragma once
 
+#include "rankops/cpu/detail/ranks/in_step.hpp"
 #include "rankops/cpu/detail/ranks/rank_sums.hpp"
 #include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/collectives.hpp"
@@ -15,14 +16,15 @@ void all_reduce_shared(Ranks<C>& ranks, const S* input, S* output, Index count) 
   constexpr Index block = 8192 / bytes_of<S>;  // still in the first cache when it is copied
   const S** const parts = ranks.work.template take<const S*>(ranks.size);
   const Shard own = ranks.shard(count, ranks.rank);
-  const Loan loan{"all_reduce_sum", count, bytes_of<S>, input, 0, output};
-  ranks.comm.share(ranks.cpu, &loan, [&](std::span<const void* const> loans) {
-    check_loans(loans);
+  std::atomic<bool> undone = false;
+  const Loan loan{"all_reduce_sum", count, bytes_of<S>, input, 0, output, &undone};
+  ranks.agree();
+  ranks.share(loan, [&](std::span<const void* const> loans) {
     for (int rank = 0; rank < ranks.size; ++rank) {
       parts[rank] = static_cast<const S*>(loan_of(loans, rank).input);
     }
     const Cycles cost = 2 * cycles_to_move(1, count * bytes_of<S>);
-    ranks.work.for_ranges(own.size, cost, [&](Range range) {
+    const auto sum = [&](Range range) {
       for (Index at = own.start + range.begin, end = own.start + range.end; at < end; at += block) {
         const Index length = lesser(block, end - at);
         run_kernel(SumParts<S>{1, length, parts, ranks.size, at, 0, {output + at}});
@@ -32,8 +34,18 @@ void all_reduce_shared(Ranks<C>& ranks, const S* input, S* output, Index count) 
                          length);
         }
       }
-    });
+    };
+    try {
+      ranks.work.for_ranges(own.size, cost, sum);
+    } catch (...) {  // from the user's executor
+      for (int rank = 0; rank < ranks.size; ++rank) *loan_of(loans, rank).undone = true;
+      throw;
+    }
   });
+  if (undone) {
+    close_if_possible(ranks.comm);
+    fail<CommError>(ranks.op, "another rank failed while it summed its share");
+  }
 }
 
 /// Each rank sums its share of a piece, and then sends it to the others.
@@ -41,6 +53,7 @@ template <class S, AllToAllCommunicator C>
 void all_reduce_in_shares(Ranks<C>& ranks, const S* input, S* output, Index count) {
   const Index piece = lesser(count, ranks.size * (exchange_bytes / 2 / bytes_of<S>));
   ColumnSums<S, C> sum_own_share(ranks, 1, piece);
+  ranks.agree();
   for (Index at = 0; at < count; at += piece) {
     const Index length = lesser(piece, count - at);
     S* const own = output + at + ranks.shard(length, ranks.rank).start;
@@ -55,6 +68,7 @@ void all_reduce_gathered(Ranks<C>& ranks, const S* input, S* output, Index count
   const Index piece = lesser(count, exchange_bytes / 2 / bytes_of<S>);
   S* const received = ranks.work.template take<S>(piece * ranks.size);
   const S** const parts = ranks.work.template take<const S*>(ranks.size);
+  ranks.agree();
   for (Index at = 0; at < count; at += piece) {
     const Index length = lesser(piece, count - at);
     ranks.all_gather(input + at, received, [&](int /*rank*/) { return length * bytes_of<S>; });
@@ -67,6 +81,7 @@ template <class T, class C>
 void all_reduce(Ranks<C>& ranks, const T* input, T* output, Index count) {
   if constexpr (NativeSumCommunicator<C, T> && !HalfElement<T>) {
     if (ranks.cpu.native_sums()) {
+      ranks.agree();
       ranks.transport([&] { ranks.comm.all_reduce_sum(ranks.cpu, input, output, count); });
       return;
     }
@@ -80,6 +95,17 @@ void all_reduce(Ranks<C>& ranks, const T* input, T* output, Index count) {
   }
 }
 
+template <class T, class C>
+void sum_everywhere(Ranks<C>& ranks, const AllReduceSumArgs<T, Host>& args) {
+  check(args);
+  ranks.template describe<T>(args.output.shape());
+  if (args.output.size() == 0) return ranks.agree();
+  const View<const T> input = staged_input<T>(ranks.work, args.input, Need::row_major);
+  const StagedOutput<T, T> output(ranks.work, args.output, Need::row_major);
+  all_reduce(ranks, input.data(), output.view().data(), input.size());
+  output.commit();
+}
+
 }  // namespace detail::inline RANKOPS_ISA
 
 inline namespace RANKOPS_ISA {
@@ -87,15 +113,8 @@ inline namespace RANKOPS_ISA {
 /// Every rank gets the sum of all ranks' inputs, added in rank order. `output` may be `input`.
 template <SummableElement T = float, Communicator C>
 void all_reduce_sum(Cpu& cpu, C& comm, const AllReduceSumArgs<T, Host>& args) {
-  using namespace detail;
-  Ranks ranks(cpu, comm);
-  CallHeader header = call_header<T>("all_reduce_sum", args.output.shape());
-  ranks.agree(header, [&] { check(args); });
-  if (args.output.size() == 0) return;
-  const View<const T> input = staged_input<T>(ranks.work, args.input, Need::row_major);
-  const StagedOutput<T, T> output(ranks.work, args.output, Need::row_major);
-  all_reduce(ranks, input.data(), output.view().data(), input.size());
-  output.commit();
+  detail::in_step(cpu, comm, "all_reduce_sum",
+                  [&](detail::Ranks<C>& ranks) { detail::sum_everywhere(ranks, args); });
 }
 
 }  // namespace RANKOPS_ISA

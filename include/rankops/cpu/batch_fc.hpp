@@ -74,7 +74,7 @@ template <class T>
 void sum_outer_products(OuterSum<T> job) {
   job.as_dots =
       job.n == 1 && job.b.stride == 1 && (job.m == 0 || (job.m == 1 && job.a.stride == 1));
-  if (job.n > 1 || job.m < 2 || job.c.stride != 1) return run_kernel(job);
+  if (job.n != 1 || job.m < 2 || job.c.stride != 1) return run_kernel(job);
   run_kernel(OuterSum<T>{.m = 1,
                          .n = job.m,
                          .k = job.k,

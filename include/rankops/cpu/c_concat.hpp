@@ -1,6 +1,7 @@
 // c_concat and c_split on the CPU: each is the other's backward pass.
 #pragma once
 
+#include "rankops/cpu/detail/ranks/in_step.hpp"
 #include "rankops/cpu/detail/ranks/rank_sums.hpp"
 #include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/collectives.hpp"
@@ -31,7 +32,8 @@ template <class T, class C>
 void gather_columns(Ranks<C>& ranks, const View<const T>& own_part,
                     const StagedOutput<T, T>& output) {
   using S = Stored<T>;
-  if (output.view().size() == 0) return;
+  ranks.template describe<T>(output.view().shape());
+  if (output.view().size() == 0) return ranks.agree();
   const Index width = output.view().shape().back();
   const Index rows = row_count(output.view().shape());
   const Matrix<S> whole = matrix_of(output.view());
@@ -40,8 +42,8 @@ void gather_columns(Ranks<C>& ranks, const View<const T>& own_part,
 
   if constexpr (SharedMemoryCommunicator<C>) {
     const Loan loan{"a gather", rows, width * bytes_of<S>, own.data, own.row_stride};
-    ranks.comm.share(ranks.cpu, &loan, [&](std::span<const void* const> loans) {
-      check_loans(loans);
+    ranks.agree();
+    ranks.share(loan, [&](std::span<const void* const> loans) {
       const auto part_of = [&](int rank) {
         const Loan& part = loan_of(loans, rank);
         return Matrix<const S>{static_cast<const S*>(part.input), part.input_stride};
@@ -51,6 +53,7 @@ void gather_columns(Ranks<C>& ranks, const View<const T>& own_part,
   } else {
     const Index piece = lesser(rows, ceil_div(exchange_bytes, width * bytes_of<S>));
     S* const received = ranks.work.template take<S>(piece * width);
+    ranks.agree();
     for (Index row = 0; row < rows; row += piece) {
       const Index count = lesser(piece, rows - row);
       const auto place_of = [&](int rank) {
@@ -69,16 +72,54 @@ void gather_columns(Ranks<C>& ranks, const View<const T>& own_part,
 }
 
 template <class T, class C>
-void copy_own_columns(Ranks<C>& ranks, const View<const T>& whole, const View<T>& part,
-                      bool accumulate) {
-  const Shard own = ranks.shard(whole.shape().back(), ranks.rank);
-  copy_view(ranks.work, whole.sliced(whole.ndim() - 1, own.start, own.start + own.size), part,
-            accumulate);
+void concatenate(Ranks<C>& ranks, const CConcatForwardArgs<T, Host>& args) {
+  check(args, ranks.size, ranks.rank);
+  gather_columns<T>(ranks, args.input, {ranks.work, args.output, Need::even_rows});
+}
+
+/// The shape of all ranks' inputs side by side, which they learn by telling each other their
+/// widths. The call is then preparing again.
+template <class T, class C>
+Shape concatenated_shape(Ranks<C>& ranks, const Shape& own) {
+  Shape whole = c_concat_shape(own, 1);
+  Index* const widths = ranks.work.template take<Index>(ranks.size + 1);
+  widths[ranks.size] = whole.back();
+  ranks.template describe<T>({});
+  ranks.agree();
+  ranks.all_gather(widths + ranks.size, widths, [](int /*rank*/) { return bytes_of<Index>; });
+  ranks.prepare_more();
+  whole.back() = 0;
+  for (int rank = 0; rank < ranks.size; ++rank) whole.back() += widths[rank];
+  return whole;
+}
+
+/// `input`, or a copy in scratch where a failed transfer could outlive it.
+template <class T, class C>
+View<const T> to_send(Ranks<C>& ranks, const View<const T>& input) {
+  if constexpr (SharedMemoryCommunicator<C>) return input;
+  const View<T> copy = take_view<T>(ranks.work, input.shape());
+  copy_view(ranks.work, input, copy);
+  return copy;
+}
+
+/// A call that exchanges nothing.
+template <class T, class C, class Args>
+void copy_own_columns(Cpu& cpu, C& comm, const char* op, const Args& args,
+                      const View<const T>& whole, const Grad<T>& part) {
+  check_communicator(op, comm);
+  const auto rank = static_cast<int>(comm.rank());
+  const auto nranks = static_cast<int>(comm.size());
+  check(args, nranks, rank);
+  const Shard own = shard_of(whole.shape().back(), nranks, rank);
+  Workspace work(cpu);
+  copy_view(work, whole.sliced(whole.ndim() - 1, own.start, own.start + own.size), part.view(),
+            part.accumulates());
 }
 
 template <class T, class C>
 void sum_own_columns(Ranks<C>& ranks, const View<const T>& whole, const Grad<T>& part) {
-  if (whole.size() == 0) return;
+  ranks.template describe<T>(whole.shape());
+  if (whole.size() == 0) return ranks.agree();
   const Index width = whole.shape().back();
   const Index rows = row_count(whole.shape());
   const auto* const input = stored(staged_input<T>(ranks.work, whole, Need::row_major).data());
@@ -92,6 +133,7 @@ void sum_own_columns(Ranks<C>& ranks, const View<const T>& whole, const Grad<T>&
                           : lesser(rows, ceil_div(exchange_bytes, width * bytes_of<T>));
   ColumnSums<Stored<T>, C> sum(ranks, piece, width);
   const auto out = matrix_of(target);
+  ranks.agree();
   for (Index row = 0; row < rows; row += piece) {
     sum(input + row * width, lesser(piece, rows - row), width, {out.at(row), out.row_stride},
         part.accumulates());
@@ -106,11 +148,8 @@ inline namespace RANKOPS_ISA {
 /// Every rank gets all ranks' inputs side by side on the last axis, in rank order.
 template <Element T = float, Communicator C>
 void c_concat_forward(Cpu& cpu, C& comm, const CConcatForwardArgs<T, Host>& args) {
-  using namespace detail;
-  Ranks ranks(cpu, comm);
-  CallHeader header = call_header<T>("c_concat_forward", args.output.shape());
-  ranks.agree(header, [&] { check(args, ranks.size, ranks.rank); });
-  gather_columns<T>(ranks, args.input, {ranks.work, args.output, Need::even_rows});
+  detail::in_step(cpu, comm, "c_concat_forward",
+                  [&](detail::Ranks<C>& ranks) { detail::concatenate(ranks, args); });
 }
 
 /// This rank's columns of grad_output: its own if replicated, which exchanges nothing, and summed
@@ -118,35 +157,31 @@ void c_concat_forward(Cpu& cpu, C& comm, const CConcatForwardArgs<T, Host>& args
 template <SummableElement T = float, Communicator C>
 void c_concat_backward(Cpu& cpu, C& comm, const CConcatBackwardArgs<T, Host>& args) {
   using namespace detail;
-  Ranks ranks(cpu, comm);
+  constexpr const char* op = "c_concat_backward";
   if (args.upstream == Upstream::replicated) {
-    check(args, ranks.size, ranks.rank);
-    copy_own_columns(ranks, args.grad_output, args.grad_input.view(),
-                     args.grad_input.accumulates());
-    return;
+    return copy_own_columns<T>(cpu, comm, op, args, args.grad_output, args.grad_input);
   }
-  CallHeader header = call_header<T>("c_concat_backward", args.grad_output.shape());
-  ranks.agree(header, [&] { check(args, ranks.size, ranks.rank); });
-  sum_own_columns(ranks, args.grad_output, args.grad_input);
+  in_step(cpu, comm, op, [&](Ranks<C>& ranks) {
+    check(args, ranks.size, ranks.rank);
+    sum_own_columns(ranks, args.grad_output, args.grad_input);
+  });
 }
 
 /// This rank's columns of the input. Exchanges nothing.
 template <Element T = float, Communicator C>
 void c_split_forward(Cpu& cpu, C& comm, const CSplitForwardArgs<T, Host>& args) {
-  detail::Ranks ranks(cpu, comm);
-  detail::check(args, ranks.size, ranks.rank);
-  detail::copy_own_columns(ranks, args.input, args.output, false);
+  detail::copy_own_columns<T>(cpu, comm, "c_split_forward", args, args.input, args.output);
 }
 
 /// All ranks' grad_output side by side.
 template <SummableElement T = float, Communicator C>
 void c_split_backward(Cpu& cpu, C& comm, const CSplitBackwardArgs<T, Host>& args) {
   using namespace detail;
-  Ranks ranks(cpu, comm);
-  CallHeader header = call_header<T>("c_split_backward", args.grad_input.view().shape());
-  ranks.agree(header, [&] { check(args, ranks.size, ranks.rank); });
-  gather_columns<T>(ranks, args.grad_output,
-                    {ranks.work, args.grad_input, Need::even_rows, Writer::overwrites});
+  in_step(cpu, comm, "c_split_backward", [&](Ranks<C>& ranks) {
+    check(args, ranks.size, ranks.rank);
+    gather_columns<T>(ranks, args.grad_output,
+                      {ranks.work, args.grad_input, Need::even_rows, Writer::overwrites});
+  });
 }
 
 }  // namespace RANKOPS_ISA

@@ -1,6 +1,7 @@
 // The CPU context: threads and scratch memory.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <thread>
 #include <utility>
@@ -46,6 +47,8 @@ struct CpuState {
 
   CpuOptions options;
   Arena arena;
+  Arena headers;  // apart, so that a failed exchange of headers sets little memory aside
+  std::atomic<std::thread::id> caller{};  // the thread that is inside a call, if any
   ThreadPool* pool = nullptr;
 };
 
@@ -53,7 +56,8 @@ struct CpuAccess;
 
 }  // namespace detail
 
-/// Threads and a scratch arena, for one caller at a time. `Cpu cpu;` uses the calling thread alone.
+/// Threads and a scratch arena, for one caller at a time: a second gets an `Error`. `Cpu cpu;` uses
+/// the calling thread alone.
 class Cpu {
  public:
   using Options = CpuOptions;
@@ -76,10 +80,12 @@ class Cpu {
   bool native_sums() const { return state_->options.native_sums; }
 
   /// The scratch memory held between calls: what the largest call so far needed.
-  Index scratch_bytes() const { return state_->arena.capacity(); }
+  Index scratch_bytes() const { return state_->arena.capacity() + state_->headers.capacity(); }
 
  private:
   friend detail::CpuAccess;
+
+  explicit Cpu(detail::CpuState& borrowed) : state_(&borrowed) {}
 
   // Not a unique_ptr, whose deleter files built with different flags would share (core/isa.hpp).
   detail::CpuState* state_;
@@ -87,6 +93,16 @@ class Cpu {
 
 struct detail::CpuAccess {
   static CpuState& state(Cpu& cpu) { return *cpu.state_; }
+
+  /// A default context that takes no memory to make, for calls that must not fail before they can
+  /// tell the other ranks.
+  struct Local {
+    RANKOPS_PER_ISA Local() : state(CpuOptions{}), cpu(state) {}
+    RANKOPS_PER_ISA ~Local() { cpu.state_ = nullptr; }
+
+    CpuState state;
+    Cpu cpu;
+  };
 };
 
 }  // namespace rankops

@@ -110,7 +110,7 @@ void write_input_help(Workspace& work, const RankOffsets& offsets, const View<co
   work.for_ranges(rows, cycles_to_move(rows, columns * bytes_of<T>), [&](Range range) {
     for (Index at = range.begin; at < range.end; ++at) {
       zero_matrix(to.from(at, 0), 1, columns);
-      offsets.for_slots({at, lesser(at + 1, offsets.rows)}, [&](Index, Index k, Index, Index peer) {
+      offsets.for_slots({at, lesser(at + 1, offsets.sizes.rows)}, [&](Index, Index k, Index, Index peer) {
         copy_matrix(from.from(peer, 0), to.from(at, k * width), 1, width);
       });
     }
@@ -122,7 +122,7 @@ void write_ins_rank(const RankOffsets& offsets, const View<T>& ins_rank) {
   if (ins_rank.size() == 0) return;
   const auto to = matrix_of(ins_rank);
   for (Index row = 0; row < ins_rank.shape()[0]; ++row) {
-    const Index position = row < offsets.rows ? offsets.values[row * offsets.columns] : -1;
+    const Index position = row < offsets.sizes.rows ? offsets.values[row * offsets.columns] : -1;
     Scalar<SumType<T>>::store(to.at(row), static_cast<SumType<T>>(position));
   }
 }

@@ -1,8 +1,7 @@
 // The whole lookup from a table whose rows are spread over the ranks, on the CPU.
 #pragma once
 
-#include "rankops/comm/loan.hpp"
-#include "rankops/cpu/detail/ranks/ranks.hpp"
+#include "rankops/cpu/detail/ranks/in_step.hpp"
 #include "rankops/cpu/detail/tables/distinct_ids.hpp"
 #include "rankops/cpu/detail/tables/lookup.hpp"
 #include "rankops/cpu/detail/tables/sort.hpp"
@@ -14,21 +13,28 @@ namespace rankops {
 
 namespace detail::inline RANKOPS_ISA {
 
-inline std::uint64_t hash_ids(const Index* ids, Index count) {
-  std::uint64_t hash = 0;
-  for (Index at = 0; at < count; ++at) hash += id_hash(ids[at], at);
-  return hash;
-}
-
-/// All ranks know that `other` has ids unlike rank 0's. Those two show theirs, for the message.
+/// As `Ranks::agree`, and also throws on every rank if their ids differ.
 template <class C>
-[[noreturn]] void refuse_unequal_ids(Ranks<C>& ranks, const char* op, const Index* ids, Index count,
-                                     int other) {
+void agree_on_ids(Ranks<C>& ranks, const Index* ids, Index count) {
+  std::uint64_t hash = 0;
+  if (ranks.compares()) {
+    for (Index at = 0; at < count; ++at) hash += id_hash(ids[at], at);
+  }
+  ranks.header.ids_hash = hash;
+  ranks.agree();
+  const int other = ranks.rank_with_other_ids();
+  if (other == 0) return;
+
+  // Rank 0 and that one show their ids, for the message.
+  ranks.prepare_more();
+  Index* const own = ranks.work.template take<Index>(count);
   Index* const both = ranks.work.template take<Index>(2 * count);
-  ranks.all_gather(ids, both, [&](int rank) {
+  copy_matrix<Index>({ids}, {own}, 1, count);
+  ranks.agree();
+  ranks.all_gather(own, both, [&](int rank) {
     return rank == 0 || rank == other ? count * bytes_of<Index> : 0;
   });
-  refuse_other_ids(op, other, {both, to_size(count)}, {both + count, to_size(count)});
+  refuse_other_ids(ranks.op, other, {both, to_size(count)}, {both + count, to_size(count)});
 }
 
 /// Which rank holds an id of the vocabulary.
@@ -79,8 +85,8 @@ bool read_from_owners(Ranks<C>& ranks, const ShardedLookup<S>& lookup, const Own
                   .input_stride = lookup.table.row_stride * bytes_of<S>,
                   .input_has_gaps = lookup.table.column_stride != 1};
   bool readable = true;
-  ranks.comm.share(ranks.cpu, &loan, [&](std::span<const void* const> loans) {
-    check_loans(loans);
+  agree_on_ids(ranks, lookup.ids, lookup.count);
+  ranks.share(loan, [&](std::span<const void* const> loans) {
     for (int rank = 0; rank < ranks.size; ++rank) readable &= !loan_of(loans, rank).input_has_gaps;
     if (!readable) return;
     const auto address_of = [loans, owners,
@@ -142,6 +148,7 @@ void exchange_rows(Ranks<C>& ranks, const ShardedLookup<S>& lookup, const Owners
   S* const send = AllToAllCommunicator<C> ? rows + own_slots.begin * columns : spare;
   look_up<S>(work, lookup.table, id_in_slot + own_slots.begin, own_slots.size(),
              {.start = own.start, .rows = own.size}, columns, {send, columns});
+  agree_on_ids(ranks, lookup.ids, lookup.count);
   ranks.gather_others(send, rows, [&](int rank) {
     return Shard{slots_of(rank).begin * columns, slots_of(rank).size() * columns};
   });
@@ -158,33 +165,20 @@ void look_up_across(Ranks<C>& ranks, const ShardedLookup<S>& lookup) {
   const Owners owners(ranks.work, lookup.vocab_size, ranks.size);
   if constexpr (SharedMemoryCommunicator<C>) {
     if (read_from_owners(ranks, lookup, owners)) return;
+    ranks.prepare_more();
   }
   exchange_rows(ranks, lookup, owners);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
-
-inline namespace RANKOPS_ISA {
-
-/// Every rank passes the same ids and its own shard of the table, and gets the unsharded lookup,
-/// bit for bit. The backward pass is `c_embedding_backward`, which exchanges nothing.
-template <Element T = float, Communicator C>
-void sharded_embedding_forward(Cpu& cpu, C& comm,
-                               const ShardedEmbeddingForwardArgs<T, Host>& args) {
-  using namespace detail;
-  constexpr const char* op = "sharded_embedding_forward";
-  Ranks ranks(cpu, comm);
+template <class T, class C>
+void look_up_sharded(Ranks<C>& ranks, const ShardedEmbeddingForwardArgs<T, Host>& args) {
+  const Index* const ids =
+      checked_ids(ranks.work, ranks.op, args.ids, check(args, ranks.size, ranks.rank));
   const Index count = args.ids.size();
-  CallHeader header = call_header<T>(op, args.output.shape());
-  header.vocab_size = args.vocab_size;
-  header.zero_bad_ids = args.bad_ids == BadIds::zero;
-  const Index* ids = nullptr;
-  const int other = ranks.agree(header, [&] {
-    ids = checked_ids(ranks.work, op, args.ids, check(args, ranks.size, ranks.rank));
-    if (cpu.check_ranks() && ranks.size > 1) header.ids_hash = hash_ids(ids, count);
-  });
-  if (other != 0) refuse_unequal_ids(ranks, op, ids, count, other);
-  if (args.output.size() == 0) return;
+  ranks.template describe<T>(args.output.shape());
+  ranks.header.vocab_size = args.vocab_size;
+  ranks.header.zero_bad_ids = args.bad_ids == BadIds::zero;
+  if (args.output.size() == 0) return agree_on_ids(ranks, ids, count);
 
   const Index columns = args.table.shape()[1];
   const StagedOutput<T, T> output(ranks.work, args.output, Need::even_rows);
@@ -196,6 +190,19 @@ void sharded_embedding_forward(Cpu& cpu, C& comm,
                                       matrix_of(output.view())});
   }
   output.commit();
+}
+
+}  // namespace detail::inline RANKOPS_ISA
+
+inline namespace RANKOPS_ISA {
+
+/// Every rank passes the same ids and its own shard of the table, and gets the unsharded lookup,
+/// bit for bit. The backward pass is `c_embedding_backward`, which exchanges nothing.
+template <Element T = float, Communicator C>
+void sharded_embedding_forward(Cpu& cpu, C& comm,
+                               const ShardedEmbeddingForwardArgs<T, Host>& args) {
+  detail::in_step(cpu, comm, "sharded_embedding_forward",
+                  [&](detail::Ranks<C>& ranks) { detail::look_up_sharded(ranks, args); });
 }
 
 }  // namespace RANKOPS_ISA

@@ -50,7 +50,7 @@ struct AllReduceSumArgs {
 /// Every rank gets the whole lookup, bit for bit.
 template <class T = float, MemorySpace Space = Host>
 struct ShardedEmbeddingForwardArgs {
-  View<const T, Space> table{};  ///< [shard_of(vocab_size, nranks, rank).size, D]
+  View<const T, Space> table{};  ///< [shard_of(vocab_size, nranks, rank).size, D], or padded
   IndexView<Space> ids{};        ///< any shape; the same on every rank
   View<T, Space> output{};       ///< [ids..., D]
   Index vocab_size = dynamic;    ///< required
@@ -158,11 +158,14 @@ IdRules check(const ShardedEmbeddingForwardArgs<T, Space>& args, int nranks, int
   check_lookup(op, args.table, args.ids, args.output);
   require(args.vocab_size >= 0, op, "vocab_size is required, and must be at least 0", "vocab_size",
           args.vocab_size);
-  const Index rows = shard_of(args.vocab_size, nranks, rank).size;
-  require(args.table.shape()[0] == rows, op,
-          "table must have shard_of(vocab_size, nranks, rank).size rows", "table",
-          args.table.shape(), "rows expected", rows, "vocab_size", args.vocab_size, "nranks",
-          nranks, "rank", rank);
+  // Only rows past the vocabulary's end can be padding. Any others would show that the table was
+  // split in another way, and so that later ranks' rows belong to other ids.
+  const Shard own = shard_of(args.vocab_size, nranks, rank);
+  require(lesser(args.table.shape()[0], args.vocab_size - own.start) == own.size, op,
+          "table must have shard_of(vocab_size, nranks, rank).size rows, and any more must lie "
+          "past the vocabulary's end; for equal shards, pass the padded size as vocab_size",
+          "table", args.table.shape(), "rows expected", own.size, "vocab_size", args.vocab_size,
+          "nranks", nranks, "rank", rank);
   return id_rules(op, args.vocab_size, 0, args.vocab_size, args.bad_ids);
 }
 

@@ -1,6 +1,8 @@
 // rank_attention, in which items of one page influence each other: arguments and rules.
 #pragma once
 
+#include <concepts>
+
 #include "rankops/core/element.hpp"
 #include "rankops/ops/operands.hpp"
 
@@ -59,6 +61,28 @@ struct RankAttentionSizes {
   Index outputs = 0;   // O
   Index max_rank = 0;  // R
 };
+
+/// What one slot of rank_offset says.
+struct RankSlot {
+  Index block = -1;       // both are −1 if the slot does not count, or is bad
+  Index peer = -1;        // a row of the input
+  Index bad_column = -1;  // of the first value that breaks a rule
+};
+
+/// Decodes slot `slot` of a row whose own position is `own`, and whose columns are value_at(column).
+/// Values that do not count are not read. With R = 0, slot 0 still checks the own position.
+template <std::invocable<Index> ValueAt>
+RANKOPS_HOST_DEVICE constexpr RankSlot decode_rank_slot(const RankAttentionSizes& sizes, Index own,
+                                                        Index slot, const ValueAt& value_at) {
+  if (own < 1) return {};
+  if (own > sizes.max_rank) return {-1, -1, 0};
+  const Index position = value_at(2 * slot + 1);
+  if (position < 1) return {};
+  if (position > sizes.max_rank) return {-1, -1, 2 * slot + 1};
+  const Index peer = value_at(2 * slot + 2);
+  if (!is_below(peer, sizes.rows)) return {-1, -1, 2 * slot + 2};
+  return {(own - 1) * sizes.max_rank + position - 1, peer, -1};
+}
 
 /// R. One spare column is ignored.
 constexpr Index max_rank_of(const char* op, const Shape& rank_offset) {

@@ -8,8 +8,15 @@
 #include "rankops/core/element.hpp"
 #include "rankops/core/index.hpp"
 
-// Register tiles only stay in registers when their loops are unrolled, which -O2 does not do.
+// Register tiles only stay in registers when their loops are unrolled, which -O2 does not do. Under
+// a sanitizer they are in memory anyway, and GCC would spend many minutes on the unrolled checks.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define RANKOPS_UNROLL
+#define RANKOPS_UNROLL_BY_4
+#else
 #define RANKOPS_UNROLL _Pragma("GCC unroll 16")
+#define RANKOPS_UNROLL_BY_4 _Pragma("GCC unroll 4")
+#endif
 
 namespace rankops::detail {
 

@@ -118,7 +118,7 @@ template <int Height, int Vectors, class T, class Tile>
   };
   // Unrolling costs compile time, so only tiles that do most of the work get it.
   if constexpr (Height == tile_rows(Vectors) || Height * Vectors >= 9) {
-#pragma GCC unroll 4
+    RANKOPS_UNROLL_BY_4
     for (Index k = 0; k < depth; ++k) add_term(k);
   } else {
     for (Index k = 0; k < depth; ++k) add_term(k);

@@ -13,27 +13,23 @@ namespace rankops::detail::inline RANKOPS_ISA {
 struct RankOffsets {
   const Index* values = nullptr;
   Index columns = 0;
-  Index rows = 0;
-  Index max_rank = 0;
+  RankAttentionSizes sizes{};
 
-  /// Calls slot(row, k, block, peer) for each slot of `range` that counts, until one is bad.
+  /// Calls visit(row, k, block, peer) for each slot of `range` that counts, until one is bad.
   /// Returns that value's position, or −1.
-  template <class Slot>
-  Index for_slots(Range range, const Slot& slot) const {
-    const RankOffsets self = *this;  // in registers, whatever `slot` writes
+  template <std::invocable<Index, Index, Index, Index> Visit>
+  Index for_slots(Range range, const Visit& visit) const {
+    const RankOffsets self = *this;  // in registers, whatever `visit` writes
     for (Index row = range.begin; row < range.end; ++row) {
       const Index* const line = self.values + row * self.columns;
       const Index own = line[0];
-      if (own < 1) continue;
-      if (own > self.max_rank) return row * self.columns;
-      for (Index k = 0; k < self.max_rank; ++k) {
-        const Index position = line[2 * k + 1];
-        if (position < 1) continue;
-        const Index peer = line[2 * k + 2];
-        if (position > self.max_rank) return row * self.columns + 2 * k + 1;
-        if (!is_below(peer, self.rows)) return row * self.columns + 2 * k + 2;
-        slot(row, k, (own - 1) * self.max_rank + position - 1, peer);
-      }
+      Index k = 0;
+      do {
+        const RankSlot slot =
+            decode_rank_slot(self.sizes, own, k, [line](Index column) { return line[column]; });
+        if (slot.bad_column >= 0) return row * self.columns + slot.bad_column;
+        if (slot.peer >= 0) visit(row, k, slot.block, slot.peer);
+      } while (++k < self.sizes.max_rank);
     }
     return -1;
   }
@@ -41,10 +37,7 @@ struct RankOffsets {
 
 inline RankOffsets read_rank_offsets(Workspace& work, const IndexView<Host>& view,
                                      const RankAttentionSizes& sizes) {
-  return {.values = read_indices(work, view),
-          .columns = view.shape()[1],
-          .rows = sizes.rows,
-          .max_rank = sizes.max_rank};
+  return {.values = read_indices(work, view), .columns = view.shape()[1], .sizes = sizes};
 }
 
 /// Which row of a pair a product is added to.

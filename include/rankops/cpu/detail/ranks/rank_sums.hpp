@@ -1,7 +1,6 @@
 // Sums over ranks. Every route adds in rank order, so all communicators give the same bits.
 #pragma once
 
-#include "rankops/comm/loan.hpp"
 #include "rankops/cpu/detail/ranks/ranks.hpp"
 #include "rankops/cpu/detail/tensors/copy.hpp"
 
@@ -48,8 +47,7 @@ class ColumnSums {
                     .accumulate = accumulate};
     if constexpr (SharedMemoryCommunicator<C>) {
       const Loan loan{"a sum", rows, width * bytes_of<S>, input};
-      ranks_.comm.share(ranks_.cpu, &loan, [&](std::span<const void* const> loans) {
-        check_loans(loans);
+      ranks_.share(loan, [&](std::span<const void* const> loans) {
         point_at([&](int rank) { return static_cast<const S*>(loan_of(loans, rank).input); });
         sum_parts(ranks_.work, job);
       });

@@ -1,11 +1,13 @@
-// One collective call's use of its communicator: agreeing on the call, and gathering bytes.
+// One collective call's use of its communicator: agreeing on the call, and moving bytes.
 #pragma once
 
 #include <concepts>
+#include <new>
 #include <span>
 
 #include "rankops/comm/agreement.hpp"
 #include "rankops/comm/communicator.hpp"
+#include "rankops/comm/loan.hpp"
 #include "rankops/cpu/detail/runtime/workspace.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
@@ -13,50 +15,100 @@ namespace rankops::detail::inline RANKOPS_ISA {
 /// Long exchanges go in pieces of about this size, which bounds scratch and keeps it in cache.
 inline constexpr Index exchange_bytes = Index{512} << 10U;
 
+/// How far a call has come, which decides what a failure does to the other ranks.
+enum class Stage : std::uint8_t {
+  preparing,  // they expect a header next, so it can tell them
+  exchanging
+};
+
+/// The memory for one exchange of headers.
+class HeaderRoom {
+ public:
+  static Index bytes(int nranks) {
+    return (nranks + 1) * bytes_of<CallHeader> + nranks * bytes_of<Index>;
+  }
+
+  HeaderRoom(void* memory, int nranks)
+      : headers_(static_cast<CallHeader*>(memory)), nranks_(to_size(nranks)) {}
+
+  /// Returns every rank's header.
+  template <Communicator C>
+  std::span<const CallHeader> exchange(Cpu& cpu, C& comm, const CallHeader& own) const {
+    const CallHeader* const sent = new (headers_ + nranks_) CallHeader(own);
+    auto* const counts = reinterpret_cast<Index*>(headers_ + nranks_ + 1);
+    for (std::size_t rank = 0; rank < nranks_; ++rank) counts[rank] = bytes_of<CallHeader>;
+    comm.all_gather(cpu, sent, headers_, std::span<const Index>(counts, nranks_));
+    return {headers_, nranks_};
+  }
+
+ private:
+  CallHeader* headers_;
+  std::size_t nranks_;
+};
+
+/// What the body of `in_step` works with. It first prepares: it checks, takes all scratch, and
+/// completes `header`. Then it calls `agree()`, and only then exchanges data and writes outputs.
 template <Communicator C>
 class Ranks {
  public:
-  Ranks(Cpu& its_cpu, C& its_comm)
+  Ranks(Cpu& its_cpu, C& its_comm, const char* its_op, bool compares, Stage& stage)
       : cpu(its_cpu),
         comm(its_comm),
         work(its_cpu),
         rank(static_cast<int>(its_comm.rank())),
-        size(checked_size(its_comm)),
+        size(static_cast<int>(its_comm.size())),
+        op(its_op),
+        compares_(compares),
+        stage_(stage),
+        state_(CpuAccess::state(its_cpu)),
         bytes_(work.take<Index>(size)),
-        transfers_(work.take<Transfer>(size)) {}
+        transfers_(work.take<Transfer>(size)),
+        headers_mark_(state_.headers.used()),
+        room_(compares ? state_.headers.take(HeaderRoom::bytes(size)) : nullptr, size) {
+    copy_text(header.op, op);
+    header.native_sums = cpu.native_sums();
+  }
+
+  Ranks(const Ranks&) = delete;
+  Ranks& operator=(const Ranks&) = delete;
+  ~Ranks() { state_.headers.release(headers_mark_); }
 
   Shard shard(Index total, int of_rank) const { return shard_of(total, size, of_rank); }
 
-  /// Runs this rank's `checks`, which may complete `header`. With `check_ranks`, a refusal or a
-  /// disagreement then throws on every rank. Returns a rank whose ids differ from rank 0's, or 0.
-  template <std::invocable Checks>
-  int agree(CallHeader& header, const Checks& checks) {
-    if (!cpu.check_ranks() || size == 1) {
-      checks();
-      return 0;
-    }
-    header.native_sums = cpu.native_sums();
-    auto* const headers = work.take<CallHeader>(size);
-    const std::exception_ptr refusal = note_refusal(header, checks);
-    try {
-      all_gather(&header, headers, [](int /*rank*/) { return bytes_of<CallHeader>; });
-    } catch (const CommError&) {
-      if (!refusal) throw;
-    }
-    if (refusal) std::rethrow_exception(refusal);
-    return judge_headers(header.op, {headers, to_size(size)});
+  /// Whether `agree` exchanges headers.
+  bool compares() const { return compares_; }
+
+  /// Whether an exchange has failed, and the transport may go on using what it was given.
+  bool in_flight() const { return in_flight_; }
+
+  /// Puts into the header the element type, and the shape of the tensor that is whole on each rank.
+  template <class T>
+  void describe(const Shape& whole) {
+    header.element = element_code<T>();
+    header.shape = whole;
   }
 
-  /// Runs a call that hands buffers to the communicator. One that fails half-way may be unable to
-  /// take its transfers back, so scratch is then set aside rather than freed or used again.
+  /// Ends the preparation. If another rank failed in its own, or two headers differ, this throws on
+  /// every rank.
+  void agree() {
+    stage_ = Stage::exchanging;
+    if (!compares_) return;
+    std::span<const CallHeader> headers;
+    lend(state_.headers, [&] { headers = room_.exchange(cpu, comm, header); });
+    other_ids_ = judge_headers(op, headers);
+  }
+
+  /// After `agree()`: a rank whose `ids_hash` differs from rank 0's, or 0.
+  int rank_with_other_ids() const { return other_ids_; }
+
+  /// Starts another preparation, for what depends on data that was exchanged. Every rank must call
+  /// it at the same point, and then `agree()` again.
+  void prepare_more() { stage_ = Stage::preparing; }
+
+  /// Runs a call that hands scratch, or the caller's tensors, to the communicator.
   template <std::invocable Call>
   void transport(const Call& call) {
-    try {
-      call();
-    } catch (...) {
-      if constexpr (!SharedMemoryCommunicator<C>) work.retire_scratch();
-      throw;
-    }
+    lend(state_.arena, call);
   }
 
   /// Rank q gives bytes_from(q).
@@ -75,6 +127,15 @@ class Ranks {
       transfers_[peer] = peer == rank ? Transfer{} : transfer_with(peer);
     }
     transport([&] { comm.all_to_all(cpu, std::span<const Transfer>(transfers_, to_size(size))); });
+  }
+
+  /// Calls `use` with every rank's loan, once they are known to be for the same call.
+  template <std::invocable<std::span<const void* const>> Use>
+  void share(const Loan& loan, const Use& use) {
+    comm.share(cpu, &loan, [&](std::span<const void* const> loans) {
+      check_loans(loans);
+      use(loans);
+    });
   }
 
   /// Brings each other rank's part_of(q), in elements, to its place in `whole`. This rank's part
@@ -97,17 +158,35 @@ class Ranks {
   Workspace work;
   int rank;
   int size;
+  const char* op;
+  CallHeader header;
 
  private:
-  int checked_size(C& its_comm) const {
-    const auto nranks = static_cast<int>(its_comm.size());
-    require(rank >= 0 && rank < nranks, "Communicator", "rank() must lie in [0, size())", "rank",
-            rank, "size", nranks);
-    return nranks;
+  // A transport that fails half-way may be unable to take its transfers back, so the memory that it
+  // was lent is set aside rather than freed or used again.
+  template <std::invocable Call>
+  void lend(Arena& lent, const Call& call) {
+    try {
+      call();
+    } catch (const InFlightError&) {
+      in_flight_ = true;
+      lent.retire(/*for_ever=*/true);
+      throw;
+    } catch (...) {
+      if constexpr (!SharedMemoryCommunicator<C>) lent.retire(/*for_ever=*/false);
+      throw;
+    }
   }
 
+  bool compares_;
+  bool in_flight_ = false;
+  int other_ids_ = 0;
+  Stage& stage_;
+  CpuState& state_;
   Index* bytes_;
   Transfer* transfers_;
+  Index headers_mark_;
+  HeaderRoom room_;
 };
 
 }  // namespace rankops::detail::inline RANKOPS_ISA

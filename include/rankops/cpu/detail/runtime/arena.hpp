@@ -50,8 +50,10 @@ class Arena {
     peak_ = capacity_ = memory != nullptr ? peak_ : 0;
   }
 
-  /// Keeps all memory that was handed out alive until the arena ends, and never uses it again.
-  RANKOPS_PER_ISA void retire() noexcept {
+  /// Never uses again the memory that was handed out. It stays alive until the arena ends, or, if
+  /// `for_ever`, until the process does.
+  RANKOPS_PER_ISA void retire(bool for_ever) noexcept {
+    if (for_ever) main_ = overflow_ = nullptr;
     for (Block** list : {&main_, &overflow_}) {
       while (Block* const block = *list) {
         *list = std::exchange(block->next, retired_);

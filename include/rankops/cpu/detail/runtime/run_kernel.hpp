@@ -28,11 +28,13 @@ namespace detail::inline RANKOPS_ISA {
 
 template <class Job>
 void run_kernel(const Job& job) {
+  static_assert(is_scalar_job<Job> || std::is_base_of_v<Kernel<Job>, KernelTable>,
+                "this job is missing from KernelTable in kernels/table.hpp");
 #if defined(RANKOPS_DISPATCH)
-  if constexpr (std::is_base_of_v<Kernel<Job>, KernelTable>) {
-    static_cast<const Kernel<Job>&>(dispatched_kernels()).run(job);
-  } else {
+  if constexpr (is_scalar_job<Job>) {
     execute(job);
+  } else {
+    static_cast<const Kernel<Job>&>(dispatched_kernels()).run(job);
   }
 #else
   execute(job);

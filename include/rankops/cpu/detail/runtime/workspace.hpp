@@ -2,7 +2,9 @@
 #pragma once
 
 #include <atomic>
+#include <cfenv>
 #include <concepts>
+#include <thread>
 
 #include "rankops/cpu/context.hpp"
 
@@ -47,12 +49,41 @@ constexpr Index first_where(Index count, const Holds& holds) {
   return low;
 }
 
+/// Lends the floating-point mode of the thread that made it to other threads: flush-to-zero and the
+/// direction of rounding change bits, and each thread has its own.
+class CallersFloatMode {
+ public:
+  CallersFloatMode() { std::fegetenv(&mode_); }
+
+  template <std::invocable Work>
+  void run(const Work& work) const {
+    const bool elsewhere = std::this_thread::get_id() != caller_;
+    std::fenv_t own;
+    if (elsewhere) {
+      std::fegetenv(&own);
+      std::fesetenv(&mode_);
+    }
+    work();
+    if (elsewhere) std::fesetenv(&own);
+  }
+
+ private:
+  std::thread::id caller_ = std::this_thread::get_id();
+  std::fenv_t mode_;
+};
+
+/// Holds the context for the calling thread, which may nest calls, as a communicator's might.
 class Workspace {
  public:
-  explicit Workspace(Cpu& cpu) : state_(CpuAccess::state(cpu)), mark_(state_.arena.used()) {}
+  explicit Workspace(Cpu& cpu)
+      : state_(CpuAccess::state(cpu)), outermost_(claim(state_)), mark_(state_.arena.used()) {}
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
-  ~Workspace() { state_.arena.release(mark_); }
+
+  ~Workspace() {
+    state_.arena.release(mark_);
+    if (outermost_) state_.caller.store({}, std::memory_order_release);
+  }
 
   /// Uninitialised. Take all scratch before writing an output, and size it by shapes, never by the
   /// values in a tensor: then a second call of the same size allocates nothing.
@@ -61,9 +92,6 @@ class Workspace {
     if (!product_fits(count, bytes_of<T>)) throw std::bad_alloc();
     return static_cast<T*>(state_.arena.take(count * bytes_of<T>));
   }
-
-  /// For when something outside may go on using this call's scratch.
-  void retire_scratch() noexcept { state_.arena.retire(); }
 
   /// One worker for about each 15 µs of work.
   int workers_for(Cycles cost) const {
@@ -93,6 +121,16 @@ class Workspace {
 
  private:
   using ErasedTask = void (*)(const void*, Index, int);
+
+  // Returns whether the context was free.
+  static bool claim(CpuState& state) {
+    const std::thread::id self = std::this_thread::get_id();
+    std::thread::id holder;
+    if (state.caller.compare_exchange_strong(holder, self, std::memory_order_acquire)) return true;
+    if (holder == self) return false;
+    fail<Error>("Cpu", "another thread is in a call on this context, which serves one caller at a "
+                       "time: give each thread its own");
+  }
 
   void run(Index count, int workers, const void* task, ErasedTask call) {
     if (workers == 1 || count <= 1) {
@@ -128,8 +166,11 @@ class Workspace {
         }
       }
     };
-    // A single reference fits inside std::function, which then allocates nothing.
-    const ThreadPool::Work work = [&drain](Index worker) { drain(worker); };
+    const CallersFloatMode mode;
+    // Two references fit inside std::function, which then allocates nothing.
+    const ThreadPool::Work work = [&mode, &drain](Index worker) {
+      mode.run([&] { drain(worker); });
+    };
     if (state_.pool != nullptr) {
       state_.pool->run(workers, work);
     } else {
@@ -138,6 +179,7 @@ class Workspace {
   }
 
   CpuState& state_;
+  bool outermost_;
   Index mark_;
 };
 
