@@ -49,7 +49,7 @@ void multiply_slots(Workspace& work, const View<const T>& input, const View<cons
     const Range own_slots = nth_range(task / (strips * bands), run, slots);
     const Range own_columns = nth_range(task / bands % strips, strip, outputs);
     const Range own_rows = nth_range(task % bands, band, rows);
-    Product<T> job{.m = own_rows.size(),
+    Multiply<T> job{.m = own_rows.size(),
                    .n = own_columns.size(),
                    .k = inputs,
                    .pack = packs[worker],
@@ -74,7 +74,7 @@ template <class T>
 void sum_outer_products(OuterSum<T> job) {
   job.as_dots =
       job.n == 1 && job.b.stride == 1 && (job.m == 0 || (job.m == 1 && job.a.stride == 1));
-  if (job.n > 1 || job.m < 2 || job.c.stride != 1) return run_kernel(job);
+  if (job.n != 1 || job.m < 2 || job.c.stride != 1) return run_kernel(job);
   run_kernel(OuterSum<T>{.m = 1,
                          .n = job.m,
                          .k = job.k,
@@ -129,7 +129,7 @@ void differentiate_slots(Workspace& work, const View<const T>& input, const View
       outer.b = slot_rows(grad_output, slot).from(row, 0);
       if (grad_input.present()) {
         run_kernel(
-            Product<T>{.m = outer.k,
+            Multiply<T>{.m = outer.k,
                        .n = own.size(),
                        .k = outputs,
                        .a = outer.b,
