@@ -139,7 +139,7 @@ class PairPlan {
     const Lines<Sum> by_number{.data = rows.data, .line_stride = width, .map = pairs_.numbers};
     multiply<T>(call_, {.a = a,
                         .b = b,
-                        .c = {.unrounded = by_number},
+                        .c = Result<T>::of_sums(by_number),
                         .pieces = pieces_,
                         .uncut = depth,
                         .columns = width});

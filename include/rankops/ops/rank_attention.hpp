@@ -32,11 +32,14 @@ struct RankAttentionBackwardArgs {
   Index max_rank = dynamic;            ///< R; checked when given
 };
 
-struct BuildRankOffsetArgs {
-  IndexView<Host> page{};            ///< [N]; the rows of one page are consecutive
-  IndexView<Host> position{};        ///< [N], from 1
-  View<std::int32_t> rank_offset{};  ///< [N, 2R + 1], written
+template <MemorySpace Space>
+struct BasicBuildRankOffsetArgs {
+  IndexView<Space> page{};                  ///< [N]; the rows of one page are consecutive
+  IndexView<Space> position{};              ///< [N], from 1
+  View<std::int32_t, Space> rank_offset{};  ///< [N, 2R + 1], written
 };
+
+using BuildRankOffsetArgs = BasicBuildRankOffsetArgs<Host>;
 
 struct RankAttentionShapes {
   Shape output{};
@@ -193,7 +196,8 @@ RankAttentionSizes check(const RankAttentionBackwardArgs<T, Space>& args) {
 }
 
 /// Returns R.
-inline Index check(const BuildRankOffsetArgs& args) {
+template <class Space>
+Index check(const BasicBuildRankOffsetArgs<Space>& args) {
   constexpr const char* op = "build_rank_offset";
   const auto& [page, position, rank_offset] = args;
   check_operands(op, {{Role::input, "page", page},

@@ -73,6 +73,7 @@ __device__ void load_rows(Registers<T, N> (&to)[Count], const T* const (&rows)[C
 template <class T>
 struct OneTerm {
   using Element = T;
+  static constexpr int terms = 1;
 
   template <std::size_t N>
   struct Fragment {
@@ -99,6 +100,7 @@ struct OneTerm {
 /// Nearly float's accuracy from three TF32 products. The product of the two low parts is left out.
 struct ThreeTerms {
   using Element = float;
+  static constexpr int terms = 3;
 
   template <std::size_t N>
   struct Fragment {

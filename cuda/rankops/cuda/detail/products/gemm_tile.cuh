@@ -165,7 +165,8 @@ __device__ void write_tile(const Result<T>& c, const Job& job, const Quad<SumTyp
     for (unsigned slice = 0; slice < Tile::slices; ++slice) {
       sums += Quad<SumType<T>>(shared[(slice * Tile::height + row) * pitch + across]);
     }
-    c.row(job.result_group, job.rows.begin + row).store(columns, sums);
+    c.with_row(job.result_group, job.rows.begin + row,
+ [&](const auto& target) { target.store(columns, sums); });
   }
 }
 
@@ -228,7 +229,7 @@ void multiply_tiled(Call& call, Product<T> product) {
   sum_over_pieces(call, product, {product.uncut, product.columns},
                   [&](const Partials<SumType<T>>& partials) {
                     Product<T> into_partials = product;
-                    into_partials.c = Result<T>{.unrounded = partials.lines()};
+                    into_partials.c = Result<T>::of_sums(partials.lines());
                     launch(into_partials, tiling);
                   });
 }

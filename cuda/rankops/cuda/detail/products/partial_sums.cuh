@@ -43,11 +43,10 @@ __global__ void add_partials(Product<T> product, Partials<SumType<T>> partials, 
     const bool in_c = row < product.uncut;
     const Range range = pieces.range_of(group);
     const Index count = ceil_div(range.end - range.begin, pieces.length);
+    const auto* const first = partials.row(pieces.first_of(group), in_c ? row : partials.rows);
     SumType<T> sum = 0;
 #pragma unroll 8
-    for (Index piece = 0; piece < count; ++piece) {
-      sum += partials.row(pieces.first_of(group) + piece, in_c ? row : partials.rows)[column];
-    }
+    for (Index piece = 0; piece < count; ++piece) sum += first[piece * partials.piece_size() + column];
     if (in_c) {
       product.c.store(group, row, column, sum);
     } else {
@@ -71,16 +70,17 @@ template <class T>
 __global__ void sum_piece_columns(Lines<const T> b, Pieces pieces, Partials<SumType<T>> partials) {
   for (const Cell cell : ThreadCells(pieces.count(), partials.pitch)) {
     const auto [group, rows] = pieces[cell.row];
+    const T* const column = b.data + group * b.group_stride + cell.column * b.step;
     SumType<T> sum = 0;
 #pragma unroll 8
     for (Index row = rows.begin; row < rows.end; ++row) {
-      sum += widen(*b.address(group, row, cell.column));
+      sum += widen(column[row * b.line_stride]);
     }
     partials.column_sums(cell.row)[cell.column] = sum;
   }
 }
 
-/// Writes the `column_sums` of a product whose depth is cut, if it has any, and nothing of C.
+/// Writes the `column_sums` of a product, if it has any, and nothing of C.
 template <class T>
 void sum_columns(Call& call, Product<T> product) {
   if (!product.column_sums.present()) return;

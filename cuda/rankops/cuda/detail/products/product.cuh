@@ -63,50 +63,52 @@ struct Factor {
   }
 };
 
-/// One row of C, in T or in the type of its sums.
-template <class T>
-struct ResultRow {
-  void* first;
-  Index step;
-  bool has_quads;
-  bool rounds;
-  bool adds;
+/// One row of C.
+template <class Out>
+class ResultRow {
+ public:
+  __device__ ResultRow(const Lines<Out>& lines, Index group, Index row, bool adds)
+      : first_(lines.address(group, row, 0)),
+        step_(lines.step),
+        has_quads_(lines.template has_packs<quad>()),
+        adds_(adds) {}
 
   /// Writes the first four of `columns`, or all if they are fewer.
-  __device__ void store(Range columns, const Quad<SumType<T>>& sums) const {
-    if (HalfElement<T> && rounds) {
-      store_as<T>(columns, sums);
-    } else {
-      store_as<SumType<T>>(columns, sums);
+  __device__ void store(Range columns, Quad<SumType<Out>> sums) const {
+    const Index count = columns.end - columns.begin;
+    if (count >= quad && has_quads_) {
+      deliver(*reinterpret_cast<Quad<Out>*>(first_ + columns.begin), sums, adds_);
+      return;
+    }
+#pragma unroll 1
+    for (int lane = 0; lane < quad && lane < count; ++lane) {
+      deliver(first_[(columns.begin + lane) * step_], sums[0], adds_);
+      sums = {{sums[1], sums[2], sums[3], 0}};
     }
   }
 
  private:
-  template <class Out>
-  __device__ void store_as(Range columns, const Quad<SumType<T>>& sums) const {
-    const Index count = columns.end - columns.begin;
-    if (count <= 0) return;
-    Out* const target = static_cast<Out*>(first) + columns.begin * step;
-    if (count >= quad && has_quads) {
-      deliver(*reinterpret_cast<Quad<Out>*>(target), sums, adds);
-      return;
-    }
-    Quad<SumType<T>> rest = sums;
-#pragma unroll 1
-    for (int lane = 0; lane < quad && lane < count; ++lane) {
-      deliver(target[lane * step], rest[0], adds);
-      rest = {{rest[1], rest[2], rest[3], 0}};
-    }
-  }
+  Out* first_;
+  Index step_;
+  bool has_quads_;
+  bool adds_;
 };
 
-/// C, row by row. Sums go either to `lines`, rounded, or to `unrounded`.
+/// C, row by row. Sums go either to `lines`, rounded, or to `unrounded`, which only 16-bit T have.
 template <class T>
 struct Result {
   Lines<T> lines{};
   bool adds = false;
   Lines<const T> bias{};  // one line for each group, or no data
   Lines<SumType<T>> unrounded{};
+
+  static Result of_sums(const Lines<SumType<T>>& sums) {
+    if constexpr (HalfElement<T>) {
+      return {{}, false, {}, sums};
+    } else {
+      return {sums};
+    }
+  }
 
   __host__ __device__ bool present() const { return lines.data != nullptr; }
 
@@ -121,12 +123,14 @@ struct Result {
     return values;
   }
 
-  __device__ ResultRow<T> row(Index group, Index at) const {
-    const auto in = [&](const auto& target, bool rounds) -> ResultRow<T> {
-      return {target.address(group, at, 0), target.step, target.template has_packs<quad>(), rounds,
-              adds};
-    };
-    return unrounded.data != nullptr ? in(unrounded, false) : in(lines, true);
+  /// Calls use(row) with a `ResultRow` of the right type.
+  template <class Use>
+  __device__ void with_row(Index group, Index at, const Use& use) const {
+    if (HalfElement<T> && unrounded.data != nullptr) {
+      use(ResultRow<SumType<T>>(unrounded, group, at, adds));
+    } else {
+      use(ResultRow<T>(lines, group, at, adds));
+    }
   }
 
   /// One element of `lines`, with its bias.
@@ -184,7 +188,7 @@ struct Product {
   bool cuts_depth = false;  // else the rows are cut
   Index uncut = 0;          // the extent of the other of those two axes
   Index columns = 0;
-  Result<T> column_sums{};  // if present, and the depth is cut: B summed over the depth
+  Result<T> column_sums{};  // B summed over the depth; only if that is cut, and B has no map
 
   Index usual_rows() const { return cuts_depth ? uncut : pieces.usual_extent(); }
   Index usual_depth() const { return cuts_depth ? pieces.usual_extent() : uncut; }

@@ -32,11 +32,14 @@ using Chunk = Pack<Register, 4>;
 template <class T>
 class RowStream {
  public:
-  __device__ void seek(const Lines<const T>& a, Index group, Range rows) {
+  /// Also asks for the rows' first 512 bytes, as few warps are there to hide the wait for each chunk.
+  __device__ void seek(const Lines<const T>& a, Index group, Range rows, Index depth) {
+    const Index ahead = Lane().t * 128 / bytes_of<T>;
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
       const Index row = rows.begin + 8 * r + Lane().g;
       rows_[r] = row < rows.end ? a.address(group, row, 0) : nullptr;
+      if (row < rows.end && a.step == 1 && ahead > 0 && ahead < depth) prefetch(rows_[r] + ahead);
     }
   }
 
@@ -70,7 +73,7 @@ __device__ void stage_weights(const Product<T>& product, const Job& job, Range c
   const Lines<const T>& b = product.b.lines;
   const Lane lane;
   const int count = static_cast<int>(chunks.end - chunks.begin) * Tile::fragments_across;
-#pragma unroll 2
+#pragma unroll 1
   for (auto at = static_cast<int>(threadIdx.x); at < count * warp_threads; at += block_threads) {
     const int fragment = at / warp_threads % Tile::fragments_across;
     const Index chunk = chunks.begin + at / warp_threads / Tile::fragments_across;
@@ -110,22 +113,22 @@ class StreamedSums {
   __device__ void write(const Result<T>& c, const Job& job, Index first_row) {
     const Lane lane;
     const Range columns{job.columns.begin + lane.t * quad, job.columns.end};
-    Quad<float> bias[std::size_t{quads}];
-#pragma unroll
-    for (int q = 0; q < quads; ++q) {
-      bias[q] = c.bias_at(job.group, {columns.begin + 16 * q, columns.end});
-    }
+    if (c.bias.data != nullptr) add_bias(c, job.group, columns);
     // Rows move up in turn, so that the code for a row exists once.
 #pragma unroll 1
     for (int r = 0; r < 4 && first_row + 8 * r + lane.g < job.rows.end; ++r) {
-      const ResultRow<T> row = c.row(job.group, first_row + 8 * r + lane.g);
+      c.with_row(job.group, first_row + 8 * r + lane.g, [&](const auto& row) {
 #pragma unroll
-      for (int q = 0; q < quads; ++q) {
-        const auto [left, right] = pop(2 * q);
-        const auto [left_too, right_too] = pop(2 * q + 1);
-        Quad<float> sums{{left, right, left_too, right_too}};
-        sums += bias[q];
-        row.store({columns.begin + 16 * q, columns.end}, sums);
+        for (int q = 0; q < quads; ++q) {
+          const Quad<float>&left = sums_[0][2 * q], &right = sums_[0][2 * q + 1];
+          row.store({columns.begin + 16 * q, columns.end}, {{left[0], left[1], right[0], right[1]}});
+        }
+      });
+#pragma unroll
+      for (int j = 0; j < Tile::fragments_across; ++j) {
+        Quad<float>&upper = sums_[0][j], &lower = sums_[1][j];
+        upper = {{upper[2], upper[3], lower[0], lower[1]}};
+        lower = {{lower[2], lower[3], 0, 0}};
       }
     }
   }
@@ -133,27 +136,26 @@ class StreamedSums {
  private:
   static constexpr int quads = Tile::width / 16;
 
-  struct Two {
-    float left;
-    float right;
-  };
-
-  /// Takes fragment j's two sums of the lane's first row, and lets the other rows follow.
-  __device__ Two pop(int j) {
-    Quad<float>& upper = sums_[0][j];
-    Quad<float>& lower = sums_[1][j];
-    const Two first{upper[0], upper[1]};
-    upper = {{upper[2], upper[3], lower[0], lower[1]}};
-    lower = {{lower[2], lower[3], 0, 0}};
-    return first;
+  template <class T>
+  __device__ void add_bias(const Result<T>& c, Index group, Range columns) {
+#pragma unroll
+    for (int q = 0; q < quads; ++q) {
+      const Quad<float> bias = c.bias_at(group, {columns.begin + 16 * q, columns.end});
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        sums_[half][2 * q] += {{bias[0], bias[1], bias[0], bias[1]}};
+        sums_[half][2 * q + 1] += {{bias[2], bias[3], bias[2], bias[3]}};
+      }
+    }
   }
 
   Quad<float> sums_[2][std::size_t{Tile::fragments_across}] = {};
 };
 
 /// Shared memory holds a slab of `slab_chunks` of B. If that is all of it, it is staged only once.
+/// Two blocks share a multiprocessor where that leaves enough registers.
 template <TensorArithmetic Arithmetic, class Tile, class T = typename Arithmetic::Element>
-__global__ void __launch_bounds__(block_threads)
+__global__ void __launch_bounds__(block_threads, (Tile::width <= 32 && Arithmetic::terms == 1 ? 2 : 1))
     stream_rows(Product<T> product, Tiling tiling, Index slab_chunks) {
   constexpr int staged_per_chunk = Tile::fragments_across * warp_threads;
   Chunk* const shared = shared_memory<Chunk>();
@@ -164,7 +166,7 @@ __global__ void __launch_bounds__(block_threads)
   for (const Index number : block_items(tiling.jobs)) {
     const Job job = job_of<Tile>(product, tiling, number);
     RowStream<T> stream;
-    stream.seek(a, job.group, {job.rows.begin + own_rows, job.rows.end});
+    stream.seek(a, job.group, {job.rows.begin + own_rows, job.rows.end}, product.uncut);
     stream.fetch(a, 0, product.uncut);
     for (Index pass = job.rows.begin; pass < job.rows.end; pass += pass_rows) {
       const Index first_row = pass + own_rows;
@@ -182,7 +184,9 @@ __global__ void __launch_bounds__(block_threads)
         for (Index next = slab.begin + 1; next <= slab.end; ++next, staged += staged_per_chunk) {
           typename StreamedSums<Arithmetic, Tile>::FragmentsOfA fragments;
           stream.template take<Arithmetic>(fragments);
-          if (next == chunks) stream.seek(a, job.group, {first_row + pass_rows, job.rows.end});
+          if (next == chunks) {
+stream.seek(a, job.group, {first_row + pass_rows, job.rows.end}, product.uncut);
+}
           stream.fetch(a, next == chunks ? 0 : next, product.uncut);
           sums.add(fragments, staged);
         }

@@ -1,5 +1,5 @@
-// `check_ranks` on CUDA: the ranks' headers pass through device memory, and the host waits for
-// them.
+// Keeps ranks in step on CUDA: whatever fails on one of them in a call, every rank throws and the
+// next call works, or the communicator closes.
 #pragma once
 
 #include <cstddef>
@@ -31,11 +31,12 @@ __global__ void list_and_hash(AnyIndices ids, Index* listed, unsigned long long*
   if (share != 0) atomicAdd(hash, share);
 }
 
-/// Runs this rank's `checks`. With `check_ranks` it then throws on every rank if any rank's checks
-/// failed, or if the ranks' headers or `ids` differ.
+/// Runs this rank's `checks`. With `check_ranks`, the ranks' headers then pass through the device,
+/// and every rank throws if any rank's checks failed, or if their headers or `ids` differ.
+/// `all_throw` is set when that is what comes next.
 template <Communicator<Cuda> C, std::invocable Checks>
 void agree(Call& call, C& comm, CallHeader header, const Checks& checks,
-           const IndexView<Device>& ids = {}) {
+           const IndexView<Device>& ids, bool& all_throw) {
   if (!call.gpu().options().check_ranks || comm.size() == 1) {
     checks();
     return;
@@ -49,13 +50,33 @@ void agree(Call& call, C& comm, CallHeader header, const Checks& checks,
   call.launch(list_and_hash<Indices>, threads_for(id_count), Indices(ids), own_ids,
               reinterpret_cast<unsigned long long*>(&own->ids_hash));
   const auto headers = call.download(gather_evenly(call, comm, own, 1), comm.size());
+  all_throw = true;
   if (refusal) std::rethrow_exception(refusal);
-
   const int other = judge_headers(call.op(), headers);
+  all_throw = false;
   if (other == 0) return;
+
   const Index* const all_ids = gather_evenly(call, comm, own_ids, id_count);
+  all_throw = true;
   refuse_other_ids(call.op(), other, call.download(all_ids, id_count),
                    call.download(all_ids + other * id_count, id_count));
+}
+
+/// One collective call: `checks`, and then body(call). A failure that the other ranks cannot know
+/// of closes the communicator, or they would take this rank's next call for the present one.
+template <Communicator<Cuda> C, std::invocable Checks, std::invocable<Call&> Body>
+void in_step(Cuda& gpu, C& comm, const char* op, const CallHeader& header, const Checks& checks,
+             const Body& body, const IndexView<Device>& ids = {}) {
+  require_open(op, comm);
+  bool all_throw = false;
+  try {
+    Call call(gpu, op);
+    agree(call, comm, header, checks, ids, all_throw);
+    body(call);
+  } catch (...) {
+    if (!all_throw) close_if_possible(comm);
+    throw;
+  }
 }
 
 }  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA

@@ -136,7 +136,7 @@ __host__ __device__ Index lanes_for(const Sink& sink, Index width) {
 }
 
 template <class In, Form F, RowSink Sink>
-__global__ void __launch_bounds__(block_threads)
+__global__ void __launch_bounds__(block_threads, 2)
     sum_chunks(RowGroups groups, Index chunk_entries, Terms<In, RowsIn<const In, F>> terms,
                Edges<SumType<In>, F> edges, Sink sink) {
   if (sink.is_closed()) return;
