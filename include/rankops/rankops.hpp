@@ -12,3 +12,4 @@
 #include "rankops/cpu/sharded_embedding.hpp"
 #include "rankops/cpu/sparse_update.hpp"
 #include "rankops/cpu/unzip.hpp"
+#include "rankops/cpu/update.hpp"

@@ -165,9 +165,12 @@ BagRules check(const EmbeddingBagUpdateArgs<T, Space, U>& args, bool strict) {
   return bag_rules(op, id_rules(op, table[0], args, strict), args, strict);
 }
 
+/// The entry of `rows` that is skipped.
+inline constexpr Index no_row = -1;
+
 /// For an entry of `rows`, saturated.
 RANKOPS_HOST_DEVICE constexpr bool is_bad_row(Index row, Index table_rows) {
-  return row != -1 && !is_below(row, table_rows);
+  return row != no_row && !is_below(row, table_rows);
 }
 
 [[noreturn]] inline void refuse_row(const char* op, IndexValue row, Index position,

@@ -24,6 +24,10 @@ struct Bf16Bits {
 template <class S>
 concept HalfBits = std::is_same_v<S, Fp16Bits> || std::is_same_v<S, Bf16Bits>;
 
+template <HalfBits S>
+inline constexpr HalfFormat format_of =
+    std::is_same_v<S, Fp16Bits> ? HalfFormat::fp16 : HalfFormat::bf16;
+
 /// T as kernels know it, so that all 16-bit types of one format share their code.
 template <class T>
 using Stored =

@@ -9,7 +9,7 @@ namespace rankops::detail {
 
 /// Segment s is the sum, in order and rounded once, of weights[k] · source[rules.row_of(ids[k])]
 /// for k in [starts[s], starts[s + 1]). It goes to target[target_rows[s]], or to target[s].
-template <class S>
+template <class S, class To = S>
 struct PoolRows {
   Index begin = 0;  // the segments to sum
   Index end = 0;
@@ -19,9 +19,12 @@ struct PoolRows {
   IdRules rules{};
   const Computed<S>* weights = nullptr;
   const Index* starts = nullptr;
-  Matrix<S> target{};
+  Index known_ids = 0;  // how far `ids` may be read ahead: at least starts[end]
+  Matrix<To> target{};
   const Index* target_rows = nullptr;
   bool mean = false;
+  const Index* lengths = nullptr;  // what a mean divides by, if not the segments' own lengths
+  Computed<S> zero = 0;            // sums start from it; −0 keeps the sign of a single term
   bool accumulate = false;
 };
 
@@ -38,10 +41,11 @@ class PoolWindow {
   explicit PoolWindow(Index position) : first(position), end(position) {}
 
   /// Moves on to the ids after `end`, up to `stop` at most.
-  [[gnu::noinline]] void advance(const PoolRows<S>& job, const S* source, Index stop) {
+  template <class To>
+  [[gnu::noinline]] void advance(const PoolRows<S, To>& job, const S* source, Index stop) {
     first = end;
     end = lesser(first + length, stop);
-    const Index known = lesser(end + rows_ahead, job.starts[job.end]) - first;
+    const Index known = lesser(end + rows_ahead, job.known_ids) - first;
     find_rows(byte_rows(source, job.source.row_stride), job.ids + first, job.rules, known, rows);
     for (Index at = known; at < end - first + rows_ahead; ++at) rows[at] = zero_row;
     for (Index at = 0; job.weights != nullptr && at < end - first; ++at) {
@@ -58,15 +62,15 @@ class PoolWindow {
 
 /// Columns [first, first + columns) of segments [begin, end). The last vector ends where the
 /// columns end, and so may overlap the one before it; only `Partial` rows are shorter than one.
-template <class L, int Vectors, bool Partial, class S>
-[[gnu::noinline]] void pool_columns(const PoolRows<S>& shared_job, Index begin, Index end,
+template <class L, int Vectors, bool Partial, class S, class To>
+[[gnu::noinline]] void pool_columns(const PoolRows<S, To>& shared_job, Index begin, Index end,
                                     Index first, Index columns) {
   using Vector = typename L::Vector;
-  const PoolRows<S> job = shared_job;
+  const PoolRows<S, To> job = shared_job;
   const auto offset = [&](int v) __attribute__((always_inline)) {
     return v + 1 < Vectors || Partial ? v * L::width : columns - L::width;
   };
-  const auto load = [&](const S* from) __attribute__((always_inline)) {
+  const auto load = [&](const auto* from) __attribute__((always_inline)) {
     return Partial ? L::load_first(from, columns) : L::load(from);
   };
   constexpr int lines = static_cast<int>(ceil_div(Vectors * L::width * bytes_of<S>, cache_line));
@@ -78,7 +82,7 @@ template <class L, int Vectors, bool Partial, class S>
   for (Index segment = begin; segment < end; ++segment) {
     Vector sums[Vectors];
     RANKOPS_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[v] = L::splat(0);
+    for (int v = 0; v < Vectors; ++v) sums[v] = L::splat(job.zero);
 
     const Index stop = job.starts[segment + 1];
     for (Index k = job.starts[segment]; k < stop;) {
@@ -103,7 +107,9 @@ template <class L, int Vectors, bool Partial, class S>
       }
     }
 
-    if (const Index length = stop - job.starts[segment]; job.mean && length > 1) {
+    if (job.mean) {
+      const Index length =
+          greater(job.lengths != nullptr ? job.lengths[segment] : stop - job.starts[segment], 1);
       RANKOPS_UNROLL
       for (int v = 0; v < Vectors; ++v) sums[v] /= L::splat(static_cast<Computed<S>>(length));
     }
@@ -111,7 +117,7 @@ template <class L, int Vectors, bool Partial, class S>
       prefetch_lines<lines>(job.target.at(job.target_rows[segment + rows_ahead], first), bytes,
                             true);
     }
-    S* const to =
+    To* const to =
         job.target.at(job.target_rows != nullptr ? job.target_rows[segment] : segment, first);
     if (job.accumulate) {
       RANKOPS_UNROLL
@@ -127,8 +133,8 @@ template <class L, int Vectors, bool Partial, class S>
 }
 
 /// Wide rows take several passes over a few segments at a time, whose pages are then still mapped.
-template <class L, int MostVectors, class S>
-void pool_in_passes(const PoolRows<S>& job) {
+template <class L, int MostVectors, class S, class To>
+void pool_in_passes(const PoolRows<S, To>& job) {
   constexpr Index most = MostVectors * L::width;
   const Index step = job.columns <= most ? job.end - job.begin : 16;
   for (Index begin = job.begin; begin < job.end; begin += step) {
@@ -143,8 +149,8 @@ void pool_in_passes(const PoolRows<S>& job) {
   }
 }
 
-template <class S>
-void execute(const PoolRows<S>& job) {
+template <class S, class To>
+void execute(const PoolRows<S, To>& job) {
   using L = Lanes<Computed<S>>;
   if (job.source.column_stride != 1 || job.target.column_stride != 1) {
     pool_in_passes<Scalar<Computed<S>>, 1>(job);

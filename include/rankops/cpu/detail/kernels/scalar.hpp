@@ -1,22 +1,17 @@
 // One lane: the arithmetic of kernels for row ends, strided elements and types without SIMD.
 #pragma once
 
-#include <cmath>
 #include <concepts>
 
 #include "rankops/cpu/detail/kernels/memory.hpp"
+#include "rankops/ops/rounding.hpp"
+#include "rankops/ops/step_rule.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
 template <class T>
-struct Scalar {
-  using Vector = T;
-  static constexpr Index width = 1;
-
-  static T splat(T value) { return value; }
-  static T multiply_add(T a, T b, T c) { return a * b + c; }
+struct Scalar : OneLane<T> {
   static T total(T value) { return value; }
-  static T root(T value) { return std::sqrt(value); }
 
   static T add(T a, T b) {
     if constexpr (std::signed_integral<T>) {
@@ -45,6 +40,12 @@ struct Scalar {
         static_cast<std::uint16_t>(std::same_as<S, Fp16Bits> ? narrow_fp16<std::uint32_t>(value)
                                                              : narrow_bf16<std::uint32_t>(value));
     __builtin_memcpy(to, &bits, sizeof bits);
+  }
+
+  /// A neighbour of `value` in S, chosen by the row's key and the column.
+  template <HalfBits S>
+  static T rounded_at_random(T value, std::uint32_t row_key, Index column) {
+    return round_stochastically<format_of<S>>(value, row_key, static_cast<std::uint32_t>(column));
   }
 
   template <class S>

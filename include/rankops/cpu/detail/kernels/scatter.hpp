@@ -8,20 +8,20 @@ namespace rankops::detail {
 
 /// The rows that a list of ids adds: position p adds weights[p] · rows[row_at[p]].
 template <class S>
-struct Addends {
+struct Terms {
   Matrix<const S> rows{};
   const Index* row_at = nullptr;         // p itself when null
   const Computed<S>* weights = nullptr;  // 1 when null
 };
 
-/// table[rows[k]] += the addend at positions[k], in the order of k.
+/// table[rows[k]] += the term at positions[k], in the order of k.
 template <class T>
 struct ScatterAdd {
   Index count = 0;
   Index columns = 0;
   const Index* rows = nullptr;
   const Index* positions = nullptr;
-  Addends<T> addends{};
+  Terms<T> terms{};
   Matrix<T> table{};
 };
 
@@ -45,7 +45,7 @@ inline namespace RANKOPS_ISA {
 template <int Lines, class T>
 void scatter_rows(const ScatterAdd<T> job, bool adjacent) {
   constexpr Index unrolled = Lines * cache_line / bytes_of<T>;
-  const auto& [sources, row_at, weights] = job.addends;
+  const auto& [sources, row_at, weights] = job.terms;
   const Index bytes = adjacent ? job.columns * bytes_of<T> : 1;
   const bool has_rest = job.columns > unrolled;
   const bool straddles =
@@ -75,13 +75,12 @@ void scatter_rows(const ScatterAdd<T> job, bool adjacent) {
 /// For rows so narrow that walking along one would cost more than its additions.
 template <class T>
 void scatter_columns(const ScatterAdd<T> job) {
-  const auto& [sources, row_at, weights] = job.addends;
+  const auto& [sources, row_at, weights] = job.terms;
   for (Index column = 0; column < job.columns; ++column) {
     for (Index k = 0; k < job.count; ++k) {
       const Index position = job.positions[k];
-      const T addend = *sources.at(row_at != nullptr ? row_at[position] : position, column);
-      *job.table.at(job.rows[k], column) +=
-          weights != nullptr ? weights[position] * addend : addend;
+      const T term = *sources.at(row_at != nullptr ? row_at[position] : position, column);
+      *job.table.at(job.rows[k], column) += weights != nullptr ? weights[position] * term : term;
     }
   }
 }
@@ -89,7 +88,7 @@ void scatter_columns(const ScatterAdd<T> job) {
 template <class T>
 void execute(const ScatterAdd<T>& job) {
   if (job.columns < fewest_masked) return scatter_columns(job);
-  const bool adjacent = job.table.column_stride == 1 && job.addends.rows.column_stride == 1;
+  const bool adjacent = job.table.column_stride == 1 && job.terms.rows.column_stride == 1;
   const Index lines = adjacent ? job.columns * bytes_of<T> / cache_line : 0;
   with_constant<most_unrolled_lines + 1>(
       lines + 1, [&]<int Count>() { scatter_rows<Count - 1>(job, adjacent); });

@@ -13,6 +13,7 @@
 #pragma GCC diagnostic pop
 
 #include "rankops/cpu/detail/kernels/memory.hpp"
+#include "rankops/ops/rounding.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
@@ -32,6 +33,10 @@ struct Simd {
 
   [[gnu::always_inline]] static Vector multiply_add(Vector a, Vector b, Vector c) {
     return xsimd::fma(a, b, c);
+  }
+
+  [[gnu::always_inline]] static Vector clamp(Vector value, Vector low, Vector high) {
+    return xsimd::min(xsimd::max(value, low), high);
   }
 
   [[gnu::always_inline]] static T total(Vector value) {
@@ -56,6 +61,18 @@ struct Simd {
   [[gnu::always_inline]] static void store(S* to, Vector value) {
     const Halves halves = narrow<S>(value);
     __builtin_memcpy(to, &halves, sizeof halves);
+  }
+
+  /// Neighbours of `value` in S, chosen by the row's key and the columns from `column` on.
+  template <HalfBits S>
+  [[gnu::always_inline]] static Vector rounded_at_random(Vector value, std::uint32_t row_key,
+                                                         Index column) {
+    static constexpr std::uint32_t lane_numbers[16] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                       8, 9, 10, 11, 12, 13, 14, 15};
+    Words lanes;
+    __builtin_memcpy(&lanes, lane_numbers, sizeof lanes);
+    return from_raw(round_stochastically<format_of<S>>(__builtin_bit_cast(Raw, value.data), row_key,
+                                                       lanes + static_cast<std::uint32_t>(column)));
   }
 
   /// The first 0 < `lanes` < width elements, and zeros. Touches no memory after them.

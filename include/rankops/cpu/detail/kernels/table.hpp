@@ -23,10 +23,14 @@ template <class T>
 using MatrixKernels = Kernels<Product<T>, OuterSum<T>, ScatterAdd<T>>;
 
 template <class S>
-using RowKernels = Kernels<PoolRows<S>, DotRows<S>, UpdateRows<S>, SumParts<S>, Convert<S, S>>;
+using RowKernels = Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>>;
 
 template <HalfBits S>
-using HalfKernels = Kernels<Convert<S, float>, Convert<float, S>>;
+using HalfKernels = Kernels<Convert<S, float>, Convert<float, S>, PoolRows<S, float>>;
+
+template <class... Each>
+using StepKernels = Kernels<StepRows<Each, float>..., StepRows<Each, double>...,
+                            StepRows<Each, Fp16Bits>..., StepRows<Each, Bf16Bits>...>;
 
 template <class... Groups>
 struct KernelGroups : Groups... {
@@ -36,7 +40,8 @@ struct KernelGroups : Groups... {
 using KernelTable =
     KernelGroups<Kernels<GatherRows, WidenIndices, AnyOutside, AnyBadStep>, MatrixKernels<float>,
                  MatrixKernels<double>, RowKernels<float>, RowKernels<double>, RowKernels<Fp16Bits>,
-                 RowKernels<Bf16Bits>, HalfKernels<Fp16Bits>, HalfKernels<Bf16Bits>>;
+                 RowKernels<Bf16Bits>, HalfKernels<Fp16Bits>, HalfKernels<Bf16Bits>,
+                 Optimizers::Into<StepKernels>>;
 
 /// The best table for this processor. Defined by rankops::dispatch.
 const KernelTable& dispatched_kernels();

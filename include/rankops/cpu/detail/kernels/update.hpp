@@ -1,91 +1,95 @@
-// One optimiser step on some rows of a table.
+// One optimiser step on rows that are found by address, from gradients that are already summed.
 #pragma once
 
 #include "rankops/cpu/detail/kernels/lanes.hpp"
+#include "rankops/ops/optimizers.hpp"
 
 namespace rankops::detail {
 
-enum class Optimizer : std::uint8_t { sgd, adagrad, rowwise_adagrad };
-
-/// Updates table[rows[s]] for s in [begin, end). Its gradient is gradients[s], or with `starts`
-/// the sum of gradients[positions[k]] for k in [starts[s], starts[s + 1]).
+/// Where a row of weights and its optimiser's state start.
 template <class S>
-struct UpdateRows {
-  Index begin = 0;
-  Index end = 0;
+struct TrainedRow {
+  S* weights;
+  Computed<S>* state;
+  Index id;  // seeds the row's stochastic rounding
+};
+
+/// How far apart the elements of every `TrainedRow` of a table lie.
+struct TrainedStrides {
+  Index weight = 1;
+  Index state = 1;
+  Index between_states = 0;  // from m to v, say
+};
+
+/// Steps rows[i] with gradients[i], for i < count. The rows up to `known` come next.
+template <class Optimizer, class S>
+struct StepRows {
+  Index count = 0;
+  Index known = 0;
   Index columns = 0;
-  Optimizer optimizer = Optimizer::sgd;
-  const Index* rows = nullptr;
-  const Index* starts = nullptr;
-  const Index* positions = nullptr;
-  Matrix<const S> gradients{};
-  Matrix<S> table{};
-  Matrix<Computed<S>> accumulator{};
-  Computed<S> learning_rate = 0;
-  Computed<S> epsilon = 0;
+  const TrainedRow<S>* rows = nullptr;
+  TrainedStrides strides{};
+  Rows<const Computed<S>> gradients{};
+  StepRule<Optimizer, Computed<S>> rule{};
+  bool stochastic = false;
+  std::uint32_t step_key = 0;
 };
 
 inline namespace RANKOPS_ISA {
 
-template <Optimizer Rule, class S>
-void update_rows(const UpdateRows<S> job) {
+inline constexpr Index trained_rows_ahead = 32;
+
+template <class Optimizer, class S>
+void execute(const StepRows<Optimizer, S>& shared_job) {
   using T = Computed<S>;
-  const bool adjacent = job.table.column_stride == 1 && job.gradients.column_stride == 1 &&
-                        job.accumulator.column_stride == 1;
-  const Index row_length = adjacent ? lanes_across<T>(job.columns) : 1;
-  constexpr Index ahead = rows_ahead / 2;  // each row has two pages
-  for (Index at = job.begin; at < job.end; ++at) {
-    if (at + ahead < job.end) {
-      const Index next = job.rows[at + ahead];
-      prefetch(job.table.at(next), row_length * bytes_of<S>);
-      if constexpr (Rule != Optimizer::sgd) {
-        prefetch(job.accumulator.at(next),
-                 (Rule == Optimizer::adagrad ? row_length : 1) * bytes_of<T>);
+  using Rule = StepRule<Optimizer, T>;
+  constexpr int states = Rule::element_states;
+  const StepRows<Optimizer, S> job = shared_job;
+  const TrainedStrides strides = job.strides;
+  const bool adjacent = strides.weight == 1 && strides.state == 1;
+  const Index reach = adjacent ? lanes_across<T>(job.columns) : 1;
+  for (Index at = 0; at < job.count; ++at) {
+    if (at + trained_rows_ahead < job.known) {
+      const TrainedRow<S>& next = job.rows[at + trained_rows_ahead];
+      prefetch(next.weights, reach * bytes_of<S>);
+      if constexpr (Rule::has_row_state) __builtin_prefetch(next.state);
+      for (int k = 0; k < states; ++k) {
+        prefetch(next.state + k * strides.between_states, reach * bytes_of<T>);
       }
     }
-    const Index row = job.rows[at];
-    const auto gradient = [&]<class L>(L lanes, Index column) {
-      if (job.starts == nullptr) return lanes.load(element<L>(job.gradients, at, column));
-      auto sum = L::splat(0);
-      for (Index k = job.starts[at]; k < job.starts[at + 1]; ++k) {
-        sum += lanes.load(element<L>(job.gradients, job.positions[k], column));
-      }
-      return sum;
-    };
-
-    T rate = job.learning_rate;
-    if constexpr (Rule == Optimizer::rowwise_adagrad) {
-      const T squares = sum_across_row<T>(job.columns, adjacent, [&](auto lanes, Index column) {
-        const auto g = gradient(lanes, column);
+    const TrainedRow<S> row = job.rows[at];
+    const T* const gradient = job.gradients.data + at * job.gradients.stride;
+    T scale = 1;
+    if constexpr (Rule::has_row_state) {
+      const T squares = sum_across_row<T>(job.columns, true, [&](auto lanes, Index column) {
+        const auto g = lanes.load(gradient + column);
         return g * g;
       });
-      T& history = *job.accumulator.at(row);
-      history += squares / static_cast<T>(job.columns);
-      rate /= Scalar<T>::root(history) + job.epsilon;
+      scale =
+          job.rule.template row_scale<Scalar<T>>(*row.state, squares / static_cast<T>(job.columns));
     }
-    across_row<T>(job.columns, adjacent, [&]<class L>(L lanes, Index column) {
-      auto step = gradient(lanes, column);
-      if constexpr (Rule == Optimizer::adagrad) {
-        T* const history = element<L>(job.accumulator, row, column);
-        const auto squares = L::multiply_add(step, step, lanes.load(history));
-        lanes.store(history, squares);
-        step /= L::root(squares) + L::splat(job.epsilon);
-      }
-      S* const weight = element<L>(job.table, row, column);
-      lanes.store(weight, L::multiply_add(L::splat(-rate), step, lanes.load(weight)));
-    });
-  }
-}
-
-template <class S>
-void execute(const UpdateRows<S>& job) {
-  switch (job.optimizer) {
-    case Optimizer::sgd:
-      return update_rows<Optimizer::sgd>(job);
-    case Optimizer::adagrad:
-      return update_rows<Optimizer::adagrad>(job);
-    case Optimizer::rowwise_adagrad:
-      return update_rows<Optimizer::rowwise_adagrad>(job);
+    [[maybe_unused]] const std::uint32_t row_key =
+        HalfBits<S> && job.stochastic ? noise_key(job.step_key, to_size(row.id)) : 0;
+    const Matrix<S> weights{row.weights, 0, strides.weight};
+    const Matrix<T> state{row.state, strides.between_states, strides.state};
+    across_row<T>(job.columns, adjacent,
+                  [&]<class L>(L lanes, Index column) __attribute__((always_inline)) {
+                    typename L::Vector g = lanes.load(gradient + column);
+                    if constexpr (Rule::has_row_state) g *= L::splat(scale);
+                    typename L::Vector kept[to_size(greater(states, 1))];
+                    RANKOPS_UNROLL
+                    for (int k = 0; k < states; ++k)
+                      kept[k] = lanes.load(element<L>(state, k, column));
+                    S* const weight = element<L>(weights, 0, column);
+                    typename L::Vector w = job.rule.template step<L>(lanes.load(weight), g, kept);
+                    RANKOPS_UNROLL
+                    for (int k = 0; k < states; ++k)
+                      lanes.store(element<L>(state, k, column), kept[k]);
+                    if constexpr (HalfBits<S>) {
+                      if (job.stochastic) w = L::template rounded_at_random<S>(w, row_key, column);
+                    }
+                    lanes.store(weight, w);
+                  });
   }
 }
 

@@ -65,6 +65,8 @@ class Workspace {
   /// For when something outside may go on using this call's scratch.
   void retire_scratch() noexcept { state_.arena.retire(); }
 
+  int threads() const { return state_.options.threads; }
+
   /// One worker for about each 15 µs of work.
   int workers_for(Cycles cost) const {
     const Cycles worth = cost / 40'000;

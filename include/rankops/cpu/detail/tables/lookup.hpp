@@ -1,6 +1,7 @@
-// Copies the rows of ids out of a table.
+// The forward passes: copies the rows of ids out of a table, or pools them.
 #pragma once
 
+#include "rankops/cpu/detail/tables/resolve.hpp"
 #include "rankops/cpu/detail/tensors/copy.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
@@ -31,6 +32,50 @@ void look_up(Workspace& work, Matrix<const S> table, const Index* ids, Index cou
         zero_matrix(output.from(at, 0), 1, columns);
       }
     }
+  });
+}
+
+/// The same from a 16-bit table into float, as bags of one id.
+template <HalfBits S>
+void look_up(Workspace& work, Matrix<const S> table, const Index* ids, Index count,
+             const IdRules& rules, Index columns, Matrix<float> output) {
+  if (columns == 0) return;
+  Index starts[index_block + 1];
+  for (Index at = 0; at <= lesser(count, index_block); ++at) starts[at] = at;
+  work.for_ranges(count, 2 * cycles_to_move(count, columns * bytes_of<float>), [&](Range range) {
+    in_index_blocks(range, [&](Range block) {
+      run_kernel(PoolRows<S, float>{.end = block.size(),
+                                    .columns = columns,
+                                    .source = table,
+                                    .ids = ids + block.begin,
+                                    .rules = rules,
+                                    .starts = starts,
+                                    .known_ids = range.end - block.begin,
+                                    .target = output.from(block.begin, 0),
+                                    .zero = -0.F});
+    });
+  });
+}
+
+/// output[b] = the weighted sum or mean of the rows of bag b.
+template <class S, class To>
+void pool_bags(Workspace& work, Matrix<const S> table, const Bags<Computed<S>>& bags, Index columns,
+               Matrix<To> output) {
+  if (columns == 0) return;
+  const Segments segments(work, bags.offsets, bags.count, columns * bytes_of<S>);
+  segments.for_each([&](Range part, int /*worker*/) {
+    run_kernel(PoolRows<S, To>{.begin = part.begin,
+                               .end = part.end,
+                               .columns = columns,
+                               .source = table,
+                               .ids = bags.ids.values,
+                               .rules = bags.ids.rules,
+                               .weights = bags.weights,
+                               .starts = bags.offsets,
+                               .known_ids = bags.offsets[part.end],
+                               .target = output,
+                               .mean = bags.mean,
+                               .lengths = bags.lengths});
   });
 }
 

@@ -1,0 +1,107 @@
+// Optimiser steps on the CPU. A refused call changes neither the table nor the state.
+#pragma once
+
+#include "rankops/cpu/detail/tables/optimizer_step.hpp"
+#include "rankops/ops/update.hpp"
+
+namespace rankops {
+
+namespace detail::inline RANKOPS_ISA {
+
+/// The settings of this very step, with those of the call's `schedule`.
+template <class Args, class Optimizer>
+auto current_settings(UpdateNames names, const Args& args, const Optimizer& optimizer) {
+  auto settings = step_settings(names, args, optimizer);
+  if (!args.schedule.present()) return settings;
+  const double* const values = args.schedule.data();
+  settings = settings.scheduled(values[0], values[args.schedule.stride(0)]);
+  if (settings.is_bad()) settings.refuse(names.op);
+  return settings;
+}
+
+/// Steps the `table` and `state` of `args`, with groups that were made from `terms` terms.
+template <class Args, class Optimizer, class Real, class U>
+void step_table(Workspace& work, const Args& args, Index start_index,
+                const StepSettings<Optimizer, Real>& settings, const GroupedTerms<U>& grouped,
+                Index terms) {
+  using T = typename decltype(args.table)::element_type;
+  if (args.table.size() == 0) return;
+  const OptimizerStep<Optimizer, Stored<T>, TensorRows<T>> sink(
+      work, settings, {args.table, args.state, start_index}, terms, grouped.columns);
+  sum_groups(work, grouped, sink);
+}
+
+template <class T, class U, class Optimizer>
+void update_listed_rows(Cpu& cpu, UpdateNames names, const UpdateRowsArgs<T, Host, U>& args,
+                        const Optimizer& optimizer) {
+  const IdRules rules = check<Optimizer>(args, names);
+  const auto settings = current_settings(names, args, optimizer);
+  Workspace work(cpu);
+  const Index count = args.rows.size();
+  const Index* const rows = read_indices(work, args.rows);
+  const Index bad = first_outside(work, rows, count, no_row, rules.rows - 1);
+  if (bad >= 0) refuse_row(names.op, value_at(args.rows, bad), bad, rules.rows);
+  const GroupedTerms<Stored<U>> grouped{.groups = group_listed_rows(work, rows, count, rules),
+                                        .terms = matrix_of(args.grad_rows),
+                                        .columns = args.table.shape()[1]};
+  step_table(work, args, args.start_index, settings, grouped, count);
+}
+
+}  // namespace detail::inline RANKOPS_ISA
+
+inline namespace RANKOPS_ISA {
+
+/// One step on the rows that a sparse gradient names. The cost does not depend on the table's size,
+/// and rows that ascend need no sort.
+template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+void update_rows(Cpu& cpu, const UpdateRowsArgs<T, Host, U>& args, const Optimizer& optimizer) {
+  detail::update_listed_rows(cpu, {"update_rows"}, args, optimizer);
+}
+
+/// One step on every row of a tensor of any shape, such as a dense layer's weights.
+template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+void update_dense(Cpu& cpu, const UpdateDenseArgs<T, Host, U>& args, const Optimizer& optimizer) {
+  using namespace detail;
+  check<Optimizer>(args);
+  const auto settings = current_settings({"update_dense"}, args, optimizer);
+  Workspace work(cpu);
+  const Index rows = row_count(args.table.shape());
+  const GroupedTerms<Stored<U>> grouped{
+      .groups = {.count = rows},
+      .terms = matrix_of(staged_input<U>(work, args.grad, Need::even_rows)),
+      .columns = last_extent(layout_of(args.table))};
+  step_table(work, args, 0, settings, grouped, rows);
+}
+
+/// One step on the rows of these ids. In float and double it gives the bits of
+/// `c_embedding_backward_sparse` and `update_rows`.
+template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+void c_embedding_update(Cpu& cpu, const CEmbeddingUpdateArgs<T, Host, U>& args,
+                        const Optimizer& optimizer) {
+  using namespace detail;
+  constexpr const char* op = "c_embedding_update";
+  const IdRules rules = check<Optimizer>(args, cpu.strict());
+  const auto settings = current_settings({op}, args, optimizer);
+  Workspace work(cpu);
+  const ResolvedIds ids = resolve_ids(work, op, args.ids, rules);
+  step_table(work, args, args.start_index, settings,
+             group_terms(work, lookup_gradient(work, ids, args.grad_output)), ids.count);
+}
+
+/// One step on the rows of these bags. In float and double it gives the bits of
+/// `embedding_bag_backward_sparse` and `update_rows`.
+template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+void embedding_bag_update(Cpu& cpu, const EmbeddingBagUpdateArgs<T, Host, U>& args,
+                          const Optimizer& optimizer) {
+  using namespace detail;
+  constexpr const char* op = "embedding_bag_update";
+  const BagRules rules = check<Optimizer>(args, cpu.strict());
+  const auto settings = current_settings({op}, args, optimizer);
+  Workspace work(cpu);
+  const auto bags = resolve_bags<SumType<T>>(work, op, args, rules);
+  step_table(work, args, args.start_index, settings,
+             group_terms(work, bag_gradient(work, bags, args.grad_output)), bags.ids.count);
+}
+
+}  // namespace RANKOPS_ISA
+}  // namespace rankops
