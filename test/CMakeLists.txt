@@ -63,8 +63,8 @@ add_subdirectory(cuda)
 add_library(operator_objects OBJECT ${RANKOPS_OPERATOR_TESTS})
 target_link_libraries(operator_objects PRIVATE quick_tests)
 add_executable(cpu_tests $<TARGET_OBJECTS:operator_objects> ${threaded_tests}
-  core/shapes.cpp core/view.cpp cpu/build_rank_offset.cpp cpu/half.cpp cpu/xtensor.cpp)
-add_tagged_tests(cpu_tests core batch_fc rank_attention unzip c_embedding embedding_bag sparse_update
+  core/shapes.cpp core/view.cpp cpu/build_rank_offset.cpp cpu/half.cpp cpu/update.cpp cpu/xtensor.cpp)
+add_tagged_tests(cpu_tests core batch_fc rank_attention unzip c_embedding embedding_bag sparse_update update rounding
   collectives sharded_embedding half xtensor contracts comm example)
 
 if(TARGET rankops::mpi)

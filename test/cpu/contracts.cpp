@@ -127,6 +127,7 @@ class Workload {
     const IndexView<> ids =
         keep<int>({count}, random_.integers(count, 0, random_.coin() ? 50 : vocab - 1));
     const IndexView<> offsets = keep<Index>({bounds.count()}, bounds);
+    const IndexView<> features = keep<int>({2, 2}, Integers{0, vocab, 9, vocab});
     const View<Index> rows = keep<Index>({vocab}, Integers(vocab));
     const View<SumType<T>> history = keep<SumType<T>>({vocab, width}, Values(vocab * width));
     calls_.emplace_back([=, table = output({vocab, width}), looked_up = output({count, width}),
@@ -142,6 +143,21 @@ class Workload {
       embedding_bag_backward<T>(
           cpu, {table, ids, offsets, weights, bags, add_to(dense), grad_weights, Pooling::mean});
       sgd_update<T>(cpu, {table, ids, looked_up, 0.01});
+      update_rows<T>(cpu, {table, history, ids, looked_up}, Adagrad{0.1});
+      update_dense<T>(cpu, {table, history, dense}, Adagrad{0.1});
+      c_embedding_update<T>(cpu, {table, history, ids, looked_up}, Adagrad{0.1});
+      embedding_bag_update<T>(cpu,
+                              {.table = table,
+                               .state = history,
+                               .ids = ids,
+                               .offsets = offsets,
+                               .grad_output = bags,
+                               .pooling = Pooling::mean,
+                               .features = features,
+                               .padding_id = 7,
+                               .step = 1,
+                               .rounding = Rounding::stochastic},
+                              Adagrad{0.1});
     });
   }
 

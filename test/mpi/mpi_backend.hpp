@@ -8,6 +8,10 @@ namespace rankops::test {
 
 class Backend : public HostBackend {
  public:
+  using HostBackend::HostBackend;
+
+  static Backend strict() { return Backend({.strict = true}); }
+
   static bool has_ranks(int nranks) {
     int size = 0;
     MPI_Comm_size(MPI_COMM_WORLD, &size);

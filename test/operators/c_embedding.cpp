@@ -1,10 +1,9 @@
 #include "support/table_gradient.hpp"
 
-namespace rankops::test {
-namespace {
+namespace rankops::test::c_embedding_tests {
 
-template <class T>
-void forward(Backend& backend, const CEmbeddingForwardArgs<T, Space>& args) {
+template <class T, class U = T>
+void forward(Backend& backend, const CEmbeddingForwardArgs<T, Space, U>& args) {
   backend.run([&](auto& context) { c_embedding_forward(context, args); });
 }
 
@@ -18,22 +17,19 @@ void backward_sparse(Backend& backend, const CEmbeddingBackwardSparseArgs<T, Spa
   backend.run([&](auto& context) { c_embedding_backward_sparse(context, args); });
 }
 
-Shape any_ids_shape(Random& random) {
-  return random.pick<Shape>({{}, {0, 3}, {1}, {17}, {90}, {4, 5}, {2, 1, 3}, {3, 4, 2}});
-}
-
-TEMPLATE_TEST_CASE("c_embedding equals a plain loop", "[c_embedding]", float, double, std::int32_t,
-                   std::int64_t, bool, Fp16, Bf16) {
+template <class T, class U>
+void try_forward() {
   Backend backend;
-  for_seeds(50, [&](Random& random) {
-    const Shape shape = any_ids_shape(random);
-    const ShardedIds shard(random, size_of(shape));
-    const Index width = any_width(random);
+  for_draws(25, {3, 0}, [&](Draw& draw) {
+    Random& random = draw.random;
+    const Shape shape = any_ids_shape(draw);
+    const ShardedIds shard(draw, size_of(shape));
+    const Index width = draw.extent(any_width(random));
     const auto ids = Indices::any(random, shape, shard.ids);
-    const auto table = Tensor<TestType>::input(random, {shard.rows, width});
-    const auto output = Tensor<TestType>::output(random, c_embedding_shape(table.shape(), shape));
-    forward<TestType>(backend, {table.view(), ids.view(), output.view(), shard.start,
-                                shard.vocab_size, shard.bad_ids});
+    const auto table = Tensor<T>::input(random, {shard.rows, width});
+    const auto output = Tensor<U>::output(random, c_embedding_shape(table.shape(), shape));
+    forward<T, U>(backend, {table.view(), ids.view(), output.view(), shard.start, shard.vocab_size,
+                            shard.bad_ids});
     const Values rows = table.values();
     Values expected;
     for (Index at = 0; at < ids.size(); ++at) {
@@ -44,24 +40,44 @@ TEMPLATE_TEST_CASE("c_embedding equals a plain loop", "[c_embedding]", float, do
   });
 }
 
+TEMPLATE_TEST_CASE("c_embedding equals a plain loop", "[c_embedding]", float, double, std::int32_t,
+                   std::int64_t, bool, Fp16, Bf16) {
+  try_forward<TestType, TestType>();
+  if constexpr (HalfElement<TestType>) try_forward<TestType, float>();
+}
+
+TEST_CASE("c_embedding widens a 16-bit row exactly, in a batch of any length", "[c_embedding]") {
+  Backend backend;
+  const Tensor<Fp16> table({2, 2}, {-0.0, 0x1p-24, 65'504, -1});
+  Integers values(1100, 1);
+  values.back() = 0;
+  const Tensor<float> output({1100, 2});
+  forward<Fp16, float>(backend, {table.view(), Indices(values).view(), output.view()});
+  const Values rows = output.values();
+  CHECK(std::count(rows.begin(), rows.end(), 65'504) == 1099);
+  CHECK((rows[2198] == 0 && std::signbit(rows[2198]) && rows[2199] == 0x1p-24));
+}
+
 TEMPLATE_TEST_CASE("c_embedding's dense and sparse gradients equal a plain loop", "[c_embedding]",
                    float, double, Fp16, Bf16) {
   Backend backend;
-  for_seeds(50, [&](Random& random) {
-    const bool many = random.between(0, 7) == 0;
-    const Shape shape = many ? Shape{2300} : any_ids_shape(random);
-    const ShardedIds shard(random, size_of(shape));
-    const Index width = many ? random.between(1, 9) : any_width(random);
+  for_draws(25, {3, 1}, [&](Draw& draw) {
+    Random& random = draw.random;
+    const bool many = random.between(0, 5) == 0;
+    const Shape shape = many ? Shape{draw.extent(2300)} : any_ids_shape(draw);
+    const ShardedIds shard(draw, size_of(shape));
+    const Index width = draw.extent(many ? random.between(1, 9) : any_width(random));
     const auto ids = Indices::any(random, shape, shard.ids);
     const auto grad_output =
         Tensor<TestType>::input(random, c_embedding_shape({shard.rows, width}, shape));
     const GradTarget<TestType> dense(random, {shard.rows, width}, false);
-    const SparseTarget<TestType> sparse(random, std::min(ids.size(), shard.rows), width);
+    const SparseTarget<TestType> sparse(random, std::min(ids.size(), shard.rows), width,
+                                        draw.option());
     backward<TestType>(backend, {ids.view(), grad_output.view(), dense.grad(), shard.start,
                                  shard.vocab_size, shard.bad_ids});
     backward_sparse<TestType>(
         backend, {ids.view(), grad_output.view(), sparse.rows.view(), sparse.grad_rows.view(),
-                  shard.rows, shard.start, shard.vocab_size, shard.bad_ids, sparse.count.view()});
+                  shard.rows, shard.start, shard.vocab_size, shard.bad_ids, sparse.count_view()});
     const Values dy = grad_output.values();
     Values expected = Values::zeros(shard.rows * width);
     std::set<Index> touched;
@@ -173,6 +189,33 @@ TEST_CASE("c_embedding refuses the first bad id in every direction", "[c_embeddi
   CHECK_NOTHROW(refuses(100'000'000'000'000'000, Indices::Type::int64, "id 100000000000000000 "));
 }
 
+TEST_CASE("with strict, a table without vocab_size is the whole vocabulary", "[c_embedding]") {
+  Backend lenient;
+  Backend strict = Backend::strict();
+  const Tensor<float> table({3, 1}, {1, 10, 100});
+  const Indices ids(Integers{100});
+  const Tensor<float> row({1, 1});
+  const Tensor<Index> rows(Shape{1});
+  forward<float>(lenient, {table.view(), ids.view(), row.view()});
+  CHECK(row.values() == Values{0});
+  const std::function<void()> calls[] = {
+      [&] { forward<float>(strict, {table.view(), ids.view(), row.view()}); },
+      [&] { backward<float>(strict, {ids.view(), row.view(), add_to(table.view())}); },
+      [&] {
+        backward_sparse<float>(
+            strict, {ids.view(), row.view(), rows.view(), Tensor<float>({1, 1}).view(), 3});
+      }};
+  for (const auto& call : calls) expect_error<IndexError>(call, {"id 100 ", "[0, 3)"});
+  expect_error<ShapeError>(
+      [&] { forward<float>(strict, {table.view(), ids.view(), row.view(), 99}); },
+      {"with strict", "start_index 99"});
+
+  forward<float>(strict, {table.view(), ids.view(), row.view(), 99, 200});
+  CHECK(row.values() == Values{10});
+  forward<float>(strict, {table.view(), ids.view(), row.view(), 0, dynamic, BadIds::zero});
+  CHECK(row.values() == Values{0});
+}
+
 TEST_CASE("c_embedding names a broken shape rule", "[c_embedding]") {
   Backend backend;
   const Indices ids(Integers{0, 1});
@@ -197,5 +240,4 @@ TEST_CASE("c_embedding names a broken shape rule", "[c_embedding]") {
   CHECK(output.untouched());
 }
 
-}  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::c_embedding_tests

@@ -8,6 +8,10 @@ namespace rankops::test {
 
 class Backend : public HostBackend {
  public:
+  using HostBackend::HostBackend;
+
+  static Backend strict() { return Backend({.strict = true}); }
+
   /// Whether `on_ranks` can start this many.
   static bool has_ranks(int /*nranks*/) { return true; }
 

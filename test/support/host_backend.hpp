@@ -21,6 +21,8 @@ class HostBackend {
   static void* allocate(std::size_t bytes) { return ::operator new(bytes); }
   static void release(void* memory) { ::operator delete(memory); }
 
+  explicit HostBackend(const CpuOptions& options = {}) : cpu_(options) {}
+
   /// Calls operation(context), and returns when its results can be read and its errors are thrown.
   template <class Operation>
   void run(const Operation& operation) {

@@ -3,19 +3,26 @@
 
 #include <set>
 
-#include "support/checks.hpp"
+#include "support/draw.hpp"
 
 namespace rankops::test {
 
-/// A random shard of a random vocabulary, and ids in and around it.
+/// Draws 1 extent. The ids have 0 to 3 axes.
+inline Shape any_ids_shape(Draw& draw) {
+  const Index count = draw.extent(draw.random.pick<Index>({5, 17, 45}));
+  if (count == 1 && draw.random.coin()) return {};
+  return draw.random.pick<Shape>({{count}, {count}, {count, 2}, {2, 1, count}});
+}
+
+/// A random shard of a random vocabulary, and ids in and around it. Draws 1 extent.
 struct ShardedIds {
-  ShardedIds(Random& random, Index count)
-      : rows(random.pick<Index>({0, 1, 5, 40, 300})),
-        start(random.between(0, 6)),
-        bad_ids(random.coin() ? BadIds::error : BadIds::zero) {
+  ShardedIds(Draw& draw, Index count)
+      : rows(draw.extent(draw.random.pick<Index>({1, 5, 40, 300}))),
+        start(draw.random.between(0, 6)),
+        bad_ids(draw.random.coin() ? BadIds::error : BadIds::zero) {
+    Random& random = draw.random;
     // Under BadIds::zero the shard may reach past the vocabulary, as a padded one does.
-    const Index whole =
-        std::max<Index>(1, start + rows + random.between(bad_ids == BadIds::zero ? -2 : 0, 4));
+    whole = std::max<Index>(1, start + rows + random.between(bad_ids == BadIds::zero ? -2 : 0, 4));
     vocab_size = random.between(0, 3) == 0 ? dynamic : whole;
     const Index spill = vocab_size == dynamic || bad_ids == BadIds::zero ? 2 : 0;
     ids = random.integers(count, -spill, whole - 1 + spill);
@@ -31,6 +38,7 @@ struct ShardedIds {
   Index rows;
   Index start;
   BadIds bad_ids;
+  Index whole = 0;  // the vocabulary, even where the call is not told
   Index vocab_size = dynamic;
   Integers ids;
 };
@@ -38,16 +46,19 @@ struct ShardedIds {
 /// The outputs of a sparse backward pass.
 template <class T>
 struct SparseTarget {
-  SparseTarget(Random& random, Index least, Index width)
+  SparseTarget(Random& random, Index least, Index width, bool with_count)
       : rows(Tensor<Index>::output(random, {least + random.between(0, 2)})),
         grad_rows(Tensor<T>::output(random, {rows.size(), width})),
-        count(Shape{1}) {}
+        count(Shape{1}),
+        counted(with_count) {}
+
+  View<Index, Space> count_view() const { return given(counted, count.view()); }
 
   void expect_gradient(const std::set<Index>& touched, const Values& dense,
                        double tolerance = 0) const {
     const Index width = grad_rows.shape()[1];
     Values expected_rows(touched.begin(), touched.end());
-    expect_values(count, {static_cast<double>(touched.size())});
+    if (counted) expect_values(count, {static_cast<double>(touched.size())});
     expected_rows.resize(static_cast<std::size_t>(rows.size()), -1);
     expect_values(rows, expected_rows);
     Values expected;
@@ -64,6 +75,7 @@ struct SparseTarget {
   Tensor<Index> rows;
   Tensor<T> grad_rows;
   Tensor<Index> count;
+  bool counted;
 };
 
 }  // namespace rankops::test
