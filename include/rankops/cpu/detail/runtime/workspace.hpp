@@ -93,6 +93,8 @@ class Workspace {
     return static_cast<T*>(state_.arena.take(count * bytes_of<T>));
   }
 
+  int threads() const { return state_.options.threads; }
+
   /// One worker for about each 15 µs of work.
   int workers_for(Cycles cost) const {
     const Cycles worth = cost / 40'000;
