@@ -5,7 +5,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <optional>
 
-#include "managed.hpp"
+#include "on_device.hpp"
 #include "rankops/cuda/self_test.cuh"
 
 namespace rankops::test::communicators {
@@ -59,12 +59,12 @@ TEMPLATE_TEST_CASE("three members are enough for every collective on CUDA", "", 
   constexpr Index rows = 3;
   const int nranks = GENERATE(2, 3);
   const Index width = GENERATE(2, 7, 24);
-  const Managed<T> whole({rows, width}, trit);
-  const Managed<Index> ids({rows}, [](Index at) { return at; });
-  const Managed<T> results({nranks, 5, rows, width}, [](Index /*at*/) { return 0.F; });
+  const OnDevice<T> whole({rows, width}, trit);
+  const OnDevice<Index> ids({rows}, [](Index at) { return at; });
+  const OnDevice<T> results({nranks, 5, rows, width}, zero);
   on_plain_ranks(nranks, [&](Cuda& gpu, PlainComm& comm) {
     const auto result = [&](Index at) {
-      return DeviceView<T>(&results[(comm.rank() * 5 + at) * whole.size()], whole.shape());
+      return DeviceView<T>(results.data() + (comm.rank() * 5 + at) * whole.size(), whole.shape());
     };
     const auto own = [&](const DeviceView<T>& view, int axis) {
       const Shard shard = shard_of(view.shape()[axis], nranks, comm.rank());
@@ -76,22 +76,25 @@ TEMPLATE_TEST_CASE("three members are enough for every collective on CUDA", "", 
     c_concat_backward<T>(gpu, comm, {whole, own(result(3), 1), Upstream::partial});
     c_split_backward<T>(gpu, comm, {own(result(3), 1), add_to(result(4))});
   });
+  const auto got = results.values();
   for (Index at = 0; at < results.size(); ++at) {
     const Index which = at / whole.size() % 5;
     if (which == 3) continue;
     const auto times = static_cast<float>(which < 2 ? 1 : nranks);
-    REQUIRE(static_cast<float>(results[at]) == trit(at % whole.size()) * times);
+    REQUIRE(got[detail::to_size(at)] == trit(at % whole.size()) * times);
   }
 }
 
 TEST_CASE("without native_sums, ranks are added in rank order") {
-  const Managed<float> values({3}, std::vector{1e8F, -1e8F, 1.F});
+  std::vector values{1e8F, -1e8F, 1.F};
   const auto sum = [&](Backend& backend, NcclComm& comm) {
-    const auto own = values.sliced(0, comm.rank(), comm.rank() + 1);
+    float& value = values[detail::to_size(comm.rank())];
+    const OnDevice<float> own({1}, std::vector{value});
     backend.run([&](Cuda& gpu) { all_reduce_sum(gpu, comm, {own, own}); });
+    value = own.values()[0];
   };
   Backend::on_ranks(3, sum, {.native_sums = false});
-  CHECK(values.values() == std::vector{1.F, 1.F, 1.F});
+  CHECK(values == std::vector{1.F, 1.F, 1.F});
 }
 
 TEST_CASE("NcclComm passes the self-test") {

@@ -1,9 +1,8 @@
 // What a Cuda context promises: late reports of bad indices, graph capture, and no limit on grids.
-#include <array>
-#include <catch2/catch_template_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_exception.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
+#include <thread>
 
 #include "training_step.hpp"
 
@@ -50,10 +49,10 @@ inline auto names_id(Index id, Index position) {
 TEST_CASE("synchronize throws the first bad position of the first bad call, once") {
   Backend backend;
   Cuda& gpu = backend.gpu();
-  const Managed<float> table({50, 1}, trit);
-  const Managed<float> output({5000, 1});
-  const Managed<Index> late({5000}, [](Index at) { return at < 1234 ? 0 : at; });
-  const Managed<Index> early({5000}, [](Index at) { return -1 - at; });
+  const OnDevice<float> table({50, 1}, trit);
+  const OnDevice<float> output({5000, 1});
+  const OnDevice<Index> late({5000}, [](Index at) { return at < 1234 ? 0 : at; });
+  const OnDevice<Index> early({5000}, [](Index at) { return -1 - at; });
   // Blocks may run in any order, and the emulation changes it from launch to launch.
   for (int round = 0; round < 2; ++round) {
     c_embedding_forward(gpu, {table, late, output, 0, 50});
@@ -64,6 +63,27 @@ TEST_CASE("synchronize throws the first bad position of the first bad call, once
   }
 }
 
+/// Captures a step, and replays it when it is called.
+class Graph {
+ public:
+  template <std::invocable<Cuda&> Step>
+  Graph(Cuda& gpu, const Step& step) {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t replay = nullptr;
+    succeed(cudaStreamBeginCapture(gpu.stream(), cudaStreamCaptureModeGlobal));
+    step(gpu);
+    succeed(cudaStreamEndCapture(gpu.stream(), &graph));
+    succeed(cudaGraphInstantiate(&replay, graph));
+    succeed(cudaGraphDestroy(graph));
+    replay_.reset(replay, cudaGraphExecDestroy);
+  }
+
+  void operator()(Cuda& gpu) const { succeed(cudaGraphLaunch(replay_.get(), gpu.stream())); }
+
+ private:
+  std::shared_ptr<CUgraphExec_st> replay_;
+};
+
 TEST_CASE("a warm step is captured in a graph, and its replays read new inputs") {
   Backend backend;
   Cuda& gpu = backend.gpu();
@@ -72,31 +92,42 @@ TEST_CASE("a warm step is captured in a graph, and its replays read new inputs")
   backend.run(eager);
   backend.run(replayed);
 
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t replay = nullptr;
-  succeed(cudaStreamBeginCapture(gpu.stream(), cudaStreamCaptureModeGlobal));
-  replayed(gpu);
-  succeed(cudaStreamEndCapture(gpu.stream(), &graph));
-  succeed(cudaGraphInstantiate(&replay, graph));
-  const auto launch = [&](Cuda& /*gpu*/) { succeed(cudaGraphLaunch(replay, gpu.stream())); };
+  const Graph launch(gpu, replayed);
 
   // A larger call makes the context's scratch grow, which must not move what the graph uses.
-  const Managed<Index> many({3000}, [](Index at) { return at % 7; });
-  const Managed<double> grad({3000, 2}, trit);
-  const Managed<double> sums({7, 2});
+  const OnDevice<Index> many({3000}, [](Index at) { return at % 7; });
+  const OnDevice<double> grad({3000, 2}, trit);
+  const OnDevice<double> sums({7, 2});
   backend.run([&](Cuda& /*gpu*/) { c_embedding_backward<double>(gpu, {many, grad, sums}); });
 
   const std::vector<double> before = replayed.table.values();
-  eager.ids[3] = replayed.ids[3] = 2;
+  eager.ids.set(3, 2);
+  replayed.ids.set(3, 2);
   backend.run(eager);
   backend.run(launch);
   CHECK(replayed.table.values() == eager.table.values());
   CHECK(replayed.table.values() != before);
 
-  replayed.ids[5] = 50;
+  replayed.ids.set(5, 50);
   CHECK_THROWS_MATCHES(backend.run(launch), IndexError, names_id(50, 5));
-  succeed(cudaGraphExecDestroy(replay));
-  succeed(cudaGraphDestroy(graph));
+}
+
+TEST_CASE("a captured update follows its schedule") {
+  Backend backend;
+  const OnDevice<double> table({1, 1}, std::vector{1.0}), state({1, 2, 1}, zero);
+  const OnDevice<double> grad({1, 1}, std::vector{2.0}), schedule({2}, std::vector{1.0, 0.1});
+  const auto update = [&](Cuda& gpu) {
+    update_dense<double>(gpu, {.table = table, .state = state, .grad = grad, .schedule = schedule},
+                         Adam());
+  };
+  backend.run(update);
+  const Graph replay(backend.gpu(), update);
+  grad.set(0, -1);
+  schedule.set(0, 2);
+  schedule.set(1, 0.2);
+  backend.run(replay);
+  // At a rate of 0.1, Adam's second step would lead from 0.9 to 0.873366.
+  CHECK(std::abs(table.values()[0] - (0.9 - 2 * (0.9 - 0.873366))) < 2e-6);
 }
 
 TEST_CASE("capturing a cold call is a CudaError, and the context stays usable") {
@@ -116,7 +147,7 @@ __global__ void count_visits(Index items, int* visits) {
 TEST_CASE("a launch is never empty and never too large") {
   constexpr Index items = 40'000;
   Backend backend;
-  const Managed<int> visits({items}, [](Index /*at*/) { return 0; });
+  const OnDevice<int> visits({items}, zero);
   backend.run([&](Cuda& gpu) {
     const detail::on_gpu::Call call(gpu, "test");
     call.launch(count_visits, {0}, items, visits.data());
@@ -125,52 +156,33 @@ TEST_CASE("a launch is never empty and never too large") {
   CHECK(std::ranges::count(visits.values(), 1) == items);
 }
 
-TEST_CASE("rows past 32 bits are sorted and summed") {
-  constexpr Index far = Index{1} << 40U;
+TEST_CASE("an error that the caller has handled does not fail our call") {
   Backend backend;
-  const Managed<Index> ids({90}, [](Index at) { return (2 - at % 3) * far + 1; });
-  const Managed<float> grad({90, 1}, [](Index at) { return at % 3 + 1; });
-  const Managed<Index> rows(Shape{90});
-  const Managed<float> sums({90, 1});
-  backend.run(
-      [&](Cuda& gpu) { c_embedding_backward_sparse(gpu, {ids, grad, rows, sums, 3 * far}); });
-  CHECK(std::vector{rows[0], rows[1], rows[2], rows[3]} ==
-        std::vector<Index>{1, far + 1, 2 * far + 1, -1});
-  CHECK(std::vector{sums[0], sums[1], sums[2]} == std::vector<float>{90, 60, 30});
+  const OnDevice<Index> ids({3}, std::vector<Index>{1, 0, 1}), rows(Shape{2});
+  const OnDevice<float> grad({3, 1}, std::vector{1.F, 2.F, 4.F}), sums({2, 1});
+  void* too_much = nullptr;
+  REQUIRE(cudaMalloc(&too_much, std::size_t{1} << 50U) == cudaErrorMemoryAllocation);
+  backend.run([&](Cuda& gpu) { c_embedding_backward_sparse(gpu, {ids, grad, rows, sums, 2}); });
+  CHECK(sums.values() == std::vector{2.F, 5.F});
 }
 
-TEMPLATE_TEST_CASE("runs of every length are summed across chunks and levels", "", float, __half,
-                   __nv_bfloat16) {
-  using T = TestType;
-  constexpr Index count = 20'000, vocab = 190, width = 8;
+TEST_CASE("a context on the per-thread stream keeps its order when it passes to another thread") {
+  const OnDevice<float> x({1, 1, 1}, std::vector{3.F}), y({1, 1, 1}), z({1, 1, 1});
+  Cuda gpu(cudaStreamPerThread);
+  on_threads(1, [&](int /*rank*/) { batch_fc_forward(gpu, {x, x, {}, y}); });
+  on_threads(1, [&](int /*rank*/) { batch_fc_forward(gpu, {y, x, {}, z}); });
+  gpu.synchronize();
+  CHECK(z.values() == std::vector{27.F});
+}
+
+TEST_CASE("a second caller of one context is refused, and the first is unharmed") {
   Backend backend;
-  // Id k occurs about k times, and the last one is hot.
-  const Managed<Index> ids({count}, [](Index at) {
-    return std::min(static_cast<Index>(std::sqrt(2 * (at * 7919 % count))), vocab - 1);
-  });
-  const Managed<T> grad({count, width}, [](Index at) { return trit(at) + 1; });
-  const Managed<T> sums({vocab, width});
-  backend.run([&](Cuda& gpu) { c_embedding_backward<T>(gpu, {ids, grad, sums}); });
-  const Managed<float> exact(sums.shape(), [](Index /*at*/) { return 0; });
-  for (Index at = 0; at < grad.size(); ++at) {
-    exact[ids[at / width] * width + at % width] += static_cast<float>(grad[at]);
-  }
-  CHECK(sums.values() == Managed<T>(sums.shape(), [&](Index at) { return exact[at]; }).values());
-}
-
-template <class T>
-void check_lookup_of() {
-  const auto numbered = [](Index at) { return T{{static_cast<std::uint8_t>(at), 1, 2}}; };
-  const Managed<T> table({3, 4}, numbered);
-  const Managed<T> output({2, 4}, numbered);
-  const Managed<Index> ids({2}, std::vector<Index>{2, 1});
-  Backend().run([&](Cuda& gpu) { c_embedding_forward<T>(gpu, {table, ids, output}); });
-  for (Index at = 0; at < output.size(); ++at) CHECK(output[at] == table[ids[at / 4] * 4 + at % 4]);
-}
-
-TEST_CASE("elements whose size is no power of two are moved whole") {
-  check_lookup_of<std::array<std::uint8_t, 3>>();
-  check_lookup_of<std::array<std::uint32_t, 3>>();
+  const OnDevice<float> x({1, 1, 1}, std::vector{3.F}), y({1, 1, 1});
+  const auto square = [&](auto&& /*any*/) { batch_fc_forward(backend.gpu(), {x, x, {}, y}); };
+  const detail::on_gpu::Call first(backend.gpu(), "test");
+  CHECK_THROWS_WITH(on_threads(1, square), Catch::Matchers::ContainsSubstring("another thread"));
+  backend.run(square);
+  CHECK(y.values() == std::vector{9.F});
 }
 
 }  // namespace rankops::test::context

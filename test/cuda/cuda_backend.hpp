@@ -60,14 +60,22 @@ class Backend {
 
   explicit Backend(const CudaOptions& options = {}) : gpu_(stream_.get(), options) {}
 
+  static Backend strict() { return Backend({.strict = true}); }
+
   static void* allocate(std::size_t bytes) {
     skip_without_gpu();
     void* memory = nullptr;
-    succeed(cudaMallocManaged(&memory, bytes > 0 ? bytes : 1));
+    succeed(cudaMalloc(&memory, bytes > 0 ? bytes : 1));
     return memory;
   }
 
   static void release(void* memory) { static_cast<void>(cudaFree(memory)); }
+
+  /// A copy from pageable memory may return before it is done, and our streams do not wait for it.
+  static void copy(void* to, const void* from, std::size_t bytes) {
+    succeed(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
+    succeed(cudaStreamSynchronize(nullptr));
+  }
 
   /// NCCL needs a GPU for each rank.
   static bool has_ranks(int nranks) {

@@ -1,22 +1,22 @@
 // One call of every operator that runs on a single rank, on tensors that stay in place.
 #pragma once
 
-#include "managed.hpp"
+#include "on_device.hpp"
 
 namespace rankops::test {
 
 struct TrainingStep {
   static constexpr Index vocab = 50, rows = 40, width = 32;
 
-  Managed<Index> ids{{rows}, [](Index at) { return at * at % vocab; }};
-  Managed<Index> offsets{{rows + 1}, [](Index at) { return at / 2 * 2; }};
-  Managed<Index> lod{{rows + 1}, [](Index at) { return at / 2 * width; }};
-  Managed<Index> rank_offset{{rows, 3}, [](Index at) { return at % 3 == 2 ? at % rows : 1; }};
-  Managed<double> table{{vocab, width}, trit};
-  Managed<double> weight{{width, width}, trit};
-  Managed<double> squares{{vocab, width}}, row_squares{Shape{vocab}}, grad_weight{{width, width}};
-  Managed<double> x{{rows, width}}, y{{rows, width}}, grad_rows{{rows, width}};
-  Managed<Index> touched{Shape{rows}};
+  OnDevice<Index> ids{{rows}, [](Index at) { return at * at % vocab; }};
+  OnDevice<Index> offsets{{rows + 1}, [](Index at) { return at / 2 * 2; }};
+  OnDevice<Index> lod{{rows + 1}, [](Index at) { return at / 2 * width; }};
+  OnDevice<Index> rank_offset{{rows, 3}, [](Index at) { return at % 3 == 2 ? at % rows : 1; }};
+  OnDevice<double> table{{vocab, width}, trit};
+  OnDevice<double> weight{{width, width}, trit};
+  OnDevice<double> squares{{vocab, width}}, row_squares{Shape{vocab}}, grad_weight{{width, width}};
+  OnDevice<double> x{{rows, width}}, y{{rows, width}}, grad_rows{{rows, width}};
+  OnDevice<Index> touched{Shape{rows}};
 
   void operator()(Cuda& gpu) const {
     const auto slot = [](const DeviceView<double>& matrix) {
@@ -34,6 +34,7 @@ struct TrainingStep {
     adagrad_update<double>(gpu, {table, squares, touched, grad_rows, 0.5});
     embedding_bag_backward_sparse<double>(gpu, {table, ids, offsets, {}, y, touched, grad_rows});
     rowwise_adagrad_update<double>(gpu, {table, row_squares, touched, grad_rows, 0.5});
+    embedding_bag_update<double>(gpu, {table, {}, ids, offsets, {}, y}, Sgd{0x1p-20});
     sgd_update<double>(gpu, {table, touched, grad_rows, 0x1p-20});
     c_embedding_backward<double>(gpu, {ids, x, add_to(table)});
     embedding_bag_backward<double>(gpu, {{}, ids, offsets, {}, x, add_to(table)});

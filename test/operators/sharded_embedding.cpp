@@ -94,13 +94,13 @@ TEST_CASE("sharded_embedding keeps negative zero and a NaN's payload", "[sharded
     const std::uint32_t bits[] = {0x80000000U, 0x7FA12345U, 0xFFC00001U};
     const Shard shard = dealt(3, comm.size(), comm.rank());
     const Tensor<float> table({shard.size, 1});
-    for (Index row = 0; row < shard.size; ++row) {
-      std::memcpy(table.address(row), &bits[shard.start + row], 4);
-    }
+    table.write(bits + shard.start);
     const Tensor<float> output({3, 1});
     forward<float>(backend, comm,
                    {table.view(), Indices(Integers{0, 1, 2}).view(), output.view(), 3});
-    expect(std::memcmp(output.address(0), bits, sizeof bits) == 0, "the bits are the table's");
+    std::uint32_t got[3] = {};
+    output.read(got);
+    expect(std::memcmp(got, bits, sizeof bits) == 0, "the bits are the table's");
   });
 }
 

@@ -74,7 +74,7 @@ class GradTarget {
         adds_(!absent_ && random.coin()) {
     if (!adds_) return;
     before_ = random.whole(before_.count());
-    for (Index at = 0; at < before_.count(); ++at) tensor_.set(at, before_[at]);
+    tensor_.assign(before_);
   }
 
   Grad<T, Space> grad() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstring>
 #include <new>
 
 #include "rankops/rankops.hpp"
@@ -17,9 +18,10 @@ class HostBackend {
   /// Whether a bad index leaves every output as it was.
   static constexpr bool refuses_before_writing = true;
 
-  /// Memory that both the operators and the test can touch.
+  /// The operators' memory, which tests reach only through `copy`.
   static void* allocate(std::size_t bytes) { return ::operator new(bytes); }
   static void release(void* memory) { ::operator delete(memory); }
+  static void copy(void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); }
 
   explicit HostBackend(const CpuOptions& options = {}) : cpu_(options) {}
 

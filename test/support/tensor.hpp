@@ -58,10 +58,8 @@ class Storage {
     if (size_of(shape) == 0) return;
     origin_ = order == Order::reversed ? step - 1 : order == Order::padded ? 1 : 0;
     length_ = step;
-    const auto bytes =
-        static_cast<std::size_t>((length_ + (shape.ndim() == 0 ? 1 : 0)) * element_bytes);
-    memory_.reset(static_cast<unsigned char*>(Backend::allocate(bytes)), Backend::release);
-    std::memset(memory_.get(), 0xFF, bytes);
+    memory_.reset(static_cast<unsigned char*>(Backend::allocate(bytes_of(length_))),
+                  Backend::release);
     offsets_ = {origin_};
     for (int axis = 0; axis < shape.ndim(); ++axis) {
       Integers deeper;
@@ -70,6 +68,7 @@ class Storage {
       }
       offsets_ = deeper;
     }
+    write(nullptr);
   }
 
   const Shape& shape() const { return shape_; }
@@ -80,29 +79,62 @@ class Storage {
     return {memory_ ? reinterpret_cast<T*>(memory_.get()) + origin_ : nullptr, shape_, strides_};
   }
 
-  void* address(Index position) const {
-    return memory_.get() + offsets_[position] * element_bytes_;
+  /// Sets all elements from a row-major list, or makes them blank if that is null.
+  void write(const void* elements) const {
+    if (!memory_) return;
+    Bytes image(bytes_of(length_), 0xFF);
+    for (Index at = 0; elements != nullptr && at < size(); ++at) {
+      std::memcpy(&image[bytes_of(offsets_[at])], static_cast<const char*>(elements) + bytes_of(at),
+                  bytes_of(1));
+    }
+    Backend::copy(memory_.get(), image.data(), image.size());
+  }
+
+  void write(Index at, const void* element) const {
+    Backend::copy(memory_.get() + bytes_of(offsets_[at]), element, bytes_of(1));
+  }
+
+  /// Lists all elements in row-major order.
+  void read(void* elements) const {
+    const Bytes image = fetch();
+    check_gaps(image);
+    for (Index at = 0; at < size(); ++at) {
+      std::memcpy(static_cast<char*>(elements) + bytes_of(at), &image[bytes_of(offsets_[at])],
+                  bytes_of(1));
+    }
   }
 
   /// Whether nothing at all has been written.
-  bool untouched() const { return is_blank(0, length_); }
+  bool untouched() const { return is_blank(fetch(), 0, length_); }
 
-  void check_gaps() const {
+ private:
+  using Bytes = std::vector<unsigned char>;
+
+  std::size_t bytes_of(Index elements) const {
+    return static_cast<std::size_t>(elements * element_bytes_);
+  }
+
+  Bytes fetch() const {
+    Bytes image(bytes_of(length_));
+    if (memory_) Backend::copy(image.data(), memory_.get(), image.size());
+    return image;
+  }
+
+  void check_gaps(const Bytes& image) const {
     Integers used = offsets_;
     std::sort(used.begin(), used.end());
     used.push_back(length_);
     Index next = 0;
     for (const Index offset : used) {
-      if (next < offset && !is_blank(next, offset)) {
+      if (next < offset && !is_blank(image, next, offset)) {
         throw std::logic_error("memory between a tensor's elements was written");
       }
       next = offset + 1;
     }
   }
 
- private:
-  bool is_blank(Index begin, Index end) const {
-    return std::all_of(memory_.get() + begin * element_bytes_, memory_.get() + end * element_bytes_,
+  bool is_blank(const Bytes& image, Index begin, Index end) const {
+    return std::all_of(image.data() + bytes_of(begin), image.data() + bytes_of(end),
                        [](unsigned char byte) { return byte == 0xFF; });
   }
 
@@ -144,7 +176,7 @@ class Tensor : public Storage {
     if (values.count() != size()) {
       throw std::logic_error("a test tensor got too few or many values");
     }
-    for (Index at = 0; at < size(); ++at) set(at, values[at]);
+    assign(values);
   }
 
   static Tensor input(Random& random, const Shape& shape) {
@@ -157,14 +189,23 @@ class Tensor : public Storage {
   }
 
   View<T, Space> view() const { return view_as<T>(); }
-  void set(Index at, double value) const { *static_cast<T*>(address(at)) = from_double<T>(value); }
+
+  void set(Index at, double value) const {
+    const T element = from_double<T>(value);
+    write(at, &element);
+  }
+
+  void assign(const Values& values) const {
+    const auto elements = std::make_unique<T[]>(values.size());
+    std::transform(values.begin(), values.end(), elements.get(), from_double<T>);
+    write(elements.get());
+  }
 
   Values values() const {
-    check_gaps();
     Values result = Values::zeros(size());
-    for (Index at = 0; at < size(); ++at) {
-      result[at] = to_double(*static_cast<const T*>(address(at)));
-    }
+    const auto elements = std::make_unique<T[]>(result.size());
+    read(elements.get());
+    std::transform(elements.get(), elements.get() + size(), result.begin(), to_double<T>);
     return result;
   }
 };
@@ -177,13 +218,9 @@ class Indices : public Storage {
   Indices(const Shape& shape, const Integers& values, Type type = Type::int64,
           Order order = Order::row_major)
       : Storage(shape, order, is_narrow(type) ? 4 : 8), type_(type) {
-    for (Index at = 0; at < size(); ++at) {
-      if (is_narrow(type)) {
-        *static_cast<std::int32_t*>(address(at)) = static_cast<std::int32_t>(values[at]);
-      } else {
-        *static_cast<Index*>(address(at)) = values[at];
-      }
-    }
+    if (values.count() < size()) throw std::logic_error("test indices got too few values");
+    const std::vector<std::int32_t> narrow(values.begin(), values.end());
+    write(is_narrow(type) ? static_cast<const void*>(narrow.data()) : values.data());
   }
 
   explicit Indices(const Integers& values) : Indices({values.count()}, values) {}

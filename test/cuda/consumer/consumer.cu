@@ -10,13 +10,14 @@ int main() try {
   if (ncclGetVersion(&nccl_version) != ncclSuccess) return 1;
   rankops::Cuda gpu;
   double* values = nullptr;
-  if (cudaMallocManaged(&values, 3 * sizeof(double)) != cudaSuccess) return 1;
-  values[0] = 6;
-  values[1] = 7;
+  double on_host[3] = {6, 7, 0};
+  if (cudaMalloc(&values, sizeof on_host) != cudaSuccess) return 1;
+  if (cudaMemcpy(values, on_host, sizeof on_host, cudaMemcpyDefault) != cudaSuccess) return 1;
   const auto at = [&](int i) { return rankops::DeviceView<double>(values + i, {1, 1, 1}); };
   rankops::batch_fc_forward<double>(gpu, {.input = at(0), .weight = at(1), .output = at(2)});
   gpu.synchronize();
-  return values[2] == 42 ? 0 : 1;
+  if (cudaMemcpy(on_host, values, sizeof on_host, cudaMemcpyDefault) != cudaSuccess) return 1;
+  return on_host[2] == 42 ? 0 : 1;
 } catch (const rankops::CudaError& error) {
   std::cout << error.what() << '\n';
   return std::string_view(error.what()).starts_with("Cuda: no GPU is available") ? 0 : 1;

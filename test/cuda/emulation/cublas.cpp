@@ -39,6 +39,13 @@ float to_tf32(float value) {
   return std::bit_cast<float>((bits + 0xFFFU + (bits >> 13U & 1U)) & 0xFFFFE000U);
 }
 
+/// NVIDIA_TF32_OVERRIDE=0 is documented to turn TF32 off, and 1 is reported to turn it on.
+bool rounds_to_tf32(cublasComputeType_t compute) {
+  const char* const setting = std::getenv("NVIDIA_TF32_OVERRIDE");
+  if (compute == CUBLAS_COMPUTE_32F_PEDANTIC) return false;
+  return setting != nullptr ? *setting == '1' : compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+}
+
 struct Gemm {
   Operand a, b, c;
   int m, n, k, batches;
@@ -136,12 +143,12 @@ cublasStatus_t cublasGemmStridedBatchedEx(
                   .n = n,
                   .k = k,
                   .batches = batches,
-                  .tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32};
+                  .tf32 = c_type == CUDA_R_32F && rounds_to_tf32(compute)};
   if (std::min({m, n, k, batches}) < 0 || !gemm.a.holds(m, k) || !gemm.b.holds(k, n) ||
       !gemm.c.holds(m, n) || !gemm.has_valid_strides()) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  if (a_type != c_type || b_type != c_type || (gemm.tf32 && c_type != CUDA_R_32F) ||
+  if (a_type != c_type || b_type != c_type || (compute == CUBLAS_COMPUTE_32F_FAST_TF32 && c_type != CUDA_R_32F) ||
       (compute == CUBLAS_COMPUTE_64F) != (c_type == CUDA_R_64F)) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }

@@ -20,10 +20,10 @@ TEST_CASE("warm collectives neither allocate nor wait, and only wide types use N
   emulation::State before[2];
   emulation::State after[2];
   const auto body = [&](Backend& backend, NcclComm& comm) {
-    const Managed<float> whole({4, 5}, trit), part(c_split_shape(whole.shape(), 2, comm.rank()));
-    const Managed<float> table({3, 5}, trit);
-    const Managed<__half> halves({9}, trit);
-    const Managed<Index> ids({4}, [](Index at) { return at + 1; });
+    const OnDevice<float> whole({4, 5}, trit), part(c_split_shape(whole.shape(), 2, comm.rank()));
+    const OnDevice<float> table({3, 5}, trit);
+    const OnDevice<__half> halves({9}, trit);
+    const OnDevice<Index> ids({4}, [](Index at) { return at + 1; });
     const auto step = [&](Cuda& gpu) {
       c_split_forward(gpu, comm, {whole, part});
       c_concat_forward(gpu, comm, {part, whole});
@@ -48,7 +48,7 @@ TEST_CASE("warm collectives neither allocate nor wait, and only wide types use N
 
 TEST_CASE("a batch that grows slowly allocates a few times only") {
   Backend backend;
-  const int before = emulation::state().allocations;
+  const Index before = emulation::state().allocations;
   for (Index count = 1000; count < 8000; ++count) {
     detail::on_gpu::Call(backend.gpu(), "test").scratch<float>(count);
   }
@@ -65,8 +65,8 @@ TEST_CASE("offsets past 32 bits reach the right elements") {
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   REQUIRE(memory != MAP_FAILED);
   const DeviceView<float> column(static_cast<float*>(memory), {2, 1}, {far, 1});
-  const Managed<Index> ids({2}, std::vector<Index>{1, 0});
-  const Managed<float> values({2, 1}, std::vector{3.F, 5.F}), swapped({2, 1}), dot({1, 1, 1});
+  const OnDevice<Index> ids({2}, std::vector<Index>{1, 0});
+  const OnDevice<float> values({2, 1}, std::vector{3.F, 5.F}), swapped({2, 1}), dot({1, 1, 1});
   Backend().run([&](Cuda& gpu) {
     c_embedding_backward(gpu, {ids, values, column});
     c_embedding_forward(gpu, {column, ids, swapped});
@@ -74,7 +74,7 @@ TEST_CASE("offsets past 32 bits reach the right elements") {
   });
   CHECK(column.data()[far] == 3);
   CHECK(swapped.values() == values.values());
-  CHECK(dot[0] == 30);
+  CHECK(dot.values()[0] == 30);
   munmap(memory, bytes);
 }
 
@@ -89,34 +89,62 @@ TEST_CASE("the runtime's stand-in holds the limits on grids and blocks") {
   CHECK(launch(1, 1025) == cudaErrorInvalidConfiguration);
 }
 
-template <std::size_t Bytes>
-__global__ void declare_shared() {
-  __shared__ char first[Bytes / 2];
-  __shared__ char second[Bytes / 2];
-  std::swap(first[0], second[0]);
+TEST_CASE("a block has 48 KiB of shared memory, unless its kernel asks for more") {
+  constexpr int kib = 1024;
+  void (*const kernel)() = [] { static_cast<void>(emulation::shared_memory()); };
+  const auto fits = [&](std::size_t bytes) {
+    const cudaLaunchConfig_t config{1, 1, bytes, nullptr};
+    return cudaLaunchKernelEx(&config, kernel) == cudaSuccess;
+  };
+  const auto ask_for = [&](int bytes) {
+    return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+  };
+  CHECK(fits(48 * kib));
+  CHECK_FALSE(fits(48 * kib + 1));
+  CHECK(ask_for(100 * kib) == cudaErrorInvalidValue);
+  CHECK(ask_for(64 * kib) == cudaSuccess);
+  CHECK(fits(64 * kib));
+  CHECK_FALSE(fits(64 * kib + 1));
 }
 
-TEST_CASE("a block has 48 KiB of shared memory, static and dynamic together") {
-  using namespace detail::on_gpu;
-  constexpr std::size_t kib = 1024;
-  const auto fits = [](auto kernel, std::size_t dynamic_bytes, const auto&... arguments) {
-    const cudaLaunchConfig_t config{1, 1, dynamic_bytes, nullptr};
-    return cudaLaunchKernelEx(&config, kernel, arguments...) == cudaSuccess;
-  };
-  void (*const plain)() = [] {};
-  CHECK(fits(plain, 48 * kib));
-  CHECK_FALSE(fits(plain, 48 * kib + 1));
-  CHECK_FALSE(fits(declare_shared<48 * kib + 2>, 0));
-  CHECK(fits(declare_shared<32 * kib>, 4 * kib));
-  CHECK_FALSE(fits(declare_shared<32 * kib>, 16 * kib + 1));
-  CHECK_FALSE(fits(multiply_tiles<double, Tile<64, 64, 16, 8, 4>>, 16 * kib + 1, Product<double>(),
-                   Tiling()));
+/// Whether each product of both operators runs an `mma`, with the same result as if none did.
+template <class T>
+void check_use_of_mma(const CudaOptions& options, bool expected) {
+  Backend backend(options);
+  const OnDevice<T> x({1, 2, 2}, [](Index /*at*/) { return 1.F; }), out({1, 2, 2});
+  const OnDevice<Index> offset({2, 3}, std::vector<Index>{1, 1, 0, 1, 1, 1});
+  const DeviceView<T> rows = x.reshaped({2, 2}), out_rows = out.reshaped({2, 2});
+  const std::function<void(Cuda&)> products[] = {
+      [&](Cuda& gpu) { batch_fc_forward<T>(gpu, {x, x, {}, out}); },
+      [&](Cuda& gpu) { batch_fc_backward<T>(gpu, {x, x, x, out}); },
+      [&](Cuda& gpu) { batch_fc_backward<T>(gpu, {x, x, x, {}, out}); },
+      [&](Cuda& gpu) { rank_attention_forward<T>(gpu, {rows, offset, rows, out_rows}); },
+      [&](Cuda& gpu) { rank_attention_backward<T>(gpu, {rows, offset, rows, rows, out_rows}); },
+      [&](Cuda& gpu) { rank_attention_backward<T>(gpu, {rows, offset, rows, rows, {}, out_rows}); }};
+  for (const auto& product : products) {
+    out.set(3, T(0.F));
+    const Index before = emulation::state().mma_instructions;
+    backend.run(product);
+    CHECK((emulation::state().mma_instructions > before) == expected);
+    CHECK(out.values() == std::vector<float>(4, 2));
+  }
+}
+
+TEST_CASE("16-bit and TF32 products use tensor cores, if the code is built for them") {
+  for (const int version : {75, 90}) {
+    emulation::state().ptx_version = version;
+    check_use_of_mma<__half>({}, version >= 80);
+    check_use_of_mma<__nv_bfloat16>({}, version >= 80);
+    check_use_of_mma<float>({.tf32 = true}, version >= 80);
+    check_use_of_mma<float>({.tf32x3 = true}, version >= 80);
+    check_use_of_mma<float>({}, false);
+  }
 }
 
 TEST_CASE("a capture reads host memory at each replay, and takes no work once it is spoiled") {
   Backend backend;
   cudaStream_t stream = backend.gpu().stream();
-  const Managed<int> copy(Shape{1});
+  const OnDevice<int> copy(Shape{1});
   int value = 1;
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t replay = nullptr;
@@ -127,7 +155,7 @@ TEST_CASE("a capture reads host memory at each replay, and takes no work once it
   succeed(cudaGraphInstantiate(&replay, graph));
   value = 2;
   backend.run([&](Cuda& /*gpu*/) { succeed(cudaGraphLaunch(replay, stream)); });
-  CHECK(copy[0] == 2);
+  CHECK(copy.values()[0] == 2);
   succeed(cudaGraphExecDestroy(replay));
   succeed(cudaGraphDestroy(graph));
 
@@ -139,7 +167,7 @@ TEST_CASE("a capture reads host memory at each replay, and takes no work once it
 
 TEST_CASE("cuBLAS's stand-in holds the rules on leading dimensions, strides and workspace") {
   Backend backend;
-  const Managed<float> in({16}, trit), out(Shape{16}), workspace(Shape{64});
+  const OnDevice<float> in({16}, trit), out(Shape{16}), workspace(Shape{64});
   detail::on_gpu::Call call(backend.gpu(), "test");
   cublasHandle_t handle = detail::on_gpu::blas_handle(call);
   // Two products of 3 × 2 by 2 × 2, column by column.
@@ -156,7 +184,7 @@ TEST_CASE("cuBLAS's stand-in holds the rules on leading dimensions, strides and 
   CHECK(multiply(3, 0, 3, 6) == CUBLAS_STATUS_INVALID_VALUE);
   CHECK(multiply(3, 6, 3, 5) == CUBLAS_STATUS_INVALID_VALUE);
   CHECK(multiply(3, 6, 6, 4) == CUBLAS_STATUS_INVALID_VALUE);
-  CHECK(cublasSetWorkspace(handle, &workspace[32], 128) == CUBLAS_STATUS_INVALID_VALUE);
+  CHECK(cublasSetWorkspace(handle, workspace.data() + 32, 128) == CUBLAS_STATUS_INVALID_VALUE);
   CHECK(cublasSetWorkspace(handle, workspace.data(), 256) == CUBLAS_STATUS_SUCCESS);
   CHECK(multiply(3, 6, 3, 6) == CUBLAS_STATUS_ALLOC_FAILED);
   backend.gpu().synchronize();
@@ -164,14 +192,16 @@ TEST_CASE("cuBLAS's stand-in holds the rules on leading dimensions, strides and 
 
 TEST_CASE("copies, CUB and NCCL take no buffers that overlap, and no bad peer") {
   std::uint32_t data[8] = {};
-  CHECK(cudaMemcpyAsync(data, data + 1, 8, cudaMemcpyDeviceToDevice, nullptr) ==
-        cudaErrorInvalidValue);
+  const OnDevice<float> far(Shape{4});
+  CHECK(cudaMemcpy(far.data(), far.data() + 1, 8, cudaMemcpyDefault) == cudaErrorInvalidValue);
+  CHECK(cudaMemcpy(far.data(), data, 8, cudaMemcpyDeviceToDevice) == cudaErrorInvalidValue);
+  CHECK(cudaGetLastError() == cudaErrorInvalidValue);
 
   std::size_t bytes = 0;
   cub::DoubleBuffer<std::uint32_t> keys(data, data + 2), values(data + 4, data + 5);
   CHECK(cub::DeviceRadixSort::SortPairs(nullptr, bytes, keys, values, 2U, 0, 8, nullptr) ==
         cudaErrorInvalidValue);
-  CHECK(cub::DeviceScan::InclusiveSum(nullptr, bytes, data, data + 1, 2U, nullptr) ==
+  CHECK(cub::DeviceScan::InclusiveSum(nullptr, bytes, data, data + 1, 2, nullptr) ==
         cudaErrorInvalidValue);
 
   ncclComm_t comms[2] = {};

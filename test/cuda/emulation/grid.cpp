@@ -16,14 +16,11 @@ dim3 threadIdx, blockIdx, blockDim, gridDim;
 namespace emulation {
 namespace {
 
-constexpr unsigned warp_size = 32;
-
 struct Thread {
   Fiber* fiber = nullptr;
-  unsigned shuffle_lanes = 0;  // not zero while it waits in a shuffle
-  unsigned partner = 0;
-  std::uint64_t given = 0;
-  std::uint64_t received = 0;
+  unsigned mask = 0;
+  void* operands = nullptr;
+  void (*instruction)(const Lanes&) = nullptr;
 };
 
 class Scheduler {
@@ -33,15 +30,14 @@ class Scheduler {
     backwards_ = backwards;
     started_ = finished_ = 0;
     while (finished_ < blockDim.x) {
-      if (started_ < blockDim.x) {
+      if (ready_.empty() && started_ < blockDim.x) {
         idle_fiber().resume();
         continue;
       }
       if (ready_.empty()) open_barrier();
-      for (const unsigned thread : std::exchange(ready_, {})) {
-        threadIdx.x = thread;
-        threads_[thread].fiber->resume();
-      }
+      threadIdx.x = ready_.back();
+      ready_.pop_back();
+      threads_[threadIdx.x].fiber->resume();
     }
   }
 
@@ -52,15 +48,12 @@ class Scheduler {
     wait();
   }
 
-  std::uint64_t shuffle_xor(unsigned lanes, std::uint64_t value, unsigned distance) {
-    const unsigned self = threadIdx.x;
-    const unsigned lane = self % warp_size;
-    const auto names = [&](unsigned other) { return other < warp_size && (lanes >> other & 1U); };
-    if (!names(lane) || !names(lane ^ distance)) die("a shuffle's mask leaves out a lane it uses");
-    threads_[self] = {.shuffle_lanes = lanes, .partner = self ^ distance, .given = value};
-    release_if_complete(self - lane, lanes);
+  void meet(unsigned mask, void* operands, void (*instruction)(const Lanes&)) {
+    const unsigned lane = threadIdx.x % warp_size;
+    if ((mask >> lane & 1U) == 0) die("a lane is missing from its own mask");
+    threads_[threadIdx.x] = {nullptr, mask, operands, instruction};
+    run_if_all_came(threadIdx.x - lane, mask, instruction);
     wait();
-    return threads_[self].received;
   }
 
  private:
@@ -80,23 +73,26 @@ class Scheduler {
   }
 
   void open_barrier() {
-    if (at_barrier_.size() != blockDim.x) die("some threads never reach a barrier or a shuffle");
+    if (at_barrier_.size() != blockDim.x) die("some threads never reach a barrier, a shuffle or an mma");
     ready_.swap(at_barrier_);
   }
 
-  void release_if_complete(unsigned warp, unsigned lanes) {
-    const auto thread_of = [&](unsigned rest) {
-      return warp + static_cast<unsigned>(std::countr_zero(rest));
-    };
-    for (unsigned rest = lanes; rest != 0; rest &= rest - 1) {
-      if (threads_[thread_of(rest)].shuffle_lanes != lanes) return;
+  void run_if_all_came(unsigned warp, unsigned mask, void (*instruction)(const Lanes&)) {
+    unsigned& came = came_[warp / warp_size];
+    came |= 1U << (threadIdx.x - warp);
+    if ((came & mask) != mask) return;
+    Lanes lanes{};
+    for (unsigned rest = mask; rest != 0; rest &= rest - 1) {
+      const auto lane = static_cast<unsigned>(std::countr_zero(rest));
+      const Thread& thread = threads_[warp + lane];
+      if (thread.mask != mask || thread.instruction != instruction) {
+        die("lanes wait at different instructions");
+      }
+      lanes[lane] = thread.operands;
+      ready_.push_back(warp + lane);
     }
-    for (unsigned rest = lanes; rest != 0; rest &= rest - 1) {
-      Thread& thread = threads_[thread_of(rest)];
-      thread.received = threads_[thread.partner].given;
-      thread.shuffle_lanes = 0;
-      ready_.push_back(thread_of(rest));
-    }
+    came &= ~mask;
+    instruction(lanes);
   }
 
   const Work* body_ = nullptr;
@@ -105,6 +101,7 @@ class Scheduler {
   unsigned finished_ = 0;
   int barrier_line_ = 0;
   Thread threads_[1024];
+  unsigned came_[1024 / warp_size] = {};
   std::vector<unsigned> ready_;
   std::vector<unsigned> at_barrier_;
   std::deque<Fiber> fibers_;
@@ -112,6 +109,7 @@ class Scheduler {
 };
 
 Scheduler scheduler;
+void* shared_of_block = nullptr;
 
 void Scheduler::serve() {
   Scheduler& self = scheduler;
@@ -128,14 +126,18 @@ void Scheduler::serve() {
 
 }  // namespace
 
-void run_grid(dim3 grid, dim3 block, const Work& thread) {
+void run_grid(dim3 grid, dim3 block, std::size_t shared_bytes, const Work& thread) {
   static std::mutex one_at_a_time;
   static bool backwards = false;
   const std::scoped_lock lock(one_at_a_time);
   backwards = !backwards;
   gridDim = grid;
   blockDim = block;
+  // Exactly as large as the launch says, and full of NaNs at the start of each block.
+  std::vector<unsigned char> shared(shared_bytes);
+  shared_of_block = shared.data();
   for (unsigned turn = 0; turn < grid.x; ++turn) {
+    std::ranges::fill(shared, 0xFF);
     blockIdx.x = backwards ? grid.x - 1 - turn : turn;
     scheduler.run_block(thread, backwards);
   }
@@ -143,8 +145,10 @@ void run_grid(dim3 grid, dim3 block, const Work& thread) {
 
 void barrier(int line) { scheduler.barrier(line); }
 
-std::uint64_t shuffle_xor(unsigned lanes, std::uint64_t value, int distance) {
-  return scheduler.shuffle_xor(lanes, value, static_cast<unsigned>(distance));
+void* shared_memory() { return shared_of_block; }
+
+void meet(unsigned mask, void* operands, void (*instruction)(const Lanes&)) {
+  scheduler.meet(mask, operands, instruction);
 }
 
 }  // namespace emulation

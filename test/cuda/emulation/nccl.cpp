@@ -1,9 +1,9 @@
-// NCCL's calls as messages between threads. What would hang real ranks ends the process here.
+// NCCL's calls as messages between threads. A stream stands still until its messages have come, or
+// its communicator is aborted, which the other ranks see as an asynchronous error.
 // Sends, receives and groups answer `ncclInProgress`, as a non-blocking communicator may.
 #include <nccl.h>
 
-#include <chrono>
-#include <condition_variable>
+#include <atomic>
 #include <deque>
 #include <map>
 #include <memory>
@@ -33,15 +33,16 @@ class Network {
     const auto* const first = static_cast<const char*>(data);
     const std::scoped_lock lock(mutex_);
     mail_[{from, to}].push_back({signature, {first, first + signature.bytes()}});
-    arrived_.notify_all();
+  }
+
+  bool has_mail(int from, int to) {
+    const std::scoped_lock lock(mutex_);
+    return !mail_[{from, to}].empty();
   }
 
   void receive(int from, int to, Signature signature, void* data) {
-    std::unique_lock lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     std::deque<Message>& box = mail_[{from, to}];
-    if (!arrived_.wait_for(lock, std::chrono::minutes(2), [&] { return !box.empty(); })) {
-      emulation::die("a rank waits for a message that is never sent");
-    }
     if (box.front().signature != signature) emulation::die("ranks disagree on an NCCL call");
     std::ranges::copy(box.front().bytes, static_cast<char*>(data));
     box.pop_front();
@@ -49,9 +50,11 @@ class Network {
 
   ~Network() {
     for (const auto& [ranks, box] : mail_) {
-      if (!box.empty()) emulation::die("a rank sends a message that is never received");
+      if (!box.empty() && !lost_a_rank) emulation::die("a message is never received");
     }
   }
+
+  std::atomic<bool> lost_a_rank = false;
 
  private:
   struct Message {
@@ -60,7 +63,6 @@ class Network {
   };
 
   std::mutex mutex_;
-  std::condition_variable arrived_;
   std::map<std::pair<int, int>, std::deque<Message>> mail_;
 };
 
@@ -68,7 +70,7 @@ class Network {
 /// under way before a receive waits.
 struct Group {
   int depth = 0;
-  std::vector<std::pair<cudaStream_t, emulation::Work>> sends, receives;
+  std::vector<emulation::Work> sends, receives;
 };
 
 thread_local Group group;
@@ -92,13 +94,33 @@ struct ncclComm {
   std::shared_ptr<Network> network;
   int rank;
   int size;
+  std::shared_ptr<bool> aborted = std::make_shared<bool>(false);
 
-  void gather(Signature signature, const void* send, void* receive) const {
-    for (int peer = 0; peer < size; ++peer) network->send(rank, peer, signature, send);
+  void queue_send(cudaStream_t stream, int peer, Signature signature, const void* data) const {
+    emulation::enqueue(stream, [=, *this] { network->send(rank, peer, signature, data); });
+  }
+
+  void queue_receive(cudaStream_t stream, int peer, Signature signature, void* data) const {
+    emulation::enqueue(
+        stream,
+        [=, *this] {
+          if (!*aborted) network->receive(peer, rank, signature, data);
+        },
+        [=, *this] { return *aborted || network->has_mail(peer, rank); });
+  }
+
+  /// Refuses a thread that speaks for two ranks: outside a group, the first call may block it.
+  ncclResult_t gather(cudaStream_t stream, Signature signature, const void* send,
+                      void* receive) const {
+    thread_local std::pair<std::weak_ptr<Network>, int> last;
+    if (last.first.lock() == network && last.second != rank) return ncclInvalidUsage;
+    last = {network, rank};
+    for (int peer = 0; peer < size; ++peer) queue_send(stream, peer, signature, send);
     auto* next = static_cast<char*>(receive);
     for (int peer = 0; peer < size; ++peer, next += signature.bytes()) {
-      network->receive(peer, rank, signature, next);
+      queue_receive(stream, peer, signature, next);
     }
+    return ncclSuccess;
   }
 
   /// Stricter than NCCL: outside a group, two ranks that both send first would block each other.
@@ -109,6 +131,7 @@ struct ncclComm {
 };
 
 const char* ncclGetErrorString(ncclResult_t status) {
+  if (status == ncclRemoteError) return "remote process exited or there was a network error";
   return status == ncclInvalidUsage ? "invalid usage" : "invalid argument";
 }
 
@@ -124,6 +147,13 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return ncclSuccess;
 }
 
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  *comm->aborted = comm->network->lost_a_rank = true;
+  return ncclCommDestroy(comm);
+}
+
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) { return ncclCommUserRank(comm, device); }
+
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count) {
   if (comm == nullptr) return ncclInvalidArgument;
   *count = comm->size;
@@ -136,8 +166,8 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommGetAsyncError(ncclComm_t /*comm*/, ncclResult_t* status) {
-  *status = ncclSuccess;
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
+  *status = comm->network->lost_a_rank ? ncclRemoteError : emulation::state().nccl_stalls ? ncclInProgress : ncclSuccess;
   return ncclSuccess;
 }
 
@@ -150,26 +180,22 @@ ncclResult_t ncclGroupEnd() {
   if (group.depth == 0) return ncclInvalidUsage;
   if (--group.depth > 0) return ncclSuccess;
   const Group ended = std::exchange(group, {});
-  for (const auto& [stream, work] : ended.sends) emulation::enqueue(stream, work);
-  for (const auto& [stream, work] : ended.receives) emulation::enqueue(stream, work);
+  for (const emulation::Work& queue : ended.sends) queue();
+  for (const emulation::Work& queue : ended.receives) queue();
   return ncclInProgress;
 }
 
 ncclResult_t ncclSend(const void* send, std::size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
   if (const ncclResult_t status = comm->check_peer(peer); status != ncclSuccess) return status;
-  group.sends.emplace_back(stream, [=] {
-    comm->network->send(comm->rank, peer, {Kind::point_to_point, type, count}, send);
-  });
+  group.sends.emplace_back([=] { comm->queue_send(stream, peer, {Kind::point_to_point, type, count}, send); });
   return ncclInProgress;
 }
 
 ncclResult_t ncclRecv(void* receive, std::size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
   if (const ncclResult_t status = comm->check_peer(peer); status != ncclSuccess) return status;
-  group.receives.emplace_back(stream, [=] {
-    comm->network->receive(peer, comm->rank, {Kind::point_to_point, type, count}, receive);
-  });
+  group.receives.emplace_back([=] { comm->queue_receive(stream, peer, {Kind::point_to_point, type, count}, receive); });
   return ncclInProgress;
 }
 
@@ -184,8 +210,7 @@ ncclResult_t ncclAllGather(const void* send, void* receive, std::size_t count, n
       emulation::overlap(send, part, receive, part * static_cast<std::size_t>(comm->size))) {
     return ncclInvalidArgument;
   }
-  emulation::enqueue(stream, [=] { comm->gather(signature, send, receive); });
-  return ncclSuccess;
+  return comm->gather(stream, signature, send, receive);
 }
 
 ncclResult_t ncclAllReduce(const void* send, void* receive, std::size_t count, ncclDataType_t type,
@@ -200,11 +225,12 @@ ncclResult_t ncclAllReduce(const void* send, void* receive, std::size_t count, n
                    : type == ncclUint64  ? add_parts<std::uint64_t>
                    : type == ncclFloat32 ? add_parts<float>
                                          : add_parts<double>;
-  emulation::enqueue(stream, [=] {
-    std::vector<char> parts(signature.bytes() * static_cast<std::size_t>(comm->size));
-    comm->gather(signature, send, parts.data());
-    add(parts.data(), comm->size, count, receive);
-  });
+  const int ranks = comm->size;
+  const auto parts =
+      std::make_shared<std::vector<char>>(signature.bytes() * static_cast<std::size_t>(ranks));
+  const ncclResult_t status = comm->gather(stream, signature, send, parts->data());
+  if (status != ncclSuccess) return status;
+  emulation::enqueue(stream, [=] { add(parts->data(), ranks, count, receive); });
   ++emulation::state().native_sums;
   return ncclSuccess;
 }

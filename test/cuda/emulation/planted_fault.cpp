@@ -1,33 +1,61 @@
-// One batch_fc against plain loops. It is built against copies of the kernel with a fault planted
-// in them, to show that the emulation catches such faults.
+// batch_fc against plain loops, with one of the faults of plant_faults.py turned on by the command
+// line. It shows that the emulation catches such faults.
 #include <iostream>
+#include <string_view>
 #include <vector>
+
+namespace {
+
+std::string_view chosen_fault;
+
+bool planted(std::string_view fault) { return fault == chosen_fault; }
+
+}  // namespace
 
 #include "rankops/cuda/batch_fc.cuh"
 
-int main() try {
-  using rankops::DeviceView;
-  constexpr std::size_t rows = 20, depth = 71, columns = 12;
-  std::vector<double> input(rows * depth);
-  std::vector<double> weight(depth * columns);
-  std::vector<double> output(rows * columns);
-  for (std::size_t i = 0; i < input.size(); ++i) input[i] = static_cast<double>(i % 7);
-  for (std::size_t i = 0; i < weight.size(); ++i) weight[i] = static_cast<double>(i % 5);
+namespace {
 
-  rankops::Cuda gpu;
-  rankops::batch_fc_forward<double>(
-      gpu, {.input = DeviceView<double>(input.data(), {1, rows, depth}),
-            .weight = DeviceView<double>(weight.data(), {1, depth, columns}),
-            .output = DeviceView<double>(output.data(), {1, rows, columns})});
+constexpr std::size_t rows = 20, depth = 71, columns = 12;
+
+template <class T>
+rankops::DeviceView<T> upload(const std::vector<T>& values, const rankops::Shape& shape) {
+  void* memory = nullptr;
+  cudaMalloc(&memory, values.size() * sizeof(T));
+  cudaMemcpy(memory, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice);
+  cudaDeviceSynchronize();
+  return {static_cast<T*>(memory), shape};
+}
+
+template <class T>
+bool multiplies_rightly(rankops::Cuda& gpu) {
+  std::vector<T> input, weight, output(rows * columns);
+  for (std::size_t i = 0; i < rows * depth; ++i) input.emplace_back(static_cast<float>(i % 7));
+  for (std::size_t i = 0; i < depth * columns; ++i) weight.emplace_back(static_cast<float>(i % 5));
+  const auto y = upload(output, {1, rows, columns});
+  rankops::batch_fc_forward<T>(
+      gpu, {upload(input, {1, rows, depth}), upload(weight, {1, depth, columns}), {}, y});
   gpu.synchronize();
+  cudaMemcpy(output.data(), y.data(), output.size() * sizeof(T), cudaMemcpyDeviceToHost);
+  if (planted("host_reads_device")) output[0] = *y.data();
 
-  std::vector<double> expected(output.size());
-  for (std::size_t i = 0; i < expected.size(); ++i) {
+  for (std::size_t i = 0; i < output.size(); ++i) {
+    std::size_t sum = 0;
     for (std::size_t k = 0; k < depth; ++k) {
-      expected[i] += input[i / columns * depth + k] * weight[k * columns + i % columns];
+      sum += (i / columns * depth + k) % 7 * ((k * columns + i % columns) % 5);
     }
+    if (static_cast<double>(static_cast<rankops::SumType<T>>(output[i])) != static_cast<double>(sum)) return false;
   }
-  std::cout << (output == expected ? "right result\n" : "wrong result\n");
+  return true;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  chosen_fault = argc > 1 ? argv[1] : "";
+  rankops::Cuda gpu;
+  const bool right = multiplies_rightly<double>(gpu) && multiplies_rightly<__half>(gpu);
+  std::cout << (right ? "right result\n" : "wrong result\n");
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -13,9 +14,10 @@
 #include <type_traits>
 #include <utility>
 
-// Internal linkage gives a kernel's shared arrays AddressSanitizer's red zones.
-#define __global__ static
-#define __shared__ static
+#define CUDART_VERSION 13000
+
+// There is no `__shared__` and no managed memory, on purpose.
+#define __global__
 #define __host__
 #define __device__
 #define __launch_bounds__(...)
@@ -27,7 +29,9 @@ enum cudaError_t {
   cudaErrorInvalidConfiguration = 9,
   cudaErrorNoDevice = 100,
   cudaErrorInvalidDevice = 101,
+  cudaErrorInvalidResourceHandle = 400,
   cudaErrorIllegalState = 401,
+  cudaErrorNotReady = 600,
   cudaErrorLaunchFailure = 719,
   cudaErrorStreamCaptureUnsupported = 900,
   cudaErrorStreamCaptureInvalidated = 901,
@@ -35,9 +39,11 @@ enum cudaError_t {
 enum cudaMemcpyKind {
   cudaMemcpyHostToDevice = 1,
   cudaMemcpyDeviceToHost,
-  cudaMemcpyDeviceToDevice
+  cudaMemcpyDeviceToDevice,
+  cudaMemcpyDefault
 };
-enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount = 16 };
+enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount = 16, cudaDevAttrMaxSharedMemoryPerBlockOptin = 97 };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal };
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 
@@ -45,7 +51,11 @@ using cudaStream_t = struct CUstream_st*;
 using cudaGraph_t = struct CUgraph_st*;
 using cudaGraphExec_t = struct CUgraphExec_st*;
 
-extern thread_local const cudaStream_t cudaStreamPerThread;
+extern const cudaStream_t cudaStreamPerThread;
+
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
 
 struct dim3 {
   constexpr dim3(unsigned vx = 1, unsigned vy = 1, unsigned vz = 1) : x(vx), y(vy), z(vz) {}
@@ -66,13 +76,16 @@ cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
 cudaError_t cudaMalloc(void** memory, std::size_t bytes);
-cudaError_t cudaMallocManaged(void** memory, std::size_t bytes);
 cudaError_t cudaFree(void* memory);
+cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream);
 cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t stream);
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
+cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device);
+cudaError_t cudaStreamQuery(cudaStream_t stream);
+cudaError_t cudaDeviceSynchronize();
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode);
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph);
@@ -85,31 +98,60 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable);
 namespace emulation {
 
 using Work = std::function<void()>;
+using Count = std::int64_t;
 
 /// Of the calling thread.
 struct State {
   int devices = 8;
-  int allocations = 0;
-  int waits = 0;
-  int blas_products = 0;
-  int native_sums = 0;
+  int ptx_version = 90;
+  Count allocations_left = -1;  // the allocation that finds 0 here fails
+  bool nccl_stalls = false;     // a non-blocking call never gets onto the stream
+  Count allocations = 0;
+  Count waits = 0;
+  Count blas_products = 0;
+  Count mma_instructions = 0;
+  Count native_sums = 0;
 };
 State& state();
 
-/// Fails if the stream's capture has been spoiled.
-cudaError_t enqueue(cudaStream_t stream, Work work);
+/// Fails if the stream's capture has been spoiled. The stream stands still until `is_ready`.
+cudaError_t enqueue(cudaStream_t stream, Work work, std::function<bool()> is_ready = {});
 cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, std::uintptr_t kernel, Work thread);
+cudaError_t allow_shared_memory(std::uintptr_t kernel, int bytes);
+
+void* allocate(std::size_t bytes);
+void release(void* memory);
+bool is_on_device(const void* address);
+
+/// Device memory may be touched while one of these lives.
+struct DeviceAccess {
+  DeviceAccess();
+  DeviceAccess(const DeviceAccess&) = delete;
+  DeviceAccess& operator=(const DeviceAccess&) = delete;
+  ~DeviceAccess();
+};
 
 bool overlap(const void* a, std::size_t a_bytes, const void* b, std::size_t b_bytes);
 
 /// Runs `thread` once for each thread of the grid. One grid runs at a time in the whole process.
-void run_grid(dim3 grid, dim3 block, const Work& thread);
+void run_grid(dim3 grid, dim3 block, std::size_t shared_bytes, const Work& thread);
 
 /// For what is undefined on a GPU, or would hang it.
 [[noreturn]] void die(const char* why);
 
 void barrier(int line);
-std::uint64_t shuffle_xor(unsigned lanes, std::uint64_t value, int distance);
+void* shared_memory();
+
+inline constexpr unsigned warp_size = 32;
+using Lanes = std::array<void*, warp_size>;  // null for a lane outside the mask
+
+/// Waits for the lanes of `mask`. The last to come runs `instruction` on what they all brought.
+void meet(unsigned mask, void* operands, void (*instruction)(const Lanes&));
+
+enum class MmaType : std::uint8_t { tf32, fp16, bf16 };
+
+std::uint64_t shuffle(unsigned mask, std::uint64_t value, unsigned source_lane);
+void mma(MmaType type, float* c, const std::uint32_t* a, const std::uint32_t* b);
 
 }  // namespace emulation
 
@@ -126,16 +168,42 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   }(arguments...);
 }
 
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute /*attribute*/, int bytes) {
+  return emulation::allow_shared_memory(reinterpret_cast<std::uintptr_t>(kernel), bytes);
+}
+
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel* /*kernel*/) {
+  attributes->ptxVersion = emulation::state().ptx_version;
+  return cudaSuccess;
+}
+
 inline void __syncthreads(int line = __builtin_LINE()) { emulation::barrier(line); }
 inline void __threadfence() {}
 
 template <class T>
-T __shfl_xor_sync(unsigned lanes, T value, int distance) {
+T __shfl_sync(unsigned mask, T value, int source_lane) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
-  bits = emulation::shuffle_xor(lanes, bits, distance);
+  bits = emulation::shuffle(mask, bits, static_cast<unsigned>(source_lane));
   std::memcpy(&value, &bits, sizeof value);
   return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  return __shfl_sync(mask, value, static_cast<int>(threadIdx.x % emulation::warp_size) ^ distance);
+}
+
+/// Each hexadecimal digit of `selector` picks one of the eight bytes.
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const std::uint64_t bytes = std::uint64_t{high} << 32U | low;
+  unsigned result = 0;
+  for (unsigned at = 0; at < 4; ++at) {
+    result |= static_cast<unsigned>(bytes >> 8 * (selector >> 4 * at & 7U) & 0xFFU) << 8 * at;
+  }
+  return result;
 }
 
 // Threads take turns, so plain accesses are atomic. There is no atomic for floats, on purpose.

@@ -7,6 +7,7 @@ enum ncclResult_t {
   ncclSuccess = 0,
   ncclInvalidArgument = 4,
   ncclInvalidUsage = 5,
+  ncclRemoteError = 6,
   ncclInProgress = 7,
 };
 enum ncclDataType_t { ncclUint8 = 1, ncclUint32 = 3, ncclUint64 = 5, ncclFloat32 = 7, ncclFloat64 };
@@ -17,6 +18,8 @@ using ncclComm_t = struct ncclComm*;
 const char* ncclGetErrorString(ncclResult_t status);
 ncclResult_t ncclCommInitAll(ncclComm_t* comms, int count, const int* devices);
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
+ncclResult_t ncclCommAbort(ncclComm_t comm);
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device);
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count);
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank);
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status);
