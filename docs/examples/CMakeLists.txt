@@ -1,11 +1,22 @@
 # Uses rankops as any project would, so these also serve as the packaging tests' consumer.
+add_library(click_log STATIC clicks/click_log.cpp)
+target_link_libraries(click_log PUBLIC rankops::rankops)
+
 add_executable(train_clicks clicks/on_threads.cpp)
-target_link_libraries(train_clicks PRIVATE rankops::rankops)
+target_link_libraries(train_clicks PRIVATE click_log rankops::rankops)
 
 add_executable(own_communicator own_communicator.cpp)
 target_link_libraries(own_communicator PRIVATE rankops::rankops)
 
 if(TARGET rankops::mpi)
   add_executable(train_clicks_mpi clicks/on_mpi.cpp)
-  target_link_libraries(train_clicks_mpi PRIVATE rankops::mpi)
+  target_link_libraries(train_clicks_mpi PRIVATE click_log rankops::mpi rankops::dispatch)
+endif()
+
+if(CMAKE_CUDA_COMPILER_LOADED AND TARGET rankops::nccl)
+  add_executable(train_clicks_cuda clicks/on_cuda.cu)
+  target_link_libraries(train_clicks_cuda PRIVATE click_log rankops::nccl)
+
+  add_executable(cuda_training_step cuda_training_step.cu)
+  target_link_libraries(cuda_training_step PRIVATE rankops::cuda)
 endif()

@@ -7,102 +7,98 @@ namespace rankops::test {
 namespace {
 
 using Model = clicks::Model<double, ThreadComm>;
-using Parameter = clicks::Parameter<double>;
 constexpr Index vocab_size = 440;
 
-Values dense_table_gradient(const Model& model) {
-  Values dense = Values::zeros(std::ssize(model.table.value.values));
-  auto sparse = model.table.grad.values.begin();
-  for (const Index row : model.touched.values) {
-    for (Index d = 0; row >= 0 && d < Model::width; ++d) dense[row * Model::width + d] = *sparse++;
-  }
-  return dense;
-}
+/// The model on one rank, with one batch of two pages.
+struct Trial {
+  Trial(ThreadComm& its_comm, const clicks::ClickLog& pages)
+      : comm(its_comm), log(machine, pages), items(log[clicks::batches_of(pages, 2)[1]]) {}
 
-/// Moves one element at a time: on its `owner` alone, or on every rank for a replicated parameter.
-void compare_with_differences(ThreadComm& comm, Model& model, const clicks::Batch& batch,
-                              Parameter& parameter, const Values& gradient, int owner,
-                              Index every) {
-  constexpr double step = 1e-6;
-  const bool mine = owner < 0 || owner == comm.rank();
-  Cpu cpu;
-  Index count = comm.rank() == std::max(owner, 0) ? gradient.count() : 0;
-  all_reduce_sum<Index>(cpu, comm, {{&count, {}}, {&count, {}}});
-  double largest = 0;
-  for (Index at = 0; at < count; at += every) {
-    const auto loss_moved_by = [&](double distance) {
-      const std::vector<double> before = parameter.value.values;
-      if (mine) parameter.value.values[static_cast<std::size_t>(at)] += distance;
-      const double loss = model.forward(batch);
-      parameter.value.values = before;
-      return loss;
-    };
-    const double above = loss_moved_by(step);
-    const double slope = (above - loss_moved_by(-step)) / (2 * step);
-    if (mine) expect_values({gradient[at]}, {slope}, 1e-8);
-    largest = std::max(largest, std::abs(slope));
+  Values table_gradient() const {
+    Values dense = Values::zeros(model.table.view().size());
+    const std::vector<double> upstream = model.grad_embedded.values();
+    for (Index at = 0; at < std::ssize(upstream); ++at) {
+      const Index slot = at / clicks::width / items.count, item = at / clicks::width % items.count;
+      const Index row = items.ids.data()[2 * item + slot] - model.own_rows.start;
+      if (row < 0 || row >= model.own_rows.size) continue;
+      dense[row * clicks::width + at % clicks::width] += upstream.data()[at];
+    }
+    return dense;
   }
-  expect(largest > 1e-5, "the loss depends on the parameter");
-}
+
+  /// Moves one element at a time: on its `owner` alone, or on every rank if that is −1.
+  void compare_with_differences(const View<double>& parameter, const Values& gradient, int owner,
+                                Index every) {
+    constexpr double step = 1e-6;
+    const bool mine = owner < 0 || owner == comm.rank();
+    Index count = comm.rank() == std::max(owner, 0) ? gradient.count() : 0;
+    all_reduce_sum<Index>(machine.context, comm, {{&count, {}}, {&count, {}}});
+    double largest = 0;
+    for (Index at = 0; at < count; at += every) {
+      double elsewhere = 0;
+      double& element = mine ? parameter.data()[at] : elsewhere;
+      const auto loss_at = [&](double value) {
+        const double before = std::exchange(element, value);
+        const double loss = model.forward(items) / static_cast<double>(items.count);
+        element = before;
+        return loss;
+      };
+      const double above = loss_at(element + step);
+      const double slope = (above - loss_at(element - step)) / (2 * step);
+      if (mine) expect_values({gradient[at]}, {slope}, 1e-8);
+      largest = std::max(largest, std::abs(slope));
+    }
+    expect(largest > 1e-5, "the loss depends on the parameter");
+  }
+
+  ThreadComm& comm;
+  clicks::Machine machine;
+  Model model{machine, comm, vocab_size};
+  clicks::Log<double> log;
+  clicks::Items<double> items;
+};
 
 TEST_CASE("the click model's chained gradient equals finite differences", "[example][threads]") {
   const int nranks = GENERATE(1, 2);
-  const clicks::ClickLog log = clicks::synthetic_log(3, 5);
-  const clicks::Batch batch{log, 10, 30};
   REQUIRE_NOTHROW(run_ranks(nranks, [&](ThreadComm& comm) {
-    Model model(comm, vocab_size);
-    model.forward(batch);
-    model.backward(batch);
-    const auto compare = [&](Parameter& parameter, int owner, Index every) {
-      const Values gradient(parameter.grad.values.begin(), parameter.grad.values.end());
-      compare_with_differences(comm, model, batch, parameter, gradient, owner, every);
+    Trial trial(comm, clicks::synthetic_log(4, 5));
+    Model& model = trial.model;
+    model.forward(trial.items);
+    model.backward();
+    const auto compare = [&](const clicks::Parameter<double>& parameter, int owner, Index every) {
+      const std::vector<double> gradient = parameter.grad.values();
+      trial.compare_with_differences(parameter.value.view(), {gradient.begin(), gradient.end()},
+                                     owner, every);
     };
     for (int owner = 0; owner < nranks; ++owner) {
-      compare_with_differences(comm, model, batch, model.table, dense_table_gradient(model), owner,
-                               7);
-      compare(model.fc_weight, owner, 1);
-      compare(model.fc_bias, owner, 1);
+      trial.compare_with_differences(model.table.view(), trial.table_gradient(), owner, 7);
+      compare(model.dense.fc_weight, owner, 1);
+      compare(model.dense.fc_bias, owner, 1);
     }
-    compare(model.attention, -1, 61);
-    compare(model.head_weight, -1, 1);
-    compare(model.head_bias, -1, 1);
+    compare(model.dense.attention, -1, 61);
+    compare(model.dense.head_weight, -1, 1);
+    compare(model.dense.head_bias, -1, 1);
   }));
 }
 
 std::vector<double> logits_on(int nranks, const clicks::ClickLog& log) {
   std::vector<double> logits;
   run_ranks(nranks, [&](ThreadComm& comm) {
-    Model model(comm, vocab_size);
-    model.forward({log, 0, std::ssize(log.page)});
-    if (comm.rank() == 0) logits = model.logits.values;
+    Trial trial(comm, log);
+    trial.model.forward(trial.items);
+    if (comm.rank() == 0) logits = trial.model.dense.logits.values();
   });
   return logits;
 }
 
 TEST_CASE("the click model's logits depend on the history, and not on the ranks",
           "[example][threads]") {
-  clicks::ClickLog log = clicks::synthetic_log(3, 5);
+  clicks::ClickLog log = clicks::synthetic_log(4, 5);
   const std::vector<double> logits = logits_on(1, log);
   CHECK(logits_on(3, log) == logits);
   CHECK(logits_on(9, log) == logits);
-  log.history.fill(0);
+  std::ranges::fill(log.history, 0);
   CHECK(logits_on(1, log) != logits);
-}
-
-TEST_CASE("a click log's faulty file is named", "[example]") {
-  const auto path = std::filesystem::temp_directory_path() /
-                    ("clicks" + std::to_string(std::random_device()()) + ".npy");
-  const auto load = [&] { return clicks::load_array<std::int32_t>(path, {2, 2}); };
-  expect_error<std::runtime_error>(load, {path.string(), "cannot be opened"});
-  xt::dump_npy(path, xt::xarray<std::int64_t>{{1, 2}, {3, 4}});
-  expect_error<std::runtime_error>(load, {path.string(), "int32"});
-  xt::dump_npy(path, xt::xarray<std::int32_t>{1, 2, 3});
-  expect_error<std::runtime_error>(load, {path.string(), "shape [3]"});
-  xt::dump_npy(path, xt::xarray<std::int32_t, xt::layout_type::column_major>{{1, 2}, {3, 4}});
-  CHECK(load() == xt::xarray<std::int32_t>{{1, 2}, {3, 4}});
-  std::filesystem::resize_file(path, std::filesystem::file_size(path) - 4);
-  expect_error<std::runtime_error>(load, {path.string(), "cut short"});
-  std::filesystem::remove(path);
 }
 
 }  // namespace

@@ -50,8 +50,9 @@ class NcclComm {
   void close() const noexcept { link_->closed = true; }
   bool closed() const { return link_->closed; }
 
-  /// Whether a timeout or a dead rank made us call `ncclCommAbort`, which frees the handle. The
-  /// caller must then neither use nor destroy it.
+  /// Closes this and calls `ncclCommAbort`, which ends NCCL's kernels and frees the handle. A
+  /// timeout or a dead rank does the same. The caller must then neither use nor destroy the handle.
+  void abort() const { link_->abort(); }
   bool aborted() const { return link_->aborted; }
 
   RANKOPS_PER_ISA void all_gather(Cuda& gpu, const void* send, void* receive,

@@ -1,77 +1,106 @@
-// The training loop, for any communicator.
+// The command line and the training loop, for any machine and communicator.
 #pragma once
+
+#include <getopt.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <iostream>
-#include <span>
 
 #include "model.hpp"
 
 namespace clicks {
 
-struct Data {
+inline constexpr int batch_pages = 64;
+inline constexpr int epochs = 2;
+inline constexpr Optimizer optimizer{.learning_rate = 0.05};
+
+struct Job {
   ClickLog train;
   ClickLog test;
+  bool bf16 = false;
+  rankops::Rounding rounding = rankops::Rounding::nearest;
 };
 
-/// The command line is `[DIR]`.
-inline Data read_data(std::span<char*> arguments, bool speaks) {
-  if (arguments.size() > 2) throw std::runtime_error("expected one argument at most: a folder");
-  if (arguments.size() == 2) {
-    const std::filesystem::path folder = arguments[1];
-    return {load_log(folder / "train"), load_log(folder / "test")};
+inline Job read_job(int argc, char** argv, bool speaks) {
+  constexpr const char* usage = "the arguments are [--bf16 [--stochastic]] [DIR]";
+  const option options[] = {
+      {"bf16", no_argument, nullptr, 'b'}, {"stochastic", no_argument, nullptr, 's'}, {}};
+  Job job;
+  for (int found = 0; (found = getopt_long(argc, argv, "", options, nullptr)) != -1;) {
+    if (found == '?') throw std::runtime_error(usage);
+    if (found == 'b') job.bf16 = true;
+    if (found == 's') job.rounding = rankops::Rounding::stochastic;
   }
-  if (speaks) std::puts("no folder given: training on synthetic pages");
-  return {synthetic_log(8000, 1), synthetic_log(2000, 2)};
+  if (argc > optind + 1) throw std::runtime_error(usage);
+  if (argc == optind && speaks) std::puts("no folder given: training on synthetic pages");
+  const std::filesystem::path folder = argc > optind ? argv[optind] : "";
+  job.train = argc > optind ? load_log(folder / "train") : synthetic_log(8000, 1);
+  job.test = argc > optind ? load_log(folder / "test") : synthetic_log(2000, 2);
+  return job;
 }
 
-template <rankops::Communicator Comm>
-void train(Comm& comm, const Data& data) {
-  constexpr Index batch_pages = 64;
-  constexpr int epochs = 2;
-  constexpr double learning_rate = 0.05;
-  const bool speaks = comm.rank() == 0;
-
-  const Index vocab_size =
-      Index{1} + std::max(xt::amax(data.train.ids)(), xt::amax(data.test.ids)());
-  Model<float, Comm> model(comm, vocab_size);
-  // Rank 0 speaks for all, so that the lines come in order.
-  const xt::xarray<Index> own = {model.own_rows.start, model.own_rows.size, model.own_columns.start,
-                                 model.own_columns.size};
-  const xt::xarray<Index> shards = rankops::c_concat(comm, own);
-  for (int rank = 0; speaks && rank < comm.size(); ++rank) {
-    const Index* shard = &shards(4 * rank);
-    std::cout << "rank " << rank << " of " << comm.size() << " holds table rows [" << shard[0]
-              << ", " << shard[0] + shard[1] << ") and FC columns [" << shard[2] << ", "
-              << shard[2] + shard[3] << ")\n";
+inline void print_shards(int nranks, Index vocab_size) {
+  for (int rank = 0; rank < nranks; ++rank) {
+    const rankops::Shard rows = rankops::shard_of(vocab_size, nranks, rank);
+    const rankops::Shard columns = rankops::shard_of(width, nranks, rank);
+    std::cout << "rank " << rank << " of " << nranks << " holds table rows [" << rows.start << ", "
+              << rows.start + rows.size << ") and FC columns [" << columns.start << ", "
+              << columns.start + columns.size << ")\n";
   }
+}
 
-  const std::vector<Batch> batches = batches_of(data.train, batch_pages);
-  const auto pages = static_cast<double>(batches_of(data.train, 1).size());
-  for (int epoch = 1; epoch <= epochs; ++epoch) {
-    const auto start = std::chrono::steady_clock::now();
-    double loss = 0;
-    for (std::size_t done = 0; const Batch& batch : batches) {
-      loss += model.forward(batch) * static_cast<double>(batch.rows());
-      model.backward(batch);
-      model.update(learning_rate);
-      if (!speaks || (++done % 50 != 0 && done < batches.size())) continue;
-      const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-      std::printf("epoch %d, batch %3zu of %zu: train log loss %.4f, %.0f pages/s\n", epoch, done,
-                  batches.size(), loss / static_cast<double>(batch.end),
-                  std::min(pages, static_cast<double>(done) * batch_pages) / seconds.count());
-    }
-  }
-
+/// Runs one epoch, in which step(batch) returns the sum of a batch's losses.
+template <std::invocable<const Batch&> Step>
+void run_epoch(int epoch, const ClickLog& log, bool speaks, const Step& step) {
+  const std::vector<Batch> batches = batches_of(log, batch_pages);
+  const auto pages = static_cast<double>(batches_of(log, 1).size());
+  const auto start = std::chrono::steady_clock::now();
   double loss = 0;
-  for (const Batch& batch : batches_of(data.test, batch_pages)) {
-    loss += model.forward(batch) * static_cast<double>(batch.rows());
+  for (std::size_t done = 0; const Batch& batch : batches) {
+    loss += step(batch);
+    if (!speaks || (++done % 50 != 0 && done < batches.size())) continue;
+    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+    std::printf("epoch %d, batch %3zu of %zu: train log loss %.4f, %.0f pages/s\n", epoch, done,
+                batches.size(), loss / static_cast<double>(batch.end),
+                std::min(pages, static_cast<double>(done) * batch_pages) / seconds.count());
+    std::fflush(stdout);
   }
-  if (speaks) {
-    std::printf("test log loss: %.6f\n", loss / static_cast<double>(data.test.page.size()));
+}
+
+/// Prints the mean loss, where score(batch) returns the sum of a batch's.
+template <std::invocable<const Batch&> Score>
+void run_test(const ClickLog& log, bool speaks, const Score& score) {
+  double loss = 0;
+  for (const Batch& batch : batches_of(log, batch_pages)) loss += score(batch);
+  if (speaks) std::printf("test log loss: %.6f\n", loss / static_cast<double>(log.page.size()));
+}
+
+template <class Stored, rankops::Communicator<Machine::Context> Comm>
+void train_table_of(Comm& comm, const Job& job) {
+  const bool speaks = comm.rank() == 0;
+  const Index vocab_size =
+      Index{1} + std::max(std::ranges::max(job.train.ids), std::ranges::max(job.test.ids));
+  if (speaks) print_shards(comm.size(), vocab_size);
+  Machine machine;
+  Model<float, Comm, Stored> model(machine, comm, vocab_size);
+  const Log<float> train(machine, job.train);
+  const Log<float> test(machine, job.test);
+  for (int epoch = 1; epoch <= epochs; ++epoch) {
+    run_epoch(epoch, job.train, speaks, [&](const Batch& batch) {
+      const double loss = model.forward(train[batch]);
+      model.backward();
+      model.update(train[batch], optimizer, job.rounding);
+      return loss;
+    });
   }
+  run_test(job.test, speaks, [&](const Batch& batch) { return model.forward(test[batch]); });
+}
+
+template <rankops::Communicator<Machine::Context> Comm>
+void train(Comm& comm, const Job& job) {
+  job.bf16 ? train_table_of<rankops::BFloat16>(comm, job) : train_table_of<float>(comm, job);
 }
 
 }  // namespace clicks

@@ -71,7 +71,7 @@ TEST_CASE("a communicator refuses another device's context, and NCCL one thread 
   ncclCommAbort(std::exchange(pair.handles[0], nullptr));
 }
 
-/// Rank 1's allocation number `failing` fails in the first of two sums. Returns whether it had one.
+/// Rank 1's allocation number `failing` fails in the first of two steps. Returns whether it had one.
 template <class Collective>
 bool fails_in_step(Index failing, bool check_ranks, const Collective& collective) {
   Pair pair;
@@ -91,8 +91,7 @@ bool fails_in_step(Index failing, bool check_ranks, const Collective& collective
       } catch (const CudaError&) {
         failed = true;
         expect(comm.closed(), "a failure that the other rank cannot know of closes the link");
-        // This spares the other rank its timeout.
-        ncclCommAbort(std::exchange(pair.handles[rank], nullptr));
+        comm.abort();  // which spares the other rank its timeout
       } catch (const CommError&) {
         expect(comm.closed(), "a rank that lost the other stays closed");
       }

@@ -53,6 +53,10 @@ using cudaGraphExec_t = struct CUgraphExec_st*;
 
 extern const cudaStream_t cudaStreamPerThread;
 
+struct cudaDeviceProp {
+  char name[256];
+};
+
 struct cudaFuncAttributes {
   int ptxVersion;
 };
@@ -73,6 +77,7 @@ const char* cudaGetErrorString(cudaError_t status);
 cudaError_t cudaGetLastError();
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDevice(int* device);
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
 cudaError_t cudaMalloc(void** memory, std::size_t bytes);

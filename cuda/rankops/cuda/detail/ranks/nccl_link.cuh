@@ -45,6 +45,12 @@ class NcclLink final : public PeerWatch {
     give_up_after(op, waited);
   }
 
+  /// Nothing else ends NCCL's kernels, and until they end even `cudaFree` would hang.
+  void abort() {
+    closed = true;
+    if (!aborted.exchange(true)) static_cast<void>(ncclCommAbort(handle));
+  }
+
   ncclComm_t handle;
   std::atomic<bool> closed = false;
   std::atomic<bool> aborted = false;
@@ -60,13 +66,6 @@ class NcclLink final : public PeerWatch {
     if (waited < timeout_) return;
     abort();
     fail<CommError>(op, "timed out after ", timeout_.count(), " ms of waiting for the other ranks");
-  }
-
-  /// Nothing else ends NCCL's kernels, and until they end even `cudaFree` would hang.
-  void abort() {
-    closed = true;
-    aborted = true;
-    static_cast<void>(ncclCommAbort(handle));
   }
 
   std::chrono::milliseconds timeout_;
