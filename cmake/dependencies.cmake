@@ -34,6 +34,11 @@ macro(rankops_use name tag)
 endmacro()
 
 rankops_use(xsimd 13.2.0)
+# Not by find_package, to which each major version of xsimd is incompatible with every other.
+if(TARGET xsimd AND xsimd_VERSION AND xsimd_VERSION VERSION_LESS 8.1)
+  message(FATAL_ERROR "rankops needs xsimd 8.1 or later, but found ${xsimd_VERSION} in ${xsimd_DIR}. "
+    "Set xsimd_DIR to a later one, or CMAKE_DISABLE_FIND_PACKAGE_xsimd to have one fetched.")
+endif()
 rankops_use(xtensor 0.27.1)
 if(NOT TARGET xtensor)
   rankops_use(xtl 0.8.2)

@@ -4,7 +4,9 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 source "$root/scripts/common.sh"
 require git g++ clang++-19 aarch64-linux-gnu-g++ qemu-aarch64 apt-get
+[[ -n $conda ]] || require micromamba
 install_dependencies
+conda_prefix cmake4 'cmake>=4.4,<5'
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -57,13 +59,27 @@ carried_headers() {
   CXXFLAGS=$warnings cmake -S "$root/test/consumer" -B carried/consumer -DCMAKE_PREFIX_PATH="$work/carried/prefix"
   cmake --build carried/consumer --target train_clicks
 }
+# The other checks use the system's CMake.
+newest_cmake() {
+  local PATH=$root/build/cmake4/bin:$PATH
+  cmake -S repository -B newest -Werror=dev -Werror=deprecated -DCMAKE_PREFIX_PATH="$current"
+  cmake --install newest --prefix newest/prefix >/dev/null
+  consume newest/consumer g++ "" -DCMAKE_PREFIX_PATH="$work/newest/prefix;$current" -DLINK=rankops::dispatch
+}
+# Unrolled under a sanitizer, the kernels take GCC many minutes to compile. So this one has a bound on
+# the size of the code, which unlike its time is the same on every machine.
+sanitized() {
+  g++ -std=c++20 -O1 -g -fsanitize=address -march=skylake-avx512 $warnings -I "$root/include" \
+    -isystem "$current/include" -c "$root/test/consumer/one_call.cpp" -o sanitized.o
+  (($(size sanitized.o | awk 'NR == 2 { print $1 }') < SIZELIMIT))
+}
 neon() {
   aarch64-linux-gnu-g++ -std=c++20 -O1 -static $warnings -I "$root/include" -isystem "$current/include" \
     "$root/test/isa/all_types.cpp" -o neon
   qemu-aarch64 neon | grep 'right on neon'
 }
 
-checks=(installed_clang fetched_gcc neon subdirectory_gcc_debian installed_clang_debian carried_headers)
+checks=(installed_clang fetched_gcc newest_cmake sanitized neon subdirectory_gcc_debian installed_clang_debian carried_headers)
 for check in "${checks[@]}"; do
   while (($(builtin jobs -r | wc -l) >= jobs)); do wait -n || true; done
   (CMAKE_BUILD_PARALLEL_LEVEL=1 "$check"; touch "$check.passed") >"$check.log" 2>&1 &

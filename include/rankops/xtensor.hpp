@@ -73,7 +73,7 @@ Shape shape_of(const E& expression) {
   return Shape(expression.shape());
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -95,7 +95,8 @@ xt::xarray<T> rank_attention(const X& input, const R& rank_offset, const W& rank
                              Index max_rank = dynamic) {
   Cpu cpu;
   xt::xarray<T> output = detail::new_array<T>(
-      rank_attention_shape(detail::shape_of(input), detail::shape_of(rank_offset), detail::shape_of(rank_param), max_rank)
+      rank_attention_shape(detail::shape_of(input), detail::shape_of(rank_offset),
+                           detail::shape_of(rank_param), max_rank)
           .output);
   rank_attention_forward<T>(cpu, {.input = detail::in_memory(input),
                                   .rank_offset = detail::in_memory(rank_offset),
@@ -120,7 +121,8 @@ template <detail::Expression X, detail::IndexExpression I, class T = detail::Val
 xt::xarray<T> c_embedding(const X& table, const I& ids, Index start_index = 0,
                           Index vocab_size = dynamic, BadIds bad_ids = BadIds::error) {
   Cpu cpu;
-  xt::xarray<T> output = detail::new_array<T>(c_embedding_shape(detail::shape_of(table), detail::shape_of(ids)));
+  xt::xarray<T> output =
+      detail::new_array<T>(c_embedding_shape(detail::shape_of(table), detail::shape_of(ids)));
   c_embedding_forward<T>(cpu, {detail::in_memory(table), detail::in_memory(ids), output,
                                start_index, vocab_size, bad_ids});
   return output;
@@ -205,5 +207,5 @@ xt::xarray<T> sharded_embedding(C& comm, const X& table, const I& ids, Index voc
   });
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-static_assert(SharedMemoryCommunicator<ThreadComm> &&
+static_assert(SharedMemoryCommunicator<ThreadComm> && ClosableCommunicator<ThreadComm> &&
               !SharedMemoryCommunicator<MinimalComm<ThreadComm>>);
 
 void sum_one(ThreadComm& comm, const CpuOptions& options = {}, Index count = 1) {
@@ -67,6 +67,23 @@ TEST_CASE("without check_ranks, unequal calls on threads still throw", "[comm][t
     expect_error<CommError>([&] { sum_one(comm, {.check_ranks = comm.rank() == 0}); },
                             {"the same call"});
     sum_one(comm, {.check_ranks = false});
+  }));
+}
+
+TEST_CASE("a direct all_gather that one rank gets wrong closes the communicator", "[threads]") {
+  const auto wrong = GENERATE(Integers{2, 0}, Integers{2});
+  CHECK_NOTHROW(run_ranks(2, [&](ThreadComm& comm) {
+    Cpu cpu;
+    const Integers bytes = comm.rank() == 1 ? wrong : Integers{1, 1};
+    const char send[2] = {};
+    char receive[2];
+    expect_error<Error>(
+        [&] {
+          comm.all_gather(cpu, send, receive, bytes);
+          sum_one(comm);
+        },
+        {comm.rank() == 1 ? "ThreadComm::all_gather" : "closed"});
+    expect(comm.closed(), "the communicator is closed");
   }));
 }
 

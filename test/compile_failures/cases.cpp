@@ -1,4 +1,9 @@
 // Each CASE must fail to compile, and the compiler must print the words after `says`.
+#if CASE == 12  // says this job is missing from KernelTable
+#include "rankops/cpu/detail/runtime/run_kernel.hpp"
+#elif CASE == 13  // says rankops needs xsimd 8.1 or later
+#include "rankops/cpu/detail/kernels/simd.hpp"
+#endif
 #include "rankops/ops/batch_fc.hpp"
 #include "rankops/ops/collectives.hpp"
 #include "rankops/ops/embedding_bag.hpp"
@@ -29,4 +34,9 @@ constexpr auto shape = c_concat_shape({3}, 0);
 constexpr auto shape = c_split_shape({3}, 2, 2);
 #elif CASE == 11  // says an extent must be at least 0, or dynamic
 constexpr Shape shape{2, -3};
+#elif CASE == 12
+template <class T>
+struct Unlisted {};
+void execute(const Unlisted<float>& job);
+void run() { detail::run_kernel(Unlisted<float>{}); }
 #endif

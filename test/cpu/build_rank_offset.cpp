@@ -1,4 +1,4 @@
-#include "support/checks.hpp"
+#include "support/edges.hpp"
 
 namespace rankops::test {
 namespace {
@@ -22,31 +22,38 @@ TEST_CASE("build_rank_offset tells hashed pages apart", "[rank_attention]") {
         Values{1, 1, 0, 1, 1, 1});
 }
 
+void compare_with_loop(Random& random, Index items, Index max_rank, bool spare_column) {
+  const Index columns = 2 * max_rank + (spare_column ? 2 : 1);
+  const Integers positions = random.integers(items, -1, max_rank + 1);
+  Integers pages;
+  for (Index item = 0, page = 0; item < items; ++item) {
+    pages.push_back(page += random.between(0, 4) / 4);
+  }
+  Values expected(static_cast<std::size_t>(items * columns), -1);
+  const auto takes_part = [&](Index item) {
+    return positions[item] >= 1 && positions[item] <= max_rank;
+  };
+  for (Index item = 0; item < items; ++item) {
+    for (Index peer = 0; takes_part(item) && peer < items; ++peer) {
+      if (pages[peer] != pages[item] || !takes_part(peer)) continue;
+      expected[item * columns] = static_cast<double>(positions[item]);
+      expected[item * columns + 2 * positions[peer] - 1] = static_cast<double>(positions[peer]);
+      expected[item * columns + 2 * positions[peer]] = static_cast<double>(peer);
+    }
+  }
+  expect_values(built(Indices::any(random, {items}, pages),
+                      Indices::any(random, {items}, positions), columns, output_order(random)),
+                expected);
+}
+
 TEST_CASE("build_rank_offset equals a plain loop", "[rank_attention]") {
   for_seeds(60, [](Random& random) {
     const Index items = random.between(0, 40);
     const Index max_rank = random.between(0, 5);
-    const Index columns = 2 * max_rank + random.between(1, 2);
-    const Integers positions = random.integers(items, -1, max_rank + 1);
-    Integers pages;
-    for (Index item = 0, page = 0; item < items; ++item) {
-      pages.push_back(page += random.between(0, 4) / 4);
-    }
-    Values expected(static_cast<std::size_t>(items * columns), -1);
-    const auto takes_part = [&](Index item) {
-      return positions[item] >= 1 && positions[item] <= max_rank;
-    };
-    for (Index item = 0; item < items; ++item) {
-      for (Index peer = 0; takes_part(item) && peer < items; ++peer) {
-        if (pages[peer] != pages[item] || !takes_part(peer)) continue;
-        expected[item * columns] = static_cast<double>(positions[item]);
-        expected[item * columns + 2 * positions[peer] - 1] = static_cast<double>(positions[peer]);
-        expected[item * columns + 2 * positions[peer]] = static_cast<double>(peer);
-      }
-    }
-    expect_values(built(Indices::any(random, {items}, pages),
-                        Indices::any(random, {items}, positions), columns, output_order(random)),
-                  expected);
+    compare_with_loop(random, items, max_rank, random.coin());
+  });
+  for_edges({6, 3}, 1, [](Random& random, const Shape& size, Given given) {
+    compare_with_loop(random, size[0], size[1], given[0]);
   });
 }
 

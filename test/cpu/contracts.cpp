@@ -1,38 +1,10 @@
 // The same bits at any thread count and no allocation, on calls large enough to use the threads.
+// The test `lists.contracts` fails if an entry point is not called here.
 #include <atomic>
-#include <cstdlib>
 #include <thread>
 
+#include "support/allocations.hpp"
 #include "support/checks.hpp"
-
-namespace {
-
-std::atomic<long> allocations = 0;
-
-void* allocate(std::size_t bytes, std::size_t alignment) {
-  ++allocations;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, bytes) != 0) throw std::bad_alloc();
-  return memory;
-}
-
-}  // namespace
-
-// NOLINTBEGIN: the replaceable allocation functions, which have to look like this
-void* operator new(std::size_t bytes) { return allocate(bytes, 16); }
-void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept {
-  return allocate(bytes, 16);
-}
-void* operator new(std::size_t bytes, std::align_val_t) { return allocate(bytes, 64); }
-void* operator new(std::size_t bytes, std::align_val_t, const std::nothrow_t&) noexcept {
-  return allocate(bytes, 64);
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::align_val_t) noexcept {
-  std::free(memory);
-}
-// NOLINTEND
 
 namespace rankops::test {
 namespace {
@@ -132,7 +104,8 @@ class Workload {
     calls_.emplace_back([=, table = output({vocab, width}), looked_up = output({count, width}),
                          dense = output({vocab, width}), sparse = output({vocab, width}),
                          weights = input({count}), grad_weights = output({count}),
-                         bags = output({2000, width})](Cpu& cpu) {
+                         bags = output({2000, width}),
+                         bag_sparse = output({vocab, width})](Cpu& cpu) {
       c_embedding_forward<T>(cpu, {table, ids, looked_up, 0, vocab});
       c_embedding_backward<T>(cpu, {ids, looked_up, dense, 0, vocab});
       c_embedding_backward_sparse<T>(cpu, {ids, looked_up, rows, sparse, vocab, 0, vocab});
@@ -142,6 +115,10 @@ class Workload {
       embedding_bag_backward<T>(
           cpu, {table, ids, offsets, weights, bags, add_to(dense), grad_weights, Pooling::mean});
       sgd_update<T>(cpu, {table, ids, looked_up, 0.01});
+      embedding_bag_backward_sparse<T>(
+          cpu, {table, ids, offsets, weights, bags, rows, bag_sparse, grad_weights, vocab});
+      std::fill_n(history.data(), vocab, 0);
+      rowwise_adagrad_update<T>(cpu, {table, {history.data(), {vocab}}, rows, bag_sparse, 0.1});
     });
   }
 
@@ -219,6 +196,8 @@ TEST_CASE("a second round of collectives allocates nothing", "[contracts][thread
     const auto round = [&] {
       c_concat_forward(cpu, comm, {part, whole});
       c_concat_backward(cpu, comm, {whole, add_to(part), Upstream::partial});
+      c_split_forward(cpu, comm, {whole, part});
+      c_split_backward(cpu, comm, {part, add_to(whole)});
       sharded_embedding_forward(cpu, comm, {{&memory[200], {2, 6}}, {ids.data(), {4}}, whole, 6});
       all_reduce_sum(cpu, comm, {whole, whole});
     };

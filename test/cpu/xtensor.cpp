@@ -40,6 +40,37 @@ TEST_CASE("xtensor views are read and written where they lie", "[xtensor]") {
   CHECK(xt::view(output, 1) == Array{1, 6, 1, 3});
 }
 
+TEST_CASE("views with a single index are arguments like any other", "[xtensor]") {
+  const xt::xarray<float> tables = {{{0, 0}, {0, 0}}, {{1, 2}, {3, 4}}};
+  const xt::xtensor<int, 2> ids = {{0, 0}, {1, 0}};
+  Array outputs = xt::zeros<float>({2, 2, 2});
+  Cpu cpu;
+  c_embedding_forward(cpu, {xt::view(tables, 1), xt::row(ids, 1), xt::view(outputs, 1)});
+  CHECK(outputs == Array{{{0, 0}, {0, 0}}, {{3, 4}, {1, 2}}});
+  c_embedding_backward(cpu, {xt::col(ids, 0), xt::view(tables, 1), xt::view(outputs, 0)});
+  c_embedding_backward(cpu,
+                       {xt::view(ids, 1, 0), xt::view(tables, 1, 0), add_to(xt::view(outputs, 1))});
+  CHECK(outputs == Array{{{1, 2}, {3, 4}}, {{3, 4}, {2, 4}}});
+
+  const auto table = xt::view(tables, 1);
+  const auto reversed = xt::row(ids, 1);
+  const Ids lods = {{0, 0, 0}, {0, 1, 2}};
+  const Array stack = xt::view(tables, xt::all(), xt::newaxis());
+  CHECK(c_embedding(table, reversed) == Array{{3, 4}, {1, 2}});
+  CHECK(embedding_bag(table, reversed, xt::row(lods, 1), xt::view(tables, 1, 0)) ==
+        Array{{3, 4}, {2, 4}});
+  CHECK(unzip(xt::view(tables, 1, 1), xt::row(lods, 1), 1) == Matrix{{3}, {4}});
+  CHECK(batch_fc(xt::view(stack, 1), xt::view(stack, 1)) == Array{{{7, 10}, {15, 22}}});
+  const Ids offsets = {{{1, 1, 1}, {1, 1, 0}}};
+  CHECK(rank_attention(table, xt::view(offsets, 0), table) == Array{{15, 22}, {7, 10}});
+  REQUIRE_NOTHROW(run_ranks(1, [&](ThreadComm& comm) {
+    expect(c_split(comm, table) == table && c_concat(comm, table) == table &&
+               all_reduce_sum(comm, table) == table &&
+               sharded_embedding(comm, table, reversed, 2) == Array{{3, 4}, {1, 2}},
+           "the collectives take them");
+  }));
+}
+
 TEST_CASE("the one-line forms take any expression", "[xtensor]") {
   const Array x = {{{1, 2}}};
   const Array w = {{{1, 0}, {1, 1}}};

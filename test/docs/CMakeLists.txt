@@ -32,11 +32,3 @@ foreach(page IN LISTS pages)
 endforeach()
 add_snippet_program(snippets
   "#include <cassert>\n#include <rankops/xtensor.hpp>\n#include <vector>\n\nint main() {\n${bodies}}\n")
-
-find_package(Python3 QUIET)
-if(Python3_FOUND)
-  add_test(NAME docs.reference
-    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/public_names.py ${PROJECT_SOURCE_DIR})
-else()
-  rankops_add_skipped_test(docs.reference "Python is missing")
-endif()

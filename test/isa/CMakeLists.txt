@@ -34,6 +34,8 @@ foreach(isa sse2 avx2)
   target_compile_options(mixed_${isa} PRIVATE -O2 -m${isa})
   target_link_libraries(mixed_${isa} PRIVATE rankops::rankops rankops_warnings)
 endforeach()
+rankops_add_python_test(isa.shared_code shared_code.py ${CMAKE_OBJDUMP}
+  $<TARGET_OBJECTS:mixed_sse2> $<TARGET_OBJECTS:mixed_avx2>)
 add_executable(isa_sse2_first $<TARGET_OBJECTS:mixed_sse2> $<TARGET_OBJECTS:mixed_avx2>)
 add_executable(isa_avx2_first $<TARGET_OBJECTS:mixed_avx2> $<TARGET_OBJECTS:mixed_sse2>)
 target_link_libraries(isa_sse2_first PRIVATE rankops::rankops)

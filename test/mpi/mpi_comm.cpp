@@ -1,27 +1,16 @@
 #include <numeric>
 
+#include "mpi/interception.hpp"
 #include "rankops/comm/self_test.hpp"
 #include "support/soak.hpp"
-
-namespace {
-
-bool next_send_fails = false;
-
-}  // namespace
-
-// MPI's profiling interface lets a test stand between rankops and MPI.
-extern "C" int MPI_Isend(const void* buf, int count, MPI_Datatype datatype, int dest, int tag,
-                         MPI_Comm comm, MPI_Request* request) {
-  return PMPI_Isend(buf, std::exchange(next_send_fails, false) ? -1 : count, datatype, dest, tag,
-                    comm, request);
-}
 
 namespace rankops::test {
 namespace {
 
 using namespace std::chrono_literals;
 
-static_assert(AllToAllCommunicator<MpiComm> && NativeSumCommunicator<MpiComm, float>);
+static_assert(AllToAllCommunicator<MpiComm> && NativeSumCommunicator<MpiComm, float> &&
+              ClosableCommunicator<MpiComm>);
 
 float sum_one(MpiComm& comm, const CpuOptions& options = {}, Index count = 1) {
   Cpu cpu(options);
@@ -98,9 +87,13 @@ TEST_CASE("an MPI error is a CommError, and the caller's communicator is left al
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK(token == own);
     MPI_Barrier(MPI_COMM_WORLD);
-    next_send_fails = comm.rank() == 1;
+    bool fails = comm.rank() == 1;
+    before_send = [&](const void* /*data*/, int& bytes) {
+      if (std::exchange(fails, false)) bytes = -1;
+    };
     expect_error<CommError>([&] { sum_one(comm); },
                             {comm.rank() == 1 ? "MPI_Isend failed" : "gave up"});
+    before_send = nullptr;
   }
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
   MPI_Comm_get_errhandler(MPI_COMM_WORLD, &handler);

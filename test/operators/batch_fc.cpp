@@ -1,7 +1,6 @@
-#include "support/checks.hpp"
+#include "support/edges.hpp"
 
-namespace rankops::test {
-namespace {
+namespace rankops::test::batch_fc_tests {
 
 template <class T>
 void forward(Backend& backend, const BatchFcForwardArgs<T, Space>& args) {
@@ -15,16 +14,16 @@ void backward(Backend& backend, const BatchFcBackwardArgs<T, Space>& args) {
 
 template <class T>
 void compare_fc_with_loops(Backend& backend, Random& random, Index slots, Index rows, Index inputs,
-                           Index outputs) {
+                           Index outputs, Given given) {
   const auto input = Tensor<T>::input(random, {slots, rows, inputs});
   const auto weight = Tensor<T>::input(random, {slots, inputs, outputs});
   const auto bias = Tensor<T>::input(random, {slots, outputs});
   const auto grad_output = Tensor<T>::input(random, {slots, rows, outputs});
   const auto output = Tensor<T>::output(random, {slots, rows, outputs});
-  const GradTarget<T> grad_input(random, input.shape());
-  const GradTarget<T> grad_weight(random, weight.shape());
-  const GradTarget<T> grad_bias(random, bias.shape());
-  const bool biased = random.between(0, 3) > 0;
+  const ChosenGrad<T> grad_input(random, input.shape(), given[0]);
+  const ChosenGrad<T> grad_weight(random, weight.shape(), given[1]);
+  const ChosenGrad<T> grad_bias(random, bias.shape(), given[2]);
+  const bool biased = given[2];
   forward<T>(backend,
              {input.view(), weight.view(), biased ? bias.view() : View<T, Space>(), output.view()});
   backward<T>(backend, {input.view(), weight.view(), grad_output.view(), grad_input.grad(),
@@ -65,7 +64,17 @@ TEMPLATE_TEST_CASE("batch_fc equals plain loops on any shape and layout", "[batc
     const Index slots = random.between(0, 3);
     const Index rows = random.between(0, 27);
     const Index inputs = any_width(random);
-    compare_fc_with_loops<TestType>(backend, random, slots, rows, inputs, any_width(random));
+    const Index outputs = any_width(random);
+    compare_fc_with_loops<TestType>(backend, random, slots, rows, inputs, outputs,
+                                    mostly_given(random, 3));
+  });
+}
+
+TEMPLATE_TEST_CASE("batch_fc equals plain loops with any extent at 0 or 1", "[batch_fc]", float,
+                   Bf16) {
+  Backend backend;
+  for_edges({2, 3, 64, 17}, 3, [&](Random& random, const Shape& size, Given given) {
+    compare_fc_with_loops<TestType>(backend, random, size[0], size[1], size[2], size[3], given);
   });
 }
 
@@ -77,7 +86,8 @@ TEMPLATE_TEST_CASE("batch_fc equals plain loops across its blocks", "[batch_fc]"
         Shape{2, 1100, 1, 1}, Shape{40, 3, 9, 17}}) {
     CAPTURE(size);
     for_seeds(2, [&](Random& random) {
-      compare_fc_with_loops<TestType>(backend, random, size[0], size[1], size[2], size[3]);
+      compare_fc_with_loops<TestType>(backend, random, size[0], size[1], size[2], size[3],
+                                      mostly_given(random, 3));
     });
   }
 }
@@ -124,6 +134,16 @@ TEST_CASE("batch_fc with no inputs gives the bias", "[batch_fc]") {
   forward<float>(backend, {Tensor<float>({2, 1, 0}).view(), Tensor<float>({2, 0, 1}).view(),
                            bias.view(), output.view()});
   CHECK(output.values() == Values{5, 6});
+}
+
+TEST_CASE("batch_fc with no outputs gives the input a gradient of zero", "[batch_fc]") {
+  Backend backend;
+  const Tensor<float> input({1, 1, 64}, Values(64, 1));
+  const Tensor<float> grad_input({1, 1, 64});
+  backward<float>(backend,
+                  {input.view(), Tensor<float>({1, 64, 0}).view(), Tensor<float>({1, 1, 0}).view(),
+                   grad_input.view(), Tensor<float>({1, 64, 0}).view()});
+  CHECK(grad_input.values() == Values(64, 0));
 }
 
 TEST_CASE("batch_fc writes only its own elements of a strided output", "[batch_fc]") {
@@ -175,5 +195,4 @@ TEST_CASE("batch_fc names what is wrong with its arguments", "[batch_fc]") {
   CHECK(tall.untouched());
 }
 
-}  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::batch_fc_tests

@@ -1,15 +1,12 @@
+#include "support/edges.hpp"
 #include "support/ranks.hpp"
 
-namespace rankops::test {
-namespace {
+namespace rankops::test::collectives_tests {
 
 /// A tensor that is whole on every rank, and one rank's columns of it.
 struct Columns {
-  Columns(Index seed, int nranks, int rank) : shared(seed), own(1000 * seed + rank) {
-    whole = shared.pick<Shape>({{1}, {3, 1}, {2, 3, 1}, {0, 1}, {1, 0, 1}, {37, 1}});
-    whole.back() = any_width(shared);
-    if (seed == 0)
-      whole = {std::same_as<Space, Host> ? 21'000 : 300, 13};  // the CPU sends it in pieces
+  Columns(const Shape& its_whole, Index seed, int nranks, int rank)
+      : shared(seed), own(1000 * seed + rank), whole(its_whole) {
     columns = dealt(whole.back(), nranks, rank);
     part = whole;
     part.back() = columns.size;
@@ -43,18 +40,30 @@ struct Columns {
   Shard columns;
 };
 
-/// Seed 0 is the large tensor, which is slow to check.
+/// The whole tensors to try. Those of float have every extent at 0 and at 1.
 template <class T>
-Index first_seed(int nranks) {
-  return std::same_as<T, float> && nranks == 3 ? 0 : 1;
+std::vector<Shape> whole_shapes(int nranks) {
+  std::vector<Shape> shapes;
+  if (std::same_as<T, float>) {
+    shapes = edge_extents({2, 3, 5});
+    shapes.insert(shapes.end(), {Shape{0}, Shape{1}});
+    // The CPU sends this one in pieces. It is slow to check.
+    if (nranks == 3) shapes.push_back({std::same_as<Space, Host> ? 21'000 : 300, 13});
+  }
+  Random random(1);
+  for (int drawn = 0; drawn < 13; ++drawn) {
+    shapes.push_back(random.pick<Shape>({{1}, {3, 1}, {2, 3, 1}, {0, 1}, {1, 0, 1}, {37, 1}}));
+    shapes.back().back() = any_width(random);
+  }
+  return shapes;
 }
 
 TEMPLATE_TEST_CASE("c_concat and c_split equal plain loops", "[collectives]", float, double,
                    std::int32_t, std::int64_t, bool, Fp16) {
   using T = TestType;
   on_ranks({1, 2, 3, 4}, [](Backend& backend, auto& comm) {
-    for (Index seed = first_seed<T>(comm.size()); seed < 14; ++seed) {
-      Columns test(seed, comm.size(), comm.rank());
+    for (Index seed = 0; const Shape& shape : whole_shapes<T>(comm.size())) {
+      Columns test(shape, ++seed, comm.size(), comm.rank());
       const Values values = test.shared.whole(size_of(test.whole));
       const Tensor<T> whole(test.whole, values, output_order(test.own));
       const auto part = Tensor<T>::output(test.own, test.part);
@@ -73,8 +82,8 @@ TEMPLATE_TEST_CASE("the collectives' sums and gradients equal plain loops", "[co
                    double, std::int64_t, Fp16, Bf16) {
   using T = TestType;
   on_ranks({1, 2, 3, 4}, [](Backend& backend, auto& comm) {
-    for (Index seed = first_seed<T>(comm.size()); seed < 14; ++seed) {
-      Columns test(seed, comm.size(), comm.rank());
+    for (Index seed = 0; const Shape& shape : whole_shapes<T>(comm.size())) {
+      Columns test(shape, ++seed, comm.size(), comm.rank());
       Values sum;
       const Values mine = test.draw_addends(comm.size(), comm.rank(), sum);
       const Tensor<T> addend(test.whole, mine, output_order(test.own));
@@ -238,5 +247,4 @@ TEST_CASE("calls that exchange nothing throw locally", "[collectives]") {
   });
 }
 
-}  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::collectives_tests

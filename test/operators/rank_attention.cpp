@@ -1,7 +1,6 @@
-#include "support/checks.hpp"
+#include "support/edges.hpp"
 
-namespace rankops::test {
-namespace {
+namespace rankops::test::rank_attention_tests {
 
 template <class T>
 void forward(Backend& backend, const RankAttentionForwardArgs<T, Space>& args) {
@@ -28,7 +27,7 @@ Integers any_rank_offset(Random& random, Index rows, Index max_rank, Index colum
 
 template <class T>
 void compare_attention_with_loops(Backend& backend, Random& random, Index rows, Index inputs,
-                                  Index outputs, Index max_rank) {
+                                  Index outputs, Index max_rank, Given given) {
   const Index columns = 2 * max_rank + 1 + random.between(0, 1);
   const Index padded_rows = rows + random.between(0, 2);
   const Integers offsets = any_rank_offset(random, rows, max_rank, columns);
@@ -39,10 +38,12 @@ void compare_attention_with_loops(Backend& backend, Random& random, Index rows, 
   const auto output = Tensor<T>::output(random, {rows, outputs});
   const auto input_help = Tensor<T>::output(random, {padded_rows, max_rank * inputs});
   const auto ins_rank = Tensor<T>::output(random, {padded_rows, 1});
-  const GradTarget<T> grad_input(random, input.shape());
-  const GradTarget<T> grad_param(random, param.shape());
+  const ChosenGrad<T> grad_input(random, input.shape(), given[0]);
+  const ChosenGrad<T> grad_param(random, param.shape(), given[1]);
+  const View<T, Space> absent;
   forward<T>(backend, {input.view(), rank_offset.view(), param.view(), output.view(),
-                       input_help.view(), ins_rank.view(), max_rank});
+                       given[0] ? input_help.view() : absent, given[1] ? ins_rank.view() : absent,
+                       max_rank});
   backward<T>(backend, {input.view(), rank_offset.view(), param.view(), grad_output.view(),
                         grad_input.grad(), grad_param.grad()});
 
@@ -72,8 +73,8 @@ void compare_attention_with_loops(Backend& backend, Random& random, Index rows, 
     }
   }
   expect_values(output, y);
-  expect_values(input_help, help);
-  expect_values(ins_rank, ranks);
+  if (given[0]) expect_values(input_help, help);
+  if (given[1]) expect_values(ins_rank, ranks);
   grad_input.expect_gradient(dx);
   grad_param.expect_gradient(dw);
 }
@@ -85,8 +86,18 @@ TEMPLATE_TEST_CASE("rank_attention equals plain loops on any shape and layout", 
     const Index rows = random.between(0, 40);
     const Index inputs = any_width(random);
     const Index outputs = any_width(random);
-    compare_attention_with_loops<TestType>(backend, random, rows, inputs, outputs,
-                                           random.between(0, 4));
+    const Index max_rank = random.between(0, 4);
+    compare_attention_with_loops<TestType>(backend, random, rows, inputs, outputs, max_rank,
+                                           mostly_given(random, 2));
+  });
+}
+
+TEMPLATE_TEST_CASE("rank_attention equals plain loops with any extent at 0 or 1",
+                   "[rank_attention]", float, Bf16) {
+  Backend backend;
+  for_edges({5, 18, 17, 2}, 2, [&](Random& random, const Shape& size, Given given) {
+    compare_attention_with_loops<TestType>(backend, random, size[0], size[1], size[2], size[3],
+                                           given);
   });
 }
 
@@ -97,7 +108,8 @@ TEMPLATE_TEST_CASE("rank_attention equals plain loops across its blocks", "[rank
                             Shape{30, 6, 290, 2}, Shape{200, 4, 3, 11}}) {
     CAPTURE(size);
     for_seeds(2, [&](Random& random) {
-      compare_attention_with_loops<TestType>(backend, random, size[0], size[1], size[2], size[3]);
+      compare_attention_with_loops<TestType>(backend, random, size[0], size[1], size[2], size[3],
+                                             mostly_given(random, 2));
     });
   }
 }
@@ -177,6 +189,14 @@ TEST_CASE_METHOD(TwoItems, "rank_attention refuses a bad peer or position", "[ra
   expect_untouched(grad_param);
 }
 
+TEST_CASE_METHOD(TwoItems, "rank_attention without slots still refuses a position",
+                 "[rank_attention]") {
+  param = Tensor<float>({0, 1});
+  expect_error<IndexError>([&] { run_forward({{2, 1}, {0, 1}}); },
+                           {"rank_offset[1, 0] is the position 1"});
+  expect_untouched(output);
+}
+
 TEST_CASE_METHOD(TwoItems, "rank_attention names a broken shape rule", "[rank_attention]") {
   expect_error<ShapeError>([&] { run_forward({{2, 5}, offsets}, 3); }, {"max_rank 3", "[2, 5]"});
   expect_error<ShapeError>([&] { run_forward({{2, 3}, offsets}); },
@@ -193,5 +213,4 @@ TEST_CASE_METHOD(TwoItems, "rank_attention names a broken shape rule", "[rank_at
   CHECK(output.untouched());
 }
 
-}  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::rank_attention_tests

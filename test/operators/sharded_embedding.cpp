@@ -1,7 +1,7 @@
+#include "support/edges.hpp"
 #include "support/ranks.hpp"
 
-namespace rankops::test {
-namespace {
+namespace rankops::test::sharded_embedding_tests {
 
 /// This rank's rows of a whole table.
 template <class T>
@@ -26,26 +26,74 @@ void forward(Backend& backend, auto& comm, const ShardedEmbeddingForwardArgs<T, 
   backend.run([&](auto& context) { sharded_embedding_forward(context, comm, args); });
 }
 
+/// With `spill`, some ids lie outside the vocabulary.
+template <class T>
+void compare_with_plain_lookup(Backend& backend, auto& comm, Index seed, Index vocab_size,
+                               Index width, const Shape& shape, Index spill) {
+  Random shared(seed);
+  Random own(100 * seed + comm.rank());
+  const Integers id_values = shared.integers(size_of(shape), -spill, vocab_size - 1 + spill);
+  const Values whole = shared.whole(vocab_size * width);
+  const auto table = own_rows<T>(whole, vocab_size, width, comm, output_order(own));
+  const auto ids = Indices::any(own, shape, id_values);
+  const auto output = Tensor<T>::output(own, c_embedding_shape(table.shape(), shape));
+  forward<T>(backend, comm,
+             {table.view(), ids.view(), output.view(), vocab_size,
+              spill > 0 ? BadIds::zero : BadIds::error});
+  expect_values(output, plain_lookup(whole, vocab_size, width, id_values));
+}
+
 TEMPLATE_TEST_CASE("sharded_embedding equals the unsharded lookup", "[sharded_embedding]", float,
                    std::int64_t, bool, Fp16) {
-  using T = TestType;
   on_ranks({1, 2, 3, 4}, [](Backend& backend, auto& comm) {
     for (Index seed = 0; seed < 16; ++seed) {
       Random shared(seed);
-      Random own(100 * seed + comm.rank());
       const auto vocab_size = shared.pick<Index>({1, 2, 7, 500});
       const Index width = any_width(shared);
       const auto shape = shared.pick<Shape>({{}, {0, 3}, {9}, {6, 15}});
-      const Index spill = shared.between(0, 1);
-      const Integers id_values = shared.integers(size_of(shape), -spill, vocab_size - 1 + spill);
-      const Values whole = shared.whole(vocab_size * width);
-      const auto table = own_rows<T>(whole, vocab_size, width, comm, output_order(own));
-      const auto ids = Indices::any(own, shape, id_values);
-      const auto output = Tensor<T>::output(own, c_embedding_shape(table.shape(), shape));
-      forward<T>(backend, comm,
-                 {table.view(), ids.view(), output.view(), vocab_size,
-                  spill > 0 ? BadIds::zero : BadIds::error});
-      expect_values(output, plain_lookup(whole, vocab_size, width, id_values));
+      compare_with_plain_lookup<TestType>(backend, comm, seed, vocab_size, width, shape,
+                                          shared.between(0, 1));
+    }
+  });
+}
+
+TEST_CASE("sharded_embedding equals the unsharded lookup with any extent at 0 or 1",
+          "[sharded_embedding]") {
+  on_ranks({1, 2, 3}, [](Backend& backend, auto& comm) {
+    for (Index seed = 0; const Shape& size : edge_extents({7, 5, 2, 3})) {
+      const bool some_id_is_valid = size[0] > 0 || size[2] * size[3] == 0;
+      for (Index spill = some_id_is_valid ? 0 : 1; spill <= 1; ++spill) {
+        compare_with_plain_lookup<float>(backend, comm, ++seed, size[0], size[1],
+                                         {size[2], size[3]}, spill);
+      }
+    }
+  });
+}
+
+TEST_CASE("a shard may be padded past the vocabulary's end, and nowhere else",
+          "[sharded_embedding]") {
+  on_ranks({1, 2, 3, 4}, [](Backend& backend, auto& comm) {
+    // Equal shards of a vocabulary of 7, each with its ids as its values.
+    const Index rows = 8 / comm.size() + (comm.size() == 3 ? 1 : 0);
+    Values values;
+    for (Index row = 0; row < rows; ++row) {
+      values.push_back(static_cast<double>(comm.rank() * rows + row));
+    }
+    const Tensor<float> table({rows, 1}, values);
+    const Indices ids(Integers{6, 0, 3, 4, 5, 7});
+    const Tensor<float> output({6, 1});
+    const auto call = [&](Index vocab_size) {
+      forward<float>(backend, comm,
+                     {table.view(), ids.view(), output.view(), vocab_size, BadIds::zero});
+    };
+    if (comm.size() == 3) {  // 3 + 3 + 1 is not shard_of's 3 + 2 + 2
+      expect_error<Error>([&] { call(7); }, {"pass the padded size as vocab_size"});
+      call(9);
+      expect_values(output, {6, 0, 3, 4, 5, 7});
+    } else {
+      call(7);
+      expect_values(output, {6, 0, 3, 4, 5, 0});
+      expect_error<ShapeError>([&] { call(12); }, {"table must have shard_of"});
     }
   });
 }
@@ -139,5 +187,4 @@ TEST_CASE("ranks with other ids or another vocabulary are told so", "[sharded_em
   });
 }
 
-}  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::sharded_embedding_tests

@@ -1,7 +1,6 @@
-#include "support/checks.hpp"
+#include "support/edges.hpp"
 
-namespace rankops::test {
-namespace {
+namespace rankops::test::unzip_tests {
 
 template <class T>
 void forward(Backend& backend, const UnzipForwardArgs<T, Space>& args) {
@@ -15,11 +14,18 @@ void backward(Backend& backend, const UnzipBackwardArgs<T, Space>& args) {
 
 /// A random valid call of either form, and the input element behind each output element, or −1.
 struct Segments {
-  explicit Segments(Random& random)
-      : has_rows(random.coin()), truncate(!has_rows && random.coin()), lod{random.between(0, 3)} {
+  static Segments any(Random& random) {
     const bool many = random.between(0, 5) == 0;
     const Index count = many ? 2500 : random.between(0, 12);
     const Index width = many ? random.between(1, 5) : any_width(random);
+    const Index spare = random.between(0, 2);
+    return {random, count, width, spare, Given{random.between(0, 7)}};
+  }
+
+  /// The input has `spare` rows or elements after those in use. `form` picks rows or a flat input,
+  /// truncation, and whether the offsets start at 0.
+  Segments(Random& random, Index count, Index width, Index spare, Given form)
+      : has_rows(form[0]), truncate(form[1]), lod{form[2] ? 0 : random.between(1, 3)} {
     Index filled = 0;
     for (Index segment = 0; segment < count; ++segment) {
       const Index length =
@@ -29,7 +35,6 @@ struct Segments {
       filled += length > 0 ? 1 : 0;
       lod.push_back(lod.back() + length);
     }
-    const Index spare = random.between(0, 2);
     input = has_rows ? Shape{filled + spare, width} : Shape{lod.back() + spare};
     output = {count, width};
   }
@@ -42,19 +47,37 @@ struct Segments {
   Shape output;
 };
 
+template <class T>
+void compare_forward_with_loop(Backend& backend, Random& random, const Segments& segments) {
+  const auto lod = Indices::any(random, {segments.lod.count()}, segments.lod);
+  const auto input = Tensor<T>::input(random, segments.input);
+  const auto output = Tensor<T>::output(random, segments.output);
+  forward<T>(backend, {input.view(), lod.view(), output.view(), segments.truncate});
+  const Values x = input.values();
+  Values y;
+  for (const Index source : segments.sources) y.push_back(source < 0 ? 0 : x[source]);
+  expect_values(output, y);
+}
+
+template <class T>
+void compare_backward_with_loop(Backend& backend, Random& random, const Segments& segments) {
+  const auto lod = Indices::any(random, {segments.lod.count()}, segments.lod);
+  const auto grad_output = Tensor<T>::input(random, segments.output);
+  const GradTarget<T> grad_input(random, segments.input, false);
+  backward<T>(backend, {lod.view(), grad_output.view(), grad_input.grad(), segments.truncate});
+  const Values dy = grad_output.values();
+  Values dx = Values::zeros(size_of(segments.input));
+  for (Index at = 0; at < dy.count(); ++at) {
+    if (segments.sources[at] >= 0) dx[segments.sources[at]] = dy[at];
+  }
+  grad_input.expect_gradient(dx);
+}
+
 TEMPLATE_TEST_CASE("unzip equals a plain loop in both forms", "[unzip]", float, double,
                    std::int32_t, std::int64_t, bool, Fp16, Bf16) {
   Backend backend;
   for_seeds(40, [&](Random& random) {
-    const Segments segments(random);
-    const auto lod = Indices::any(random, {segments.lod.count()}, segments.lod);
-    const auto input = Tensor<TestType>::input(random, segments.input);
-    const auto output = Tensor<TestType>::output(random, segments.output);
-    forward<TestType>(backend, {input.view(), lod.view(), output.view(), segments.truncate});
-    const Values x = input.values();
-    Values y;
-    for (const Index source : segments.sources) y.push_back(source < 0 ? 0 : x[source]);
-    expect_values(output, y);
+    compare_forward_with_loop<TestType>(backend, random, Segments::any(random));
   });
 }
 
@@ -62,18 +85,16 @@ TEMPLATE_TEST_CASE("unzip's gradient equals a plain loop in both forms", "[unzip
                    std::int32_t, Fp16, Bf16) {
   Backend backend;
   for_seeds(40, [&](Random& random) {
-    const Segments segments(random);
-    const auto lod = Indices::any(random, {segments.lod.count()}, segments.lod);
-    const auto grad_output = Tensor<TestType>::input(random, segments.output);
-    const GradTarget<TestType> grad_input(random, segments.input, false);
-    backward<TestType>(backend,
-                       {lod.view(), grad_output.view(), grad_input.grad(), segments.truncate});
-    const Values dy = grad_output.values();
-    Values dx = Values::zeros(size_of(segments.input));
-    for (Index at = 0; at < dy.count(); ++at) {
-      if (segments.sources[at] >= 0) dx[segments.sources[at]] = dy[at];
-    }
-    grad_input.expect_gradient(dx);
+    compare_backward_with_loop<TestType>(backend, random, Segments::any(random));
+  });
+}
+
+TEMPLATE_TEST_CASE("unzip equals plain loops with any extent at 0 or 1", "[unzip]", float, Bf16) {
+  Backend backend;
+  for_edges({5, 17, 2}, 3, [&](Random& random, const Shape& size, Given form) {
+    const Segments segments(random, size[0], size[1], size[2], form);
+    compare_forward_with_loop<TestType>(backend, random, segments);
+    compare_backward_with_loop<TestType>(backend, random, segments);
   });
 }
 
@@ -161,5 +182,4 @@ TEST_CASE("unzip names a broken shape rule", "[unzip]") {
   CHECK(output.untouched());
 }
 
-}  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::unzip_tests

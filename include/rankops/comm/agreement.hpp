@@ -118,4 +118,4 @@ inline int judge_headers(const char* op, std::span<const CallHeader> headers) {
                   first[at], " and rank ", rank, " has ", other[at]);
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

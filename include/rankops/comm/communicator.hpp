@@ -85,7 +85,8 @@ void close_if_possible(C& comm) {
 template <class C>
 void require_open(const char* op, C& comm) {
   if constexpr (ClosableCommunicator<C>) {
-    if (comm.closed()) fail<CommError>(op, "an earlier failure closed the communicator, or close() did");
+    if (comm.closed())
+      fail<CommError>(op, "an earlier failure closed the communicator, or close() did");
   }
 }
 
@@ -118,5 +119,5 @@ inline Index checked_total(const char* op, std::span<const Index> bytes, int nra
   return total;
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

@@ -20,7 +20,7 @@ struct Loan {
   Index input_stride = 0;
   void* output = nullptr;
   std::atomic<bool>* undone = nullptr;  // set by a rank that fails to write its share of `output`
-  bool input_has_gaps = false;  // between the elements of a row
+  bool input_has_gaps = false;          // between the elements of a row
 };
 
 inline namespace RANKOPS_ISA {
@@ -44,5 +44,5 @@ inline void check_loans(std::span<const void* const> loans) {
   }
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

@@ -64,7 +64,8 @@ class MpiComm {
   RANKOPS_PER_ISA void all_gather(Cpu& cpu, const void* send, void* receive,
                                   std::span<const Index> bytes) {
     using detail::to_size;
-    detail::check_or_close(*this, [&] { detail::checked_total("MpiComm::all_gather", bytes, size()); });
+    detail::check_or_close(*this,
+                           [&] { detail::checked_total("MpiComm::all_gather", bytes, size()); });
     const Index own_bytes = bytes[to_size(rank())];
     auto* next = static_cast<std::byte*>(receive);
     for (std::size_t peer = 0; peer < bytes.size(); next += bytes[peer++]) {
@@ -179,13 +180,13 @@ class MpiComm {
       const Greeting& our = ours[peer];
       const Greeting& their = theirs[peer];
       if (our.chunk_bytes != their.chunk_bytes) {
-        link_.give_up("ranks must agree on chunk_bytes, but rank ", rank(), " has ", our.chunk_bytes,
-                    " and rank ", peer, " has ", their.chunk_bytes);
+        link_.give_up("ranks must agree on chunk_bytes, but rank ", rank(), " has ",
+                      our.chunk_bytes, " and rank ", peer, " has ", their.chunk_bytes);
       }
       if (our.is_sum != their.is_sum || our.sends != their.expects || our.expects != their.sends) {
         link_.give_up("ranks must make the same call, but rank ", rank(), " sends ", our.sends,
-                    " bytes and expects ", our.expects, ", and rank ", peer, " sends ", their.sends,
-                    " and expects ", their.expects);
+                      " bytes and expects ", our.expects, ", and rank ", peer, " sends ",
+                      their.sends, " and expects ", their.expects);
       }
     });
     for_peers([&](int peer) {

@@ -27,5 +27,5 @@ inline Deadline deadline_after(std::chrono::milliseconds timeout) {
   return std::chrono::steady_clock::now() + (timeout < century ? timeout : century);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

@@ -142,7 +142,7 @@ class CommunicatorTest {
   std::string fault_;
 };
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -153,5 +153,5 @@ void test_communicator(Cpu& cpu, C& comm) {
   detail::CommunicatorTest<C>(cpu, comm).run();
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

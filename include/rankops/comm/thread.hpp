@@ -99,7 +99,7 @@ class FirstCause {
   std::exception_ptr comm_error_;
 };
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -141,5 +141,5 @@ void run_ranks(int nranks, Body&& body, const CommOptions& options = {}) {
   first_cause.rethrow();
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

@@ -78,5 +78,5 @@ constexpr void require(bool holds, const char* op, const char* rule, const Seen&
   if (!holds) shape_rule_broken(op, rule, seen...);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

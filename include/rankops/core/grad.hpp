@@ -15,7 +15,7 @@ struct Accumulate {};
 template <class T, MemorySpace Space = Host>
 class Grad {
  public:
-  constexpr Grad() = default;
+  RANKOPS_PER_ISA constexpr Grad() = default;
 
   RANKOPS_PER_ISA constexpr Grad(const View<T, Space>& view) : view_(view) {}
 
@@ -55,5 +55,5 @@ Grad<detail::ElementOf<X>> add_to(X&& target) {
   return add_to(View<detail::ElementOf<X>>(target));
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

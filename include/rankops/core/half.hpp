@@ -55,7 +55,7 @@ constexpr Bits narrow_fp16(Floats value) {
   return (magnitude >= (143U << 23U) ? too_large : finite) | ((bits >> 16U) & 0x8000U);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 /// IEEE binary16: the compiler's own type, where it has one.
 #if defined(__aarch64__)

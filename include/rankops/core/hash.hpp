@@ -15,4 +15,4 @@ RANKOPS_HOST_DEVICE constexpr std::uint64_t id_hash(Index id, Index position) {
   return mixed ^ (mixed >> 29U);
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -39,5 +39,5 @@ constexpr bool product_fits(Index a, Index b) {
   return ((a | b) >> 31) == 0 || b == 0 || a <= max_index / b;
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

@@ -33,7 +33,7 @@ struct IndexValue {
 template <MemorySpace Space = Host>
 class IndexView {
  public:
-  constexpr IndexView() = default;
+  RANKOPS_PER_ISA constexpr IndexView() = default;
 
   template <IndexElement T>
   RANKOPS_PER_ISA constexpr IndexView(const View<T, Space>& view)
@@ -90,5 +90,5 @@ inline std::ostream& operator<<(std::ostream& out, IndexValue value) {
   return out << value.bits;
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

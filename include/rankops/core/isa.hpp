@@ -3,6 +3,8 @@
 // The linker keeps one copy of each inline function. Were that copy built with -mavx2, a file built
 // for SSE2 would crash on an older processor. So free functions live in the inline namespace
 // RANKOPS_ISA, and members of the types that such files share carry the tag RANKOPS_PER_ISA.
+// Nothing else needs either: not a member of a type inside the namespace, nor one that only returns
+// a field. Even a copy or a default constructor does, as it compiles to vector moves.
 #pragma once
 
 #if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__)

@@ -200,5 +200,5 @@ constexpr Index slice_extent(const Shape& shape, int axis, Index start, Index st
   return start == stop ? 0 : 1 + magnitude((magnitude(stop - start) - 1) / step);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

@@ -28,7 +28,7 @@ namespace axes {
 /// One integer for each axis: the common ground of shapes and strides.
 class AxisList {
  public:
-  constexpr AxisList() = default;
+  RANKOPS_PER_ISA constexpr AxisList() = default;
 
   template <std::integral... Values>
     requires(sizeof...(Values) > 0 && sizeof...(Values) <= max_ndim)
@@ -78,14 +78,14 @@ constexpr bool same_list(const AxisList& a, const AxisList& b) {
   return true;
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace detail
 
 /// Up to 9 extents: `Shape{2, n}`, or `Shape(x.shape())`. In shape helpers an extent may be
 /// `dynamic`, which matches anything; `==` is exact.
 class Shape : public detail::AxisList {
  public:
-  constexpr Shape() = default;
+  RANKOPS_PER_ISA constexpr Shape() = default;
 
   template <std::integral... Extents>
     requires(sizeof...(Extents) > 0 && sizeof...(Extents) <= max_ndim)
@@ -133,7 +133,7 @@ constexpr Shard shard_of(Index total, Index nranks, Index rank) {
           .size = size + (rank < longer ? 1 : 0)};
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 
 namespace detail::inline RANKOPS_ISA {
 
@@ -174,5 +174,5 @@ constexpr Shape require_grad_output(const char* op, const Shape& grad_output, co
   return known(output, grad_output);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

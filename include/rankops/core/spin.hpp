@@ -23,4 +23,4 @@ bool spin_until(const Ready& ready) {
   return false;
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

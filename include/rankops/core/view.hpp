@@ -52,7 +52,7 @@ class View {
  public:
   using element_type = T;
 
-  constexpr View() = default;
+  RANKOPS_PER_ISA constexpr View() = default;
 
   /// Row-major.
   RANKOPS_PER_ISA constexpr View(T* data, const Shape& shape)
@@ -156,6 +156,6 @@ constexpr const Layout& layout_of(const AnyView& view) {
   return ViewAccess::layout(view);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace detail
 }  // namespace rankops

@@ -106,7 +106,7 @@ void sum_everywhere(Ranks<C>& ranks, const AllReduceSumArgs<T, Host>& args) {
   output.commit();
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -117,5 +117,5 @@ void all_reduce_sum(Cpu& cpu, C& comm, const AllReduceSumArgs<T, Host>& args) {
                   [&](detail::Ranks<C>& ranks) { detail::sum_everywhere(ranks, args); });
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

@@ -49,12 +49,13 @@ void multiply_slots(Workspace& work, const View<const T>& input, const View<cons
     const Range own_slots = nth_range(task / (strips * bands), run, slots);
     const Range own_columns = nth_range(task / bands % strips, strip, outputs);
     const Range own_rows = nth_range(task % bands, band, rows);
-    Multiply<T> job{.m = own_rows.size(),
-                   .n = own_columns.size(),
-                   .k = inputs,
-                   .pack = packs[worker],
-                   .depth = depth_for<T>(rows, outputs),
-                   .as_dots = outputs == 1 && suits_dots(inputs, outputs) && weight.stride(1) == 1};
+    Multiply<T> job{
+        .m = own_rows.size(),
+        .n = own_columns.size(),
+        .k = inputs,
+        .pack = packs[worker],
+        .depth = depth_for<T>(rows, outputs),
+        .as_dots = outputs == 1 && suits_dots(inputs, outputs) && weight.stride(1) == 1};
     if (!job.as_dots && job.k <= job.depth && job.n <= gemm_width<T>) {
       job.series = {own_slots.size(), input.stride(0), weight.stride(0), output.stride(0),
                     bias.present() ? bias.stride(0) : 0};
@@ -130,14 +131,14 @@ void differentiate_slots(Workspace& work, const View<const T>& input, const View
       if (grad_input.present()) {
         run_kernel(
             Multiply<T>{.m = outer.k,
-                       .n = own.size(),
-                       .k = outputs,
-                       .a = outer.b,
-                       .b = {w[own.begin], 1, w.stride},
-                       .c = slot_rows(grad_input.view(), slot).from(row, own.begin),
-                       .accumulate = grad_input.accumulates(),
-                       .pack = outer.pack,
-                       .as_dots = (rows <= 2 || inputs == 1) && suits_dots(outputs, inputs)});
+                        .n = own.size(),
+                        .k = outputs,
+                        .a = outer.b,
+                        .b = {w[own.begin], 1, w.stride},
+                        .c = slot_rows(grad_input.view(), slot).from(row, own.begin),
+                        .accumulate = grad_input.accumulates(),
+                        .pack = outer.pack,
+                        .as_dots = (rows <= 2 || inputs == 1) && suits_dots(outputs, inputs)});
       }
       if (outer.m > 0 || outer.b_total != nullptr) sum_outer_products(outer);
       outer.accumulate = outer.accumulate_total = true;
@@ -155,7 +156,7 @@ void differentiate_slots(Workspace& work, const View<const T>& input, const View
   sums.run(slots, workers, [rows](Index slot) { return slot * rows; }, sum, merge);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -199,5 +200,5 @@ void batch_fc_backward(Cpu& cpu, const BatchFcBackwardArgs<T, Host>& args) {
   grad_bias.commit();
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

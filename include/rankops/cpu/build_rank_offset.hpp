@@ -35,7 +35,7 @@ inline void describe_page(Range items, const Index* positions, Index max_rank, I
   }
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -68,5 +68,5 @@ inline void build_rank_offset(Cpu& cpu, const BuildRankOffsetArgs& args) {
   output.commit();
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

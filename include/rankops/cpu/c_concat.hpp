@@ -141,7 +141,7 @@ void sum_own_columns(Ranks<C>& ranks, const View<const T>& whole, const Grad<T>&
   if (!in_place) copy_view<T>(ranks.work, target, part.view());
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -184,5 +184,5 @@ void c_split_backward(Cpu& cpu, C& comm, const CSplitBackwardArgs<T, Host>& args
   });
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

@@ -67,7 +67,7 @@ class Cpu {
 
   /// A context that was moved from may only be assigned to or destroyed.
   Cpu(Cpu&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
-  Cpu& operator=(Cpu&& other) noexcept {
+  RANKOPS_PER_ISA Cpu& operator=(Cpu&& other) noexcept {
     std::swap(state_, other.state_);
     return *this;
   }

@@ -57,13 +57,13 @@ void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<
       Matrix<const T> weights = job.first_block.from(0, columns.begin);
       weights.data += block * job.block_stride;
       run_kernel(Multiply<T>{.m = own.size(),
-                            .n = columns.size(),
-                            .k = job.source_columns,
-                            .a = job.source.from(own.begin, 0),
-                            .b = weights,
-                            .c = job.target.from(own.begin, columns.begin),
-                            .accumulate = true,
-                            .pack = packs[worker]});
+                             .n = columns.size(),
+                             .k = job.source_columns,
+                             .a = job.source.from(own.begin, 0),
+                             .b = weights,
+                             .c = job.target.from(own.begin, columns.begin),
+                             .accumulate = true,
+                             .pack = packs[worker]});
     }
   });
 }
@@ -110,9 +110,10 @@ void write_input_help(Workspace& work, const RankOffsets& offsets, const View<co
   work.for_ranges(rows, cycles_to_move(rows, columns * bytes_of<T>), [&](Range range) {
     for (Index at = range.begin; at < range.end; ++at) {
       zero_matrix(to.from(at, 0), 1, columns);
-      offsets.for_slots({at, lesser(at + 1, offsets.sizes.rows)}, [&](Index, Index k, Index, Index peer) {
-        copy_matrix(from.from(peer, 0), to.from(at, k * width), 1, width);
-      });
+      offsets.for_slots({at, lesser(at + 1, offsets.sizes.rows)},
+                        [&](Index, Index k, Index, Index peer) {
+                          copy_matrix(from.from(peer, 0), to.from(at, k * width), 1, width);
+                        });
     }
   });
 }
@@ -127,7 +128,7 @@ void write_ins_rank(const RankOffsets& offsets, const View<T>& ins_rank) {
   }
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -207,5 +208,5 @@ void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>&
   grad_param.commit();
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

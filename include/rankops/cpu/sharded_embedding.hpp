@@ -192,7 +192,7 @@ void look_up_sharded(Ranks<C>& ranks, const ShardedEmbeddingForwardArgs<T, Host>
   output.commit();
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -205,5 +205,5 @@ void sharded_embedding_forward(Cpu& cpu, C& comm,
                   [&](detail::Ranks<C>& ranks) { detail::look_up_sharded(ranks, args); });
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

@@ -135,7 +135,7 @@ struct Unzipper {
   }
 };
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -185,5 +185,5 @@ void unzip_backward(Cpu& cpu, const UnzipBackwardArgs<T, Host>& args) {
   staged.commit();
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

@@ -30,7 +30,7 @@ struct BatchFcGradShapes {
   Shape grad_weight{};
   Shape grad_bias{};
 
-  constexpr bool operator==(const BatchFcGradShapes&) const = default;
+  RANKOPS_PER_ISA constexpr bool operator==(const BatchFcGradShapes&) const = default;
 };
 
 inline namespace RANKOPS_ISA {
@@ -71,7 +71,7 @@ constexpr BatchFcGradShapes batch_fc_grad_shape(const Shape& input, const Shape&
   return batch_fc_grad_shape(input, weight, {dynamic, dynamic}, grad_output);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 
 namespace detail::inline RANKOPS_ISA {
 
@@ -104,5 +104,5 @@ void check(const BatchFcBackwardArgs<T, Space>& args) {
   check_shape(op, "grad_bias", args.grad_bias.view(), shapes.grad_bias);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

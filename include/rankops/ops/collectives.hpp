@@ -95,7 +95,7 @@ constexpr Shape c_split_grad_shape(const Shape& input, Index nranks, Index rank,
   return detail::with_last(output, input.back());
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 
 namespace detail::inline RANKOPS_ISA {
 
@@ -169,5 +169,5 @@ IdRules check(const ShardedEmbeddingForwardArgs<T, Space>& args, int nranks, int
   return id_rules(op, args.vocab_size, 0, args.vocab_size, args.bad_ids);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

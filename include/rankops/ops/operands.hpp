@@ -72,4 +72,4 @@ void check_shape(const char* op, const char* name, const View<T, Space>& view,
   }
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -43,14 +43,14 @@ struct RankAttentionShapes {
   Shape input_help{};
   Shape ins_rank{};
 
-  constexpr bool operator==(const RankAttentionShapes&) const = default;
+  RANKOPS_PER_ISA constexpr bool operator==(const RankAttentionShapes&) const = default;
 };
 
 struct RankAttentionGradShapes {
   Shape grad_input{};
   Shape grad_rank_param{};
 
-  constexpr bool operator==(const RankAttentionGradShapes&) const = default;
+  RANKOPS_PER_ISA constexpr bool operator==(const RankAttentionGradShapes&) const = default;
 };
 
 namespace detail::inline RANKOPS_ISA {
@@ -69,8 +69,9 @@ struct RankSlot {
   Index bad_column = -1;  // of the first value that breaks a rule
 };
 
-/// Decodes slot `slot` of a row whose own position is `own`, and whose columns are value_at(column).
-/// Values that do not count are not read. With R = 0, slot 0 still checks the own position.
+/// Decodes slot `slot` of a row whose own position is `own`, and whose columns are
+/// value_at(column). Values that do not count are not read. With R = 0, slot 0 still checks the own
+/// position.
 template <std::invocable<Index> ValueAt>
 RANKOPS_HOST_DEVICE constexpr RankSlot decode_rank_slot(const RankAttentionSizes& sizes, Index own,
                                                         Index slot, const ValueAt& value_at) {
@@ -112,7 +113,7 @@ constexpr RankAttentionSizes rank_attention_sizes(const Shape& input, const Shap
           .max_rank = r};
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -142,7 +143,7 @@ constexpr RankAttentionGradShapes rank_attention_grad_shape(const Shape& input,
   return {.grad_input = {output[0], input[1]}, .grad_rank_param = {rank_param[0], output[1]}};
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 
 namespace detail::inline RANKOPS_ISA {
 
@@ -223,5 +224,5 @@ inline Index check(const BuildRankOffsetArgs& args) {
                    ", but must not exceed max_rank ", sizes.max_rank);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

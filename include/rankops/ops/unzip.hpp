@@ -47,7 +47,7 @@ constexpr Shape unzip_grad_shape(const Shape& input, const Shape& lod, const Sha
   return input.ndim() == 2 ? detail::with_last(input, output[1]) : input;
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 
 namespace detail::inline RANKOPS_ISA {
 
@@ -137,5 +137,5 @@ LodRules check(const UnzipBackwardArgs<T, Space>& args) {
   return lod_rules(layout_of(grad_input.view()), grad_output.shape(), truncate);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

@@ -148,4 +148,4 @@ class Block {
   Index depth_;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -60,5 +60,5 @@ void execute(const SumParts<S>& shared_job) {
   }
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

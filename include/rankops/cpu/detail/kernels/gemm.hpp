@@ -178,5 +178,5 @@ void execute(const OuterSum<T>& job) {
   } while (term < job.k);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

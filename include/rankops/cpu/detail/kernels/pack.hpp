@@ -129,4 +129,4 @@ void pack_columns(const T* from, Index stride, Index depth, Index columns, Index
   }
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -12,6 +12,10 @@
 #include <xsimd/xsimd.hpp>
 #pragma GCC diagnostic pop
 
+#if XSIMD_VERSION_MAJOR * 100 + XSIMD_VERSION_MINOR < 801
+#error "rankops needs xsimd 8.1 or later"
+#endif
+
 #include "rankops/cpu/detail/kernels/memory.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {

@@ -38,14 +38,14 @@ using KernelTable =
                  MatrixKernels<double>, RowKernels<float>, RowKernels<double>, RowKernels<Fp16Bits>,
                  RowKernels<Bf16Bits>, HalfKernels<Fp16Bits>, HalfKernels<Bf16Bits>>;
 
-/// Whether a job's element type, its first argument, has no vector lanes. Every other job must be in
+/// Whether a job is for an element type without vector lanes. Every other job must be in
 /// the table: left out, it would run as scalar code under rankops::dispatch.
 template <class Job>
 inline constexpr bool is_scalar_job = false;
 
-template <template <class...> class Job, class S, class... More>
-inline constexpr bool is_scalar_job<Job<S, More...>> =
-    std::is_arithmetic_v<S> && !std::is_same_v<S, float> && !std::is_same_v<S, double>;
+template <template <class...> class Job, class... S>
+inline constexpr bool is_scalar_job<Job<S...>> =
+    ((std::is_arithmetic_v<S> && !std::is_same_v<S, float> && !std::is_same_v<S, double>) || ...);
 
 /// The best table for this processor. Defined by rankops::dispatch.
 const KernelTable& dispatched_kernels();

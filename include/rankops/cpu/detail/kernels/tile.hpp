@@ -201,4 +201,4 @@ template <class T, class Factor>
       });
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -93,4 +93,4 @@ void add_partial(Workspace& work, const T* partial, Index rows, Index columns, R
                   {target.data, {rows, columns}, {target.stride, 1}}, true);
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

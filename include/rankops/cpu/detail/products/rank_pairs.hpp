@@ -107,4 +107,4 @@ inline RankPairs group_pairs(Workspace& work, const char* op, const IndexView<Ho
           .peer = peer};
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

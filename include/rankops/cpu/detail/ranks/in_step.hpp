@@ -102,4 +102,4 @@ class Lent {
   Storage& storage_;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -93,4 +93,4 @@ class ColumnSums {
   S* packed_ = nullptr;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -189,4 +189,4 @@ class Ranks {
   HeaderRoom room_;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -8,6 +8,10 @@
 
 #include "rankops/core/index.hpp"
 
+#if defined(RANKOPS_DETAIL_GUARD_SCRATCH)
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace rankops::detail {
 
 /// A bump allocator. What does not fit gets a block of its own, and when all is released the main
@@ -30,10 +34,11 @@ class Arena {
   /// Never null, and aligned to a cache line.
   RANKOPS_PER_ISA void* take(Index bytes) {
     if (bytes > max_index / 2 - used_) throw std::bad_alloc();
-    const Index size = round_up(greater(bytes, 1), line);
+    const Index size = round_up(greater(bytes, 1) + guard_bytes, line);
     const bool fits = used_ + size <= capacity_;
     if (!fits) overflow_ = new (::operator new(to_size(line + size), alignment)) Block{overflow_};
     std::byte* const memory = fits ? main_->data() + used_ : overflow_->data();
+    guard(memory, bytes, size);
     used_ += size;
     peak_ = greater(peak_, used_);
     return memory;
@@ -66,6 +71,19 @@ class Arena {
  private:
   static constexpr Index line = 64;
   static constexpr std::align_val_t alignment{line};
+
+  // Our own ASan build makes all that follows a piece of scratch an error to touch. A user's
+  // cannot: files without ASan may share the context.
+#if defined(RANKOPS_DETAIL_GUARD_SCRATCH)
+  static constexpr Index guard_bytes = line;
+  static void guard(std::byte* piece, Index usable, Index size) {
+    ASAN_POISON_MEMORY_REGION(piece, to_size(size));
+    ASAN_UNPOISON_MEMORY_REGION(piece, to_size(usable));
+  }
+#else
+  static constexpr Index guard_bytes = 0;
+  static void guard(std::byte* /*piece*/, Index /*usable*/, Index /*size*/) {}
+#endif
 
   struct Block {
     Block* next;

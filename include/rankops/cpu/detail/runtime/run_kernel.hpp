@@ -22,7 +22,7 @@ inline std::string_view cpu_isa() {
 #endif
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 
 namespace detail::inline RANKOPS_ISA {
 
@@ -41,5 +41,5 @@ void run_kernel(const Job& job) {
 #endif
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

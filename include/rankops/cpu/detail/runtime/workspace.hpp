@@ -128,8 +128,9 @@ class Workspace {
     std::thread::id holder;
     if (state.caller.compare_exchange_strong(holder, self, std::memory_order_acquire)) return true;
     if (holder == self) return false;
-    fail<Error>("Cpu", "another thread is in a call on this context, which serves one caller at a "
-                       "time: give each thread its own");
+    fail<Error>("Cpu",
+                "another thread is in a call on this context, which serves one caller at a "
+                "time: give each thread its own");
   }
 
   void run(Index count, int workers, const void* task, ErasedTask call) {
@@ -183,4 +184,4 @@ class Workspace {
   Index mark_;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -141,4 +141,4 @@ void zero_view(Workspace& work, const View<T>& view) {
              });
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

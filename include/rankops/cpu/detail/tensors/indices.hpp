@@ -116,4 +116,4 @@ inline const Index* checked_ids(Workspace& work, const char* op, const IndexView
   return ids;
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -81,4 +81,4 @@ class StagedOutput {
   bool staged_ = false;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail
