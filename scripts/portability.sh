@@ -66,12 +66,9 @@ newest_cmake() {
   cmake --install newest --prefix newest/prefix >/dev/null
   consume newest/consumer g++ "" -DCMAKE_PREFIX_PATH="$work/newest/prefix;$current" -DLINK=rankops::dispatch
 }
-# Unrolled under a sanitizer, the kernels take GCC many minutes to compile. So this one has a bound on
-# the size of the code, which unlike its time is the same on every machine.
 sanitized() {
   g++ -std=c++20 -O1 -g -fsanitize=address -march=skylake-avx512 $warnings -I "$root/include" \
     -isystem "$current/include" -c "$root/test/consumer/one_call.cpp" -o sanitized.o
-  (($(size sanitized.o | awk 'NR == 2 { print $1 }') < SIZELIMIT))
 }
 neon() {
   aarch64-linux-gnu-g++ -std=c++20 -O1 -static $warnings -I "$root/include" -isystem "$current/include" \

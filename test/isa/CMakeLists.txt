@@ -6,6 +6,13 @@ endif()
 add_test(NAME isa.weak_symbols COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=${kernel_objects}"
   -P ${CMAKE_CURRENT_SOURCE_DIR}/weak_symbols.cmake)
 
+# Under ASan, GCC takes many minutes over unrolled kernels.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_test(NAME isa.no_unrolling_under_asan COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -E -fsanitize=address
+    -DRANKOPS_DISPATCH -I${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/test/consumer/one_call.cpp)
+  set_tests_properties(isa.no_unrolling_under_asan PROPERTIES FAIL_REGULAR_EXPRESSION "pragma GCC unroll")
+endif()
+
 add_executable(isa_dispatch_debug all_types.cpp)
 target_compile_options(isa_dispatch_debug PRIVATE -O0)
 target_link_libraries(isa_dispatch_debug PRIVATE rankops::dispatch rankops_warnings)

@@ -13,7 +13,6 @@ DECLARATION = re.compile(
     r"|(?!template|static_assert|return)[a-zA-Z][\w:<>, ]*[ &](\w+)\()", re.MULTILINE)
 # Written as a type, a call or a name of several words: not as a mere variable.
 API_NAME = re.compile(r"(?<![\w:])(?!std::|xt::)([A-Z][a-z]\w+|\w+_\w+|\w+(?=\())")
-FOREIGN = {"reshape_view"}
 
 root = Path(sys.argv[1])
 code = public_code(root)
@@ -27,7 +26,7 @@ quoted = "\n".join(span for span in spans if "/" not in span)  # the others are 
 faults = []
 if missing := sorted(declared - set(re.findall(r"\w+", quoted))):
     faults.append("missing from docs/reference.md: " + ", ".join(missing))
-if unknown := sorted(set(API_NAME.findall(quoted)) - set(re.findall(r"\w+", code)) - FOREIGN):
+if unknown := sorted(set(API_NAME.findall(quoted)) - set(re.findall(r"\w+", code))):
     faults.append("in docs/reference.md, but in no public header: " + ", ".join(unknown))
 if faults:
     sys.exit("\n".join(faults))
