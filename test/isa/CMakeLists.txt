@@ -6,6 +6,13 @@ endif()
 add_test(NAME isa.weak_symbols COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=${kernel_objects}"
   -P ${CMAKE_CURRENT_SOURCE_DIR}/weak_symbols.cmake)
 
+# Under ASan, GCC takes many minutes over unrolled kernels.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_test(NAME isa.no_unrolling_under_asan COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -E -fsanitize=address
+    -DRANKOPS_DISPATCH -I${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/test/consumer/one_call.cpp)
+  set_tests_properties(isa.no_unrolling_under_asan PROPERTIES FAIL_REGULAR_EXPRESSION "pragma GCC unroll")
+endif()
+
 add_executable(isa_dispatch_debug all_types.cpp)
 target_compile_options(isa_dispatch_debug PRIVATE -O0)
 target_link_libraries(isa_dispatch_debug PRIVATE rankops::dispatch rankops_warnings)
@@ -34,6 +41,8 @@ foreach(isa sse2 avx2)
   target_compile_options(mixed_${isa} PRIVATE -O2 -m${isa})
   target_link_libraries(mixed_${isa} PRIVATE rankops::rankops rankops_warnings)
 endforeach()
+rankops_add_python_test(isa.shared_code shared_code.py ${CMAKE_OBJDUMP}
+  $<TARGET_OBJECTS:mixed_sse2> $<TARGET_OBJECTS:mixed_avx2>)
 add_executable(isa_sse2_first $<TARGET_OBJECTS:mixed_sse2> $<TARGET_OBJECTS:mixed_avx2>)
 add_executable(isa_avx2_first $<TARGET_OBJECTS:mixed_avx2> $<TARGET_OBJECTS:mixed_sse2>)
 target_link_libraries(isa_sse2_first PRIVATE rankops::rankops)
