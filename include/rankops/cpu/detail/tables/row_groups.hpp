@@ -23,45 +23,30 @@ template <class Word>
 class RowSort {
  public:
   RowSort(Workspace& work, const ResolvedIds& ids)
-      : ids_(ids),
+      : work_(work),
+        ids_(ids),
         digit_(digit_bits(ids.count, ids.rules.rows)),
-        sort_(work, Index{1} << digit_, 8 * static_cast<Cycles>(ids.count)),
+        sort_(work, (Index{1} << digit_) + 1, 8 * static_cast<Cycles>(ids.count)),
         sorted_(work.take<Entry>(ids.count)),
         spare_(work.take<Entry>(ids.count)),
         members_(work.take<Index>(ids.count)),
-        rows_(work.take<Index>(lesser(ids.count, ids.rules.rows) + 1)),
-        starts_(work.take<Index>(lesser(ids.count, ids.rules.rows) + 1)) {}
+        rows_(work.take<Index>(lesser(ids.count, ids.rules.rows))),
+        starts_(work.take<Index>(lesser(ids.count, ids.rules.rows) + 1)),
+        groups_before_(work.take<Index>(sort_.parts() + 1)) {}
 
   RowGroups operator()(const Index* labels) {
-    const Index keys = Index{1} << digit_;
-    std::atomic<Index> bits_in_use = 0;
-    const auto visit_ids = [&](Range part, const auto& emit) {
-      const ResolvedIds ids = ids_;
-      const Index* const label_at = labels;
-      const Index mask = keys - 1;
-      Index used = 0;
-      for (Index at = ids.used.begin + part.begin, end = at + part.size(); at < end; ++at) {
-        const Index id = ids.values[at];
-        if (!ids.rules.holds(id)) continue;
-        const Index row = id - ids.rules.start;
-        used |= row;
-        emit(row & mask, Entry{static_cast<Word>(row),
-                               static_cast<Word>(label_at != nullptr ? label_at[at] : at)});
-      }
-      bits_in_use |= used;
-    };
-    const Index kept = sort_(ids_.used.size(), keys, visit_ids, Place{sorted_})[keys];
-    for (Index done = digit_; done < bits_of(bits_in_use); done += digit_) {
-      const auto visit_entries = [&](Range part, const auto& emit) {
-        const Index shift = done;
-        const Index mask = keys - 1;
-        for (const Entry *entry = sorted_ + part.begin, *end = sorted_ + part.end; entry < end;
-             ++entry) {
-          emit(static_cast<Index>(entry->row >> shift) & mask, *entry);
-        }
-      };
-      sort_(kept, keys, visit_entries, Place{spare_});
-      std::swap(sorted_, spare_);
+    const Index mask = (Index{1} << digit_) - 1;
+    const Index kept = pass(ids_.used.size(), [ids = ids_, labels, mask](Index item) {
+      const Index at = ids.used.begin + item;
+      if (!ids.rules.holds(ids.values[at])) return Keyed{mask + 1, {}};  // after all rows
+      const Index row = ids.values[at] - ids.rules.start;
+      const Index label = labels != nullptr ? labels[at] : at;
+      return Keyed{row & mask, {static_cast<Word>(row), static_cast<Word>(label)}};
+    });
+    for (Index done = digit_; done < bits_of(bits_in_use_); done += digit_) {
+      pass(kept, [entries = sorted_, done, mask](Index at) {
+        return Keyed{static_cast<Index>(entries[at].row >> done) & mask, entries[at]};
+      });
     }
     return group(kept);
   }
@@ -72,9 +57,9 @@ class RowSort {
     Word label;
   };
 
-  struct Place {
-    Entry* entries;
-    void operator()(Index at, Entry entry) const { entries[at] = entry; }
+  struct Keyed {
+    Index key;
+    Entry entry;
   };
 
   static Index bits_of(Index value) { return static_cast<Index>(std::bit_width(to_size(value))); }
@@ -85,21 +70,92 @@ class RowSort {
     return ceil_div(row_bits, ceil_div(row_bits, lesser(11, greater(4, bits_of(ids)))));
   }
 
-  // Without a branch: each entry is written as the next row's first, and only a new row stays.
-  RowGroups group(Index kept) const {
-    Index count = 0;
-    for (Index at = 0, previous = -1; at < kept; ++at) {
-      const Entry entry = sorted_[at];
-      const auto row = static_cast<Index>(entry.row);
-      members_[at] = static_cast<Index>(entry.label);
-      rows_[count] = row;
-      starts_[count] = at;
-      count += row != std::exchange(previous, row) ? 1 : 0;
-    }
-    starts_[count] = kept;
-    return {.count = count, .rows = rows_, .starts = starts_, .members = members_};
+  // A cursor is seldom read before the addresses of earlier stores are known, so entries that move
+  // one by one form a chain. On a Zen 3, four at a time were up to 1.3 times as fast, and blocks
+  // too long for the registers gained less.
+  static constexpr int together = 4;
+
+  template <int Count, class Item>
+  [[gnu::always_inline]] static void move(const Item& item, Index first, Index* next, Entry* to) {
+    Keyed keyed[Count];
+    Index places[Count];
+    RANKOPS_UNROLL
+    for (int k = 0; k < Count; ++k) keyed[k] = item(first + k);
+    RANKOPS_UNROLL
+    for (int k = 0; k < Count; ++k) places[k] = next[keyed[k].key]++;
+    RANKOPS_UNROLL
+    for (int k = 0; k < Count; ++k) to[places[k]] = keyed[k].entry;
   }
 
+  /// Sorts the entries of item(0 .. count) by key. Returns how many lie before the last key.
+  template <class Item>
+  Index pass(Index count, const Item& shared_item) {
+    const auto count_keys = [&](Range part, Index* counts) {
+      const Item item = shared_item;
+      Word used = 0;
+      for (Index at = part.begin; at < part.end; ++at) {
+        const Keyed keyed = item(at);
+        used |= keyed.entry.row;
+        ++counts[keyed.key];
+      }
+      bits_in_use_ |= static_cast<Index>(used);
+    };
+    const auto place_entries = [&](Range part, Index* next) {
+      const Item item = shared_item;
+      Entry* const to = spare_;
+      Index at = part.begin;
+      for (; at + together <= part.end; at += together) move<together>(item, at, next, to);
+      for (; at < part.end; ++at) move<1>(item, at, next, to);
+    };
+    const Index last_key = Index{1} << digit_;
+    const Index kept = sort_.in_parts(count, last_key + 1, count_keys, place_entries)[last_key];
+    std::swap(sorted_, spare_);
+    return kept;
+  }
+
+  /// Each task takes whole groups, and first counts them if another comes after it.
+  RowGroups group(Index kept) const {
+    const int parts = sort_.parts();
+    const auto first_of = [&](Index part) {
+      const Index even = lesser(part * ceil_div(kept, parts), kept);
+      if (even == kept) return kept;
+      return first_where(even, [&](Index at) { return sorted_[at].row == sorted_[even].row; });
+    };
+    const auto entries_of = [&](Index part) { return Range{first_of(part), first_of(part + 1)}; };
+    groups_before_[0] = starts_[0] = 0;
+    work_.for_each(parts - 1, parts, [&](Index part, int /*worker*/) {
+      groups_before_[part + 1] = count_groups(entries_of(part));
+    });
+    for (Index part = 1; part < parts; ++part) groups_before_[part] += groups_before_[part - 1];
+    work_.for_each(parts, parts, [&](Index part, int /*worker*/) {
+      const Index end = write_groups(entries_of(part), groups_before_[part]);
+      if (part + 1 == parts) groups_before_[parts] = end;
+    });
+    return {.count = groups_before_[parts], .rows = rows_, .starts = starts_, .members = members_};
+  }
+
+  Index count_groups(Range entries) const {
+    Index count = entries.size() > 0 ? 1 : 0;
+    for (Index at = entries.begin + 1; at < entries.end; ++at) {
+      count += sorted_[at].row != sorted_[at - 1].row ? 1 : 0;
+    }
+    return count;
+  }
+
+  // Without a branch: each entry is written as the last of its group, and the true last stays.
+  Index write_groups(Range entries, Index count) const {
+    for (Index at = entries.begin, previous = -1; at < entries.end; ++at) {
+      const Entry entry = sorted_[at];
+      const auto row = static_cast<Index>(entry.row);
+      count += row != std::exchange(previous, row) ? 1 : 0;
+      members_[at] = static_cast<Index>(entry.label);
+      rows_[count - 1] = row;
+      starts_[count] = at + 1;
+    }
+    return count;
+  }
+
+  Workspace& work_;
   ResolvedIds ids_;
   Index digit_;
   CountingSort sort_;
@@ -108,6 +164,8 @@ class RowSort {
   Index* members_;
   Index* rows_;
   Index* starts_;
+  Index* groups_before_;  // each task's, and then all
+  std::atomic<Index> bits_in_use_ = 0;
 };
 
 /// Leaves out the ids of no row. A member is labels[position], which lies below `label_count`, or

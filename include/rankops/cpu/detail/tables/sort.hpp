@@ -22,11 +22,25 @@ class CountingSort {
   /// key starts, and then the number of entries.
   template <class Visit, class Place>
   const Index* operator()(Index items, Index keys, const Visit& visit, const Place& place) {
+    return in_parts(
+        items, keys,
+        [&](Range part, Index* counts) {
+          visit(part, [counts](Index key, auto /*entry*/) { ++counts[key]; });
+        },
+        [&](Range part, Index* next) {
+          visit(part, [place, next](Index key, auto entry) { place(next[key]++, entry); });
+        });
+  }
+
+  /// The same with the caller's own loops. count(range, counts) adds 1 to counts[key] for each
+  /// entry, and place(range, next) then puts each at next[key]++.
+  template <std::invocable<Range, Index*> Count, std::invocable<Range, Index*> Place>
+  const Index* in_parts(Index items, Index keys, const Count& count, const Place& place) {
     const Index length = ceil_div(items, parts_);
     work_.for_each(parts_, parts_, [&](Index part, int /*worker*/) {
       Index* const counts = cursors_ + part * stride_;
       for (Index key = 0; key < keys; ++key) counts[key] = 0;
-      visit(nth_range(part, length, items), [counts](Index key, auto /*entry*/) { ++counts[key]; });
+      count(nth_range(part, length, items), counts);
     });
     Index total = 0;
     for (Index key = 0; key < keys; ++key) {
@@ -37,13 +51,12 @@ class CountingSort {
     }
     starts_[keys] = total;
     work_.for_each(parts_, parts_, [&](Index part, int /*worker*/) {
-      visit(nth_range(part, length, items),
-            [place, next = cursors_ + part * stride_](Index key, auto entry) {
-              place(next[key]++, entry);
-            });
+      place(nth_range(part, length, items), cursors_ + part * stride_);
     });
     return starts_;
   }
+
+  int parts() const { return parts_; }
 
  private:
   Workspace& work_;
