@@ -27,3 +27,23 @@ find_package(MPI QUIET COMPONENTS CXX)
 set(RANKOPS_MPI_ENVIRONMENT
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1)
+
+option(RANKOPS_TEST_CUDA "Build the CUDA tests, examples and benchmark with nvcc" OFF)
+option(RANKOPS_TEST_EMULATION "Build them for the host, against stand-ins for CUDA" OFF)
+if(RANKOPS_TEST_CUDA)
+  if(NOT TARGET rankops::nccl)
+    message(FATAL_ERROR "RANKOPS_TEST_CUDA needs CUDA 12.4 or later, and NCCL; NCCL_ROOT helps find it")
+  endif()
+  find_package(CUDAToolkit REQUIRED)
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  endif()
+  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 90)
+  endif()
+  enable_language(CUDA)
+  # The build type's -O only reaches host code, where tests would take longer to compile than to run.
+  set(CMAKE_CUDA_FLAGS_RELEASE "")
+  set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wconversion,-Wshadow>")
+endif()

@@ -5,8 +5,13 @@
 # choice of architectures and of the runtime library, is left to the consumer.
 
 function(rankops_add_gpu_targets)
-  find_package(CUDAToolkit 12 QUIET)
-  if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas OR TARGET rankops::cuda)
+  find_package(CUDAToolkit QUIET)
+  if(NOT CUDAToolkit_FOUND OR TARGET rankops::cuda)
+    return()
+  endif()
+  if(CUDAToolkit_VERSION VERSION_LESS 12.4 OR NOT TARGET CUDA::cublas)
+    message(STATUS "rankops: no rankops::cuda, which needs CUDA 12.4 or later with cuBLAS "
+      "(found ${CUDAToolkit_VERSION})")
     return()
   endif()
   add_library(rankops::cuda INTERFACE IMPORTED GLOBAL)
@@ -23,12 +28,15 @@ function(rankops_add_gpu_targets)
   find_path(NCCL_INCLUDE_DIR nccl.h
     HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
   find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2
-    HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+    HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_BIN_DIR}/..
+    PATH_SUFFIXES lib lib64)
   mark_as_advanced(NCCL_INCLUDE_DIR NCCL_LIBRARY)
   if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
     add_library(rankops::nccl INTERFACE IMPORTED GLOBAL)
     target_include_directories(rankops::nccl SYSTEM INTERFACE "${NCCL_INCLUDE_DIR}")
     target_link_libraries(rankops::nccl INTERFACE rankops::cuda "${NCCL_LIBRARY}")
+  else()
+    message(STATUS "rankops: no rankops::nccl, as NCCL was not found; NCCL_ROOT helps find it")
   endif()
 endfunction()
 

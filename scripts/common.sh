@@ -41,6 +41,8 @@ build() {
   (cd "$root" && cmake --build --preset "$1" --parallel "$jobs" "${@:2}")
 }
 
+has_gpu() { nvidia-smi --list-gpus 2>/dev/null | grep -q ^GPU; }
+
 # Open MPI has to be told that more ranks than cores, and the root user of a container, are meant.
 run_mpi() {
   OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \

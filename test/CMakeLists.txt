@@ -1,6 +1,3 @@
-option(RANKOPS_TEST_CUDA "Build the CUDA tests with nvcc, where there is one" ON)
-option(RANKOPS_TEST_EMULATION "Run the CUDA sources on the host" OFF)
-
 find_package(Catch2 3 CONFIG QUIET)
 if(NOT Catch2_FOUND)
   FetchContent_Declare(Catch2
@@ -77,7 +74,7 @@ function(add_cpu_tests)
   add_executable(cpu_tests ${ARGN})
   rankops_precompile_support(cpu_tests)
   target_include_directories(cpu_tests PRIVATE ${PROJECT_SOURCE_DIR}/docs/examples)
-  target_link_libraries(cpu_tests PRIVATE counted_allocations)
+  target_link_libraries(cpu_tests PRIVATE click_log counted_allocations)
 endfunction()
 
 # Tests are picked by their file's name, so that there is no list of tags that could miss one.

@@ -1,3 +1,10 @@
+# The same bindings serve a GPU, and the emulation that rehearses the benchmark without one.
+if(RANKOPS_TEST_CUDA)
+  set(back_end rankops::cuda)
+  add_compile_options(-O2)
+else()
+  set(back_end rankops_unoptimised_emulation)
+  set_source_files_properties(bindings.cu PROPERTIES LANGUAGE CXX)
+endif()
 add_library(rankops_gpu_bench MODULE bindings.cu)
-target_link_libraries(rankops_gpu_bench PRIVATE rankops_nvcc_settings)
-set_target_properties(rankops_gpu_bench PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+target_link_libraries(rankops_gpu_bench PRIVATE ${back_end})

@@ -131,7 +131,8 @@ void check_lookup_of() {
   const OnDevice<T> output({2, 4}, numbered);
   const OnDevice<Index> ids({2}, std::vector<Index>{2, 1});
   Backend().run([&](Cuda& gpu) { c_embedding_forward<T>(gpu, {table, ids, output}); });
-  CHECK(output.values() == tabulated<T>(8, [&](Index at) { return numbered(at < 4 ? 8 + at : at); }));
+  CHECK(output.values() ==
+        tabulated<T>(8, [&](Index at) { return numbered(at < 4 ? 8 + at : at); }));
 }
 
 TEST_CASE("elements whose size is no power of two are moved whole") {

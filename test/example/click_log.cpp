@@ -42,8 +42,8 @@ class LogFiles {
                                      {folder.string(), file, cause});
   }
 
-  std::filesystem::path folder = std::filesystem::temp_directory_path() /
-                                 ("clicks" + std::to_string(std::random_device()()));
+  std::filesystem::path folder =
+      std::filesystem::temp_directory_path() / ("clicks" + std::to_string(std::random_device()()));
 };
 
 template <class T>

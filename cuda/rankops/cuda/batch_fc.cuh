@@ -61,9 +61,9 @@ EvenProduct<Stored<T>> product_into(const Grad<T, Device>& gradient,
 
 template <class T>
 void write_input_gradient(Call& call, const BatchFcBackwardArgs<T, Device>& args) {
-  const auto product =
-      product_into(args.grad_input, matrices_of(args.grad_output),
-                   matrices_of(args.weight).transposed(), args.input.shape(), args.weight.shape()[2]);
+  const auto product = product_into(args.grad_input, matrices_of(args.grad_output),
+                                    matrices_of(args.weight).transposed(), args.input.shape(),
+                                    args.weight.shape()[2]);
   if (const auto blas = blas_if_best(call, product)) {
     blas->run(call, product.c.adds);
   } else {

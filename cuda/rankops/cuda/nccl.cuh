@@ -4,8 +4,8 @@
 #include <nccl.h>
 
 #include <algorithm>
-#include <span>
 #include <memory>
+#include <span>
 
 #include "rankops/comm/options.hpp"
 #include "rankops/cuda/detail/ranks/nccl_link.cuh"
@@ -32,7 +32,8 @@ inline constexpr ncclDataType_t nccl_type = std::same_as<T, float>    ? ncclFloa
 /// Wraps the caller's communicator, which stays the caller's, and works on the context's stream.
 /// Each GPU needs a thread of its own. A failure of NCCL is a `CommError`, and closes this.
 ///
-/// While it lives, a context that has used it waits no longer than `options.timeout` for its stream.
+/// While it lives, a context that has used it waits no longer than `options.timeout` for its
+/// stream.
 class NcclComm {
  public:
   RANKOPS_PER_ISA explicit NcclComm(ncclComm_t comm, const CommOptions& options = {})
@@ -64,8 +65,8 @@ class NcclComm {
     if (detail::check_or_close(*this, total) == 0) return;
     const Index own = bytes[detail::to_size(rank_)];
     if (std::ranges::all_of(bytes, [&](Index theirs) { return theirs == own; })) {
-      link_->check("ncclAllGather",
-            ncclAllGather(send, receive, detail::to_size(own), ncclUint8, comm_, gpu.stream()));
+      link_->check("ncclAllGather", ncclAllGather(send, receive, detail::to_size(own), ncclUint8,
+                                                  comm_, gpu.stream()));
       return;
     }
     // NCCL's own gather takes equal parts only.
@@ -94,8 +95,8 @@ class NcclComm {
     begin(detail::on_gpu::Call(gpu, "NcclComm::all_reduce_sum"));
     if (count == 0) return;
     link_->check("ncclAllReduce",
-          ncclAllReduce(send, receive, detail::to_size(count), detail::on_gpu::nccl_type<T>,
-                        ncclSum, comm_, gpu.stream()));
+                 ncclAllReduce(send, receive, detail::to_size(count), detail::on_gpu::nccl_type<T>,
+                               ncclSum, comm_, gpu.stream()));
   }
 
  private:
@@ -109,7 +110,8 @@ class NcclComm {
     }
     link_->check_peers(call.op());
     auto& watches = call.resources().watches;
-    std::erase_if(watches, [&](const auto& watch) { return watch.expired() || watch.lock() == link_; });
+    std::erase_if(watches,
+                  [&](const auto& watch) { return watch.expired() || watch.lock() == link_; });
     if (size_ > 1) watches.emplace_back(link_);
   }
 

@@ -226,7 +226,7 @@ void rank_attention_backward(Cuda& gpu, const RankAttentionBackwardArgs<T, Devic
     const Terms<SumType<T>> products{
         plan.backward_products(grad_output, row_blocks(args.rank_param, sizes.inputs))};
     sum_groups(call, group_rows(call, plan.peers(), plan.peers().count, sizes.rows), products,
-DenseGradient<T>(args.grad_input));
+               DenseGradient<T>(args.grad_input));
   }
 }
 

@@ -53,7 +53,8 @@ void update_rows(Cuda& gpu, const UpdateRowsArgs<T, Device, U>& args, const Opti
 
 /// Queues one step for every row of a table of any shape.
 template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
-void update_dense(Cuda& gpu, const UpdateDenseArgs<T, Device, U>& args, const Optimizer& optimizer) {
+void update_dense(Cuda& gpu, const UpdateDenseArgs<T, Device, U>& args,
+                  const Optimizer& optimizer) {
   using namespace detail::on_gpu;
   constexpr const char* op = "update_dense";
   detail::check<Optimizer>(args);

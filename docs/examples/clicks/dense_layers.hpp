@@ -53,7 +53,8 @@ struct CrossEntropy {
 
   CLICKS_ON_MACHINE void operator()(Index row) const {
     const double logit = logits[row];
-    losses[row] = std::fmax(logit, 0.0) + std::log1p(std::exp(-std::fabs(logit))) - logit * clicks[row];
+    losses[row] =
+        std::fmax(logit, 0.0) + std::log1p(std::exp(-std::fabs(logit))) - logit * clicks[row];
     grad_logits[row] = static_cast<T>(1 / (1 + std::exp(-logit)) - clicks[row]) * share;
   }
 };

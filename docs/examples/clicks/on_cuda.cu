@@ -36,7 +36,8 @@ int main(int argc, char** argv) try {
 
   const int nranks = std::min(devices, 2);
   ncclComm_t handles[2] = {};
-  if (const ncclResult_t status = ncclCommInitAll(handles, nranks, nullptr); status != ncclSuccess) {
+  if (const ncclResult_t status = ncclCommInitAll(handles, nranks, nullptr);
+      status != ncclSuccess) {
     throw std::runtime_error(ncclGetErrorString(status));
   }
   std::jthread ranks[2];

@@ -148,7 +148,8 @@ cublasStatus_t cublasGemmStridedBatchedEx(
       !gemm.c.holds(m, n) || !gemm.has_valid_strides()) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  if (a_type != c_type || b_type != c_type || (compute == CUBLAS_COMPUTE_32F_FAST_TF32 && c_type != CUDA_R_32F) ||
+  if (a_type != c_type || b_type != c_type ||
+      (compute == CUBLAS_COMPUTE_32F_FAST_TF32 && c_type != CUDA_R_32F) ||
       (compute == CUBLAS_COMPUTE_64F) != (c_type == CUDA_R_64F)) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }

@@ -71,7 +71,8 @@ TEST_CASE("a communicator refuses another device's context, and NCCL one thread 
   ncclCommAbort(std::exchange(pair.handles[0], nullptr));
 }
 
-/// Rank 1's allocation number `failing` fails in the first of two steps. Returns whether it had one.
+/// Rank 1's allocation number `failing` fails in the first of two steps. Returns whether it had
+/// one.
 template <class Collective>
 bool fails_in_step(Index failing, bool check_ranks, const Collective& collective) {
   Pair pair;
@@ -110,8 +111,12 @@ TEST_CASE("ranks stay in step when any allocation of a collective fails on one")
   const auto half = [](In whole) { return whole.sliced(1, 0, 3); };
   const std::function<void(Cuda&, NcclComm&, In, In)> collectives[] = {
       [&](Cuda& gpu, NcclComm& comm, In in, In out) { all_reduce_sum(gpu, comm, {in, out}); },
-      [&](Cuda& gpu, NcclComm& comm, In in, In out) { c_concat_forward(gpu, comm, {half(in), out}); },
-      [&](Cuda& gpu, NcclComm& comm, In in, In out) { c_split_backward(gpu, comm, {half(in), out}); },
+      [&](Cuda& gpu, NcclComm& comm, In in, In out) {
+        c_concat_forward(gpu, comm, {half(in), out});
+      },
+      [&](Cuda& gpu, NcclComm& comm, In in, In out) {
+        c_split_backward(gpu, comm, {half(in), out});
+      },
       [&](Cuda& gpu, NcclComm& comm, In in, In out) {
         c_concat_backward(gpu, comm, {in, half(out), Upstream::partial});
       },

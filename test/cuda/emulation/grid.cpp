@@ -73,7 +73,8 @@ class Scheduler {
   }
 
   void open_barrier() {
-    if (at_barrier_.size() != blockDim.x) die("some threads never reach a barrier, a shuffle or an mma");
+    if (at_barrier_.size() != blockDim.x)
+      die("some threads never reach a barrier, a shuffle or an mma");
     ready_.swap(at_barrier_);
   }
 

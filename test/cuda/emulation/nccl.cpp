@@ -152,7 +152,9 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return ncclCommDestroy(comm);
 }
 
-ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) { return ncclCommUserRank(comm, device); }
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
+  return ncclCommUserRank(comm, device);
+}
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count) {
   if (comm == nullptr) return ncclInvalidArgument;
@@ -167,7 +169,9 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
-  *status = comm->network->lost_a_rank ? ncclRemoteError : emulation::state().nccl_stalls ? ncclInProgress : ncclSuccess;
+  *status = comm->network->lost_a_rank       ? ncclRemoteError
+            : emulation::state().nccl_stalls ? ncclInProgress
+                                             : ncclSuccess;
   return ncclSuccess;
 }
 
@@ -188,14 +192,16 @@ ncclResult_t ncclGroupEnd() {
 ncclResult_t ncclSend(const void* send, std::size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
   if (const ncclResult_t status = comm->check_peer(peer); status != ncclSuccess) return status;
-  group.sends.emplace_back([=] { comm->queue_send(stream, peer, {Kind::point_to_point, type, count}, send); });
+  group.sends.emplace_back(
+      [=] { comm->queue_send(stream, peer, {Kind::point_to_point, type, count}, send); });
   return ncclInProgress;
 }
 
 ncclResult_t ncclRecv(void* receive, std::size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
   if (const ncclResult_t status = comm->check_peer(peer); status != ncclSuccess) return status;
-  group.receives.emplace_back([=] { comm->queue_receive(stream, peer, {Kind::point_to_point, type, count}, receive); });
+  group.receives.emplace_back(
+      [=] { comm->queue_receive(stream, peer, {Kind::point_to_point, type, count}, receive); });
   return ncclInProgress;
 }
 

@@ -44,7 +44,9 @@ bool multiplies_rightly(rankops::Cuda& gpu) {
     for (std::size_t k = 0; k < depth; ++k) {
       sum += (i / columns * depth + k) % 7 * ((k * columns + i % columns) % 5);
     }
-    if (static_cast<double>(static_cast<rankops::SumType<T>>(output[i])) != static_cast<double>(sum)) return false;
+    if (static_cast<double>(static_cast<rankops::SumType<T>>(output[i])) !=
+        static_cast<double>(sum))
+      return false;
   }
   return true;
 }

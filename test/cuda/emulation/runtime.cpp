@@ -127,7 +127,8 @@ bool overlap(const void* a, std::size_t a_bytes, const void* b, std::size_t b_by
 cudaError_t enqueue(cudaStream_t stream, Work work, std::function<bool()> is_ready) {
   CUstream_st& target = resolve(stream);
   if (target.invalidated) return failure(cudaErrorStreamCaptureInvalidated);
-  (target.capture ? *target.capture : target.queued).nodes.push_back({std::move(work), std::move(is_ready)});
+  (target.capture ? *target.capture : target.queued)
+      .nodes.push_back({std::move(work), std::move(is_ready)});
   return cudaSuccess;
 }
 
@@ -287,8 +288,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   *graph = nullptr;
   if (!captured) return failure(cudaErrorInvalidValue);
   if (std::exchange(resolve(stream).invalidated, false)) {
-return failure(cudaErrorStreamCaptureInvalidated);
-}
+    return failure(cudaErrorStreamCaptureInvalidated);
+  }
   *graph = new CUgraph_st(std::move(*captured));
   return cudaSuccess;
 }

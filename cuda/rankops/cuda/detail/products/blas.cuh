@@ -4,8 +4,8 @@
 #include <climits>
 #include <optional>
 
-#include "rankops/cuda/detail/runtime/call.cuh"
 #include "rankops/cuda/detail/products/product.cuh"
+#include "rankops/cuda/detail/runtime/call.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 
@@ -96,18 +96,17 @@ class BlasProduct {
     const SumType<T> one = 1;
     const SumType<T> kept = adds ? 1 : 0;
     // Only the pedantic type promises float's own arithmetic, whatever the environment says.
-    const cublasComputeType_t compute = std::same_as<T, double>   ? CUBLAS_COMPUTE_64F
+    const cublasComputeType_t compute = std::same_as<T, double>     ? CUBLAS_COMPUTE_64F
                                         : HalfElement<T>            ? CUBLAS_COMPUTE_32F
                                         : call.gpu().options().tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                                     : CUBLAS_COMPUTE_32F_PEDANTIC;
-    call.check(
-        "cublasGemmStridedBatchedEx",
-        cublasGemmStridedBatchedEx(
-            blas_handle(call), a_.operation, b_.operation, static_cast<int>(rows),
-            static_cast<int>(columns), static_cast<int>(depth), &one, a.data, blas_type<T>,
-            a_.leading, a.group_stride, b.data, blas_type<T>, b_.leading, b.group_stride, &kept,
-            c.lines.data, blas_type<T>, c_.leading, c.lines.group_stride, static_cast<int>(groups),
-            compute, CUBLAS_GEMM_DEFAULT));
+    call.check("cublasGemmStridedBatchedEx",
+               cublasGemmStridedBatchedEx(
+                   blas_handle(call), a_.operation, b_.operation, static_cast<int>(rows),
+                   static_cast<int>(columns), static_cast<int>(depth), &one, a.data, blas_type<T>,
+                   a_.leading, a.group_stride, b.data, blas_type<T>, b_.leading, b.group_stride,
+                   &kept, c.lines.data, blas_type<T>, c_.leading, c.lines.group_stride,
+                   static_cast<int>(groups), compute, CUBLAS_GEMM_DEFAULT));
   }
 
  private:

@@ -9,7 +9,8 @@ namespace rankops::detail::on_gpu {
 
 inline constexpr int tile_threads = 128;
 
-/// If the patches are fewer than a block's threads, groups of threads take a slice of the depth each.
+/// If the patches are fewer than a block's threads, groups of threads take a slice of the depth
+/// each.
 template <int Height, int Width, int Depth, int PatchHeight, int PatchWidth, int Slowness>
 struct Tile {
   static constexpr int height = Height;
@@ -166,7 +167,7 @@ __device__ void write_tile(const Result<T>& c, const Job& job, const Quad<SumTyp
       sums += Quad<SumType<T>>(shared[(slice * Tile::height + row) * pitch + across]);
     }
     c.with_row(job.result_group, job.rows.begin + row,
- [&](const auto& target) { target.store(columns, sums); });
+               [&](const auto& target) { target.store(columns, sums); });
   }
 }
 
@@ -215,7 +216,8 @@ void multiply_tiled(Call& call, Product<T> product) {
     tiled.a = tiled.a.along_memory();
     tiled.b = tiled.b.along_memory();
     call.launch(multiply_tiles<T, Tile>,
-                {tiling.jobs, tile_threads, shared_quads * bytes_of<Quad<SumType<T>>>}, tiled, tiling);
+                {tiling.jobs, tile_threads, shared_quads * bytes_of<Quad<SumType<T>>>}, tiled,
+                tiling);
   };
   if (!product.cuts_depth) {
     const Index across = ceil_div(product.columns, Tile::width);

@@ -16,7 +16,9 @@ struct Partials {
   Index pitch;
 
   __host__ __device__ Index piece_size() const { return (rows + 1) * pitch; }
-  __device__ Sum* row(Index piece, Index at) const { return data + piece * piece_size() + at * pitch; }
+  __device__ Sum* row(Index piece, Index at) const {
+    return data + piece * piece_size() + at * pitch;
+  }
   __device__ Sum* column_sums(Index piece) const { return row(piece, rows); }
 
   Lines<Sum> lines() const { return {data, piece_size(), pitch}; }
@@ -46,7 +48,8 @@ __global__ void add_partials(Product<T> product, Partials<SumType<T>> partials, 
     const auto* const first = partials.row(pieces.first_of(group), in_c ? row : partials.rows);
     SumType<T> sum = 0;
 #pragma unroll 8
-    for (Index piece = 0; piece < count; ++piece) sum += first[piece * partials.piece_size() + column];
+    for (Index piece = 0; piece < count; ++piece)
+      sum += first[piece * partials.piece_size() + column];
     if (in_c) {
       product.c.store(group, row, column, sum);
     } else {

@@ -58,7 +58,8 @@ struct Factor {
 
   /// The same matrix, with its lines running the way in which memory does.
   Factor along_memory() const {
-    const bool stays = lines.map != nullptr || magnitude(lines.step) <= magnitude(lines.line_stride);
+    const bool stays =
+        lines.map != nullptr || magnitude(lines.step) <= magnitude(lines.line_stride);
     return with_lines_by_depth(stays == lines_by_depth);
   }
 };
@@ -118,7 +119,8 @@ struct Result {
 #pragma unroll
     for (int lane = 0; lane < quad; ++lane) {
       if (bias.data == nullptr || columns.begin + lane >= columns.end) continue;
-      values[lane] = widen(bias.data[group * bias.group_stride + (columns.begin + lane) * bias.step]);
+      values[lane] =
+          widen(bias.data[group * bias.group_stride + (columns.begin + lane) * bias.step]);
     }
     return values;
   }

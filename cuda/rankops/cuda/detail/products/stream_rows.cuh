@@ -32,7 +32,8 @@ using Chunk = Pack<Register, 4>;
 template <class T>
 class RowStream {
  public:
-  /// Also asks for the rows' first 512 bytes, as few warps are there to hide the wait for each chunk.
+  /// Also asks for the rows' first 512 bytes, as few warps are there to hide the wait for each
+  /// chunk.
   __device__ void seek(const Lines<const T>& a, Index group, Range rows, Index depth) {
     const Index ahead = Lane().t * 128 / bytes_of<T>;
 #pragma unroll
@@ -121,7 +122,8 @@ class StreamedSums {
 #pragma unroll
         for (int q = 0; q < quads; ++q) {
           const Quad<float>&left = sums_[0][2 * q], &right = sums_[0][2 * q + 1];
-          row.store({columns.begin + 16 * q, columns.end}, {{left[0], left[1], right[0], right[1]}});
+          row.store({columns.begin + 16 * q, columns.end},
+                    {{left[0], left[1], right[0], right[1]}});
         }
       });
 #pragma unroll
@@ -155,7 +157,8 @@ class StreamedSums {
 /// Shared memory holds a slab of `slab_chunks` of B. If that is all of it, it is staged only once.
 /// Two blocks share a multiprocessor where that leaves enough registers.
 template <TensorArithmetic Arithmetic, class Tile, class T = typename Arithmetic::Element>
-__global__ void __launch_bounds__(block_threads, (Tile::width <= 32 && Arithmetic::terms == 1 ? 2 : 1))
+__global__ void __launch_bounds__(block_threads,
+                                  (Tile::width <= 32 && Arithmetic::terms == 1 ? 2 : 1))
     stream_rows(Product<T> product, Tiling tiling, Index slab_chunks) {
   constexpr int staged_per_chunk = Tile::fragments_across * warp_threads;
   Chunk* const shared = shared_memory<Chunk>();
@@ -185,8 +188,8 @@ __global__ void __launch_bounds__(block_threads, (Tile::width <= 32 && Arithmeti
           typename StreamedSums<Arithmetic, Tile>::FragmentsOfA fragments;
           stream.template take<Arithmetic>(fragments);
           if (next == chunks) {
-stream.seek(a, job.group, {first_row + pass_rows, job.rows.end}, product.uncut);
-}
+            stream.seek(a, job.group, {first_row + pass_rows, job.rows.end}, product.uncut);
+          }
           stream.fetch(a, next == chunks ? 0 : next, product.uncut);
           sums.add(fragments, staged);
         }

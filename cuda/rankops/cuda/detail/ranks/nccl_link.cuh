@@ -35,8 +35,8 @@ class NcclLink final : public PeerWatch {
     const ncclResult_t status = state();
     if (status == ncclSuccess || status == ncclInProgress) return;
     abort();
-    fail<CommError>(op, "NCCL has failed, perhaps because another rank died: ",
-                    ncclGetErrorString(status));
+    fail<CommError>(
+        op, "NCCL has failed, perhaps because another rank died: ", ncclGetErrorString(status));
   }
 
   void inspect(const char* op, std::chrono::milliseconds waited) override {

@@ -119,7 +119,9 @@ class Team {
   __device__ Strided rows(Index count) const {
     return {grid_thread() / size_, grid_threads() / size_, count};
   }
-  __device__ Strided columns(Index width) const { return {threadIdx.x & (size_ - 1), size_, width}; }
+  __device__ Strided columns(Index width) const {
+    return {threadIdx.x & (size_ - 1), size_, width};
+  }
 
   __device__ bool leads() const { return (threadIdx.x & (size_ - 1)) == 0; }
 

@@ -15,8 +15,9 @@ using Register = std::uint32_t;
 
 /// Whether some architecture that this file is compiled for has no `mma`.
 #if defined(__CUDA_ARCH_LIST__)
-inline constexpr bool may_lack_tensor_cores =
-    [](auto... architectures) { return ((architectures < 800) || ...); }(__CUDA_ARCH_LIST__);
+inline constexpr bool may_lack_tensor_cores = [](auto... architectures) {
+  return ((architectures < 800) || ...);
+}(__CUDA_ARCH_LIST__);
 #else
 inline constexpr bool may_lack_tensor_cores = true;
 #endif

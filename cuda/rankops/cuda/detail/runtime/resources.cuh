@@ -52,7 +52,8 @@ inline namespace RANKOPS_ISA {
 inline std::unique_lock<std::recursive_mutex> claim(const char* op, Resources& shared) {
   std::unique_lock lock(shared.caller, std::try_to_lock);
   if (lock) return lock;
-  fail<Error>(op, "another thread is in a call on this context, which serves one caller at a time: ",
+  fail<Error>(op,
+              "another thread is in a call on this context, which serves one caller at a time: ",
               "give each thread its own");
 }
 

@@ -64,11 +64,11 @@ template <int Height, int Width, int Rows, int Slowness>
 struct OuterTile;
 
 // Each tile costs compile time, so only float has many.
-using FewTiles =
-    TileList<Tile<64, 64, 16, 8, 4, 125>, Tile<128, 16, 16, 4, 4, 200>, Tile<16, 16, 64, 4, 4, 300>>;
-using FloatTiles =
-    TileList<Tile<128, 64, 16, 8, 8, 100>, Tile<64, 64, 16, 8, 4, 125>, Tile<128, 32, 16, 8, 4, 140>,
-             Tile<128, 16, 16, 4, 4, 200>, Tile<32, 32, 32, 4, 4, 200>, Tile<16, 16, 64, 4, 4, 300>>;
+using FewTiles = TileList<Tile<64, 64, 16, 8, 4, 125>, Tile<128, 16, 16, 4, 4, 200>,
+                          Tile<16, 16, 64, 4, 4, 300>>;
+using FloatTiles = TileList<Tile<128, 64, 16, 8, 8, 100>, Tile<64, 64, 16, 8, 4, 125>,
+                            Tile<128, 32, 16, 8, 4, 140>, Tile<128, 16, 16, 4, 4, 200>,
+                            Tile<32, 32, 32, 4, 4, 200>, Tile<16, 16, 64, 4, 4, 300>>;
 using StreamedTiles = TileList<StreamedTile<64, 100>, StreamedTile<32, 140>, StreamedTile<16, 220>>;
 
 /// In the first, a lane reads 16 bytes of a row of A.

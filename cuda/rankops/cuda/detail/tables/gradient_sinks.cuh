@@ -87,8 +87,8 @@ class SparseGradient {
 
   /// Lists the rows, and gives each group its place in that list for a row.
   RowGroups begin(Call& call, RowGroups groups) const {
-    groups.rows = groups.rows.wide ? list<std::uint64_t>(call, groups)
-                                   : list<std::uint32_t>(call, groups);
+    groups.rows =
+        groups.rows.wide ? list<std::uint64_t>(call, groups) : list<std::uint32_t>(call, groups);
     return groups;
   }
 

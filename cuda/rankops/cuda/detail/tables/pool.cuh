@@ -101,7 +101,8 @@ __global__ void __launch_bounds__(block_threads)
   const Bags& bags = pool.bags;
   const bool of_bags = level > levels;
   const int bits = of_bags ? 0 : level * pool.block_bits;
-  for (const Cell cell : ThreadCells(of_bags ? output.count : pool.blocks_in(level), output.width)) {
+  for (const Cell cell :
+       ThreadCells(of_bags ? output.count : pool.blocks_in(level), output.width)) {
     const Range block{cell.row << bits, (cell.row + 1) << bits};
     const Index bag = of_bags ? cell.row : bags.bag_of(block.begin, F());
     if (bag < 0) continue;

@@ -106,7 +106,8 @@ void radix_sort(Call& call, RowGroups& groups) {
 /// `limit`. Each is an `Entry` whose term lies below `count` or `terms`, or only a row, whose term
 /// is then its position.
 template <class Resolve>
-RowGroups group_rows(Call& call, const Resolve& resolve, Index count, Index limit, Index terms = 0) {
+RowGroups group_rows(Call& call, const Resolve& resolve, Index count, Index limit,
+                     Index terms = 0) {
   const bool wide = greater(greater(count, terms), limit) > INT32_MAX;
   RowGroups groups{Numbers::in_scratch(call, count, wide), Numbers::in_scratch(call, count, wide),
                    count, limit};

@@ -190,8 +190,8 @@ void sum_levels(Call& call, RowGroups groups, const Terms<In>& terms, F form, co
   }
 }
 
-/// The host's side of a sink has `fits(form)`, and two steps: `begin(call, groups)` gives the groups
-/// with the rows that it wants to be told, and `open(call, groups, form)` gives a `RowSink`.
+/// The host's side of a sink has `fits(form)`, and two steps: `begin(call, groups)` gives the
+/// groups with the rows that it wants to be told, and `open(call, groups, form)` gives a `RowSink`.
 template <class In, class Sink>
 void sum_groups(Call& call, const RowGroups& groups, const Terms<In>& terms, const Sink& sink) {
   const RowGroups named = sink.begin(call, groups);

@@ -92,13 +92,13 @@ void move_in_units(Call& call, const Rows<const T>& from, const Rows<T>& to, con
       if (from.template is_plain_in<Unit>() && to.template is_plain_in<Unit>() &&
           route.fits(Plain<1>())) {
         launch_move<false, Plain<1>>(call, from.template plainly_as<Unit>(),
-                                    to.template plainly_as<Unit>(), route, extents, lanes);
+                                     to.template plainly_as<Unit>(), route, extents, lanes);
         return;
       }
     }
     if (is_last || (from.template is_made_of<Unit>() && to.template is_made_of<Unit>())) {
       launch_move<false, AnyLayout>(call, from.template as<Unit>(), to.template as<Unit>(), route,
-                                   extents, lanes);
+                                    extents, lanes);
       return;
     }
   }

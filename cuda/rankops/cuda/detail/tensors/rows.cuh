@@ -5,8 +5,8 @@
 #include <type_traits>
 
 #include "rankops/core/index_view.hpp"
-#include "rankops/cuda/detail/tensors/elements.cuh"
 #include "rankops/cuda/detail/runtime/grid.cuh"
+#include "rankops/cuda/detail/tensors/elements.cuh"
 #include "rankops/cuda/detail/tensors/forms.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {

@@ -120,7 +120,9 @@ void check_use_of_mma(const CudaOptions& options, bool expected) {
       [&](Cuda& gpu) { batch_fc_backward<T>(gpu, {x, x, x, {}, out}); },
       [&](Cuda& gpu) { rank_attention_forward<T>(gpu, {rows, offset, rows, out_rows}); },
       [&](Cuda& gpu) { rank_attention_backward<T>(gpu, {rows, offset, rows, rows, out_rows}); },
-      [&](Cuda& gpu) { rank_attention_backward<T>(gpu, {rows, offset, rows, rows, {}, out_rows}); }};
+      [&](Cuda& gpu) {
+        rank_attention_backward<T>(gpu, {rows, offset, rows, rows, {}, out_rows});
+      }};
   for (const auto& product : products) {
     out.set(3, T(0.F));
     const Index before = emulation::state().mma_instructions;

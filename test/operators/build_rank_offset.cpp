@@ -1,14 +1,14 @@
 #include "support/edges.hpp"
 
-namespace rankops::test {
-namespace {
+namespace rankops::test::build_rank_offset_tests {
 
 Values built(const Indices& page, const Indices& position, Index columns,
              Order order = Order::row_major) {
   const Tensor<std::int32_t> rank_offset(
       {page.size(), columns}, Values(static_cast<std::size_t>(page.size() * columns), 99), order);
-  Cpu cpu;
-  build_rank_offset(cpu, {page.view(), position.view(), rank_offset.view()});
+  Backend().run([&](auto& context) {
+    build_rank_offset(context, {page.view(), position.view(), rank_offset.view()});
+  });
   return rank_offset.values();
 }
 
@@ -57,5 +57,4 @@ TEST_CASE("build_rank_offset equals a plain loop", "[rank_attention]") {
   });
 }
 
-}  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::build_rank_offset_tests
