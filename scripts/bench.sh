@@ -9,8 +9,7 @@ results=build/bench/results
 programs=build/bench/bench
 python=build/peers/bin/python
 
-[[ -n $conda ]] || require micromamba
-conda_prefix peers pytorch-cpu=2.14 'libblas=*=*mkl' onednn 'libopenblas=*=*openmp*' matplotlib-base pip
+install_peers
 build bench
 rm -rf $results && mkdir -p $results
 

@@ -29,10 +29,17 @@ install_dependencies() {
   [[ -z $conda ]] || conda_prefix deps xtensor=0.27.1 xsimd=13.2 catch2=3.16
 }
 
+# Makes build/peers hold PyTorch and the other peers of the benchmarks.
+install_peers() {
+  [[ -n $conda ]] || require micromamba
+  conda_prefix peers pytorch-cpu=2.14 'libblas=*=*mkl' onednn 'libopenblas=*=*openmp*' matplotlib-base pip
+}
+
+# configure PRESET [OPTION...]
 configure() {
   require cmake
   install_dependencies
-  (cd "$root" && cmake --preset "$1" --log-level WARNING)
+  (cd "$root" && cmake --preset "$1" --log-level WARNING "${@:2}")
 }
 
 # build PRESET [OPTION...]

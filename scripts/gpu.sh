@@ -1,70 +1,68 @@
 #!/usr/bin/env bash
-# Builds and runs the CUDA tests, compute-sanitizer and the benchmark. Needs no network: copy the
-# checkout to the machine together with build/deps, which `./run` makes.
+# Builds a folder that tests and benchmarks the CUDA back end by itself, and runs it.
 #
-#   ./run gpu                         all three steps
-#   ./run gpu test sanitize           some of them
-#   ./run gpu bench --only batch_fc   what follows `bench` goes to bench/gpu/bench.py
+#   ./run gpu [OPTION...]            both; see scripts/gpu_run.py for the options
+#   ./run gpu build                  only build/gpu-kit, which needs no GPU
+#   ./run gpu rehearse [OPTION...]   the examples and the benchmark, under the host emulation
 set -euo pipefail
-cd "$(dirname "$0")/.."
-
-readonly deps=$PWD/build/deps build=build/gpu
-readonly tests=$build/test/cuda/rankops_gpu_tests
+root=$(cd "$(dirname "$0")/.." && pwd)
+source "$root/scripts/common.sh"
 
 die() {
   echo "./run gpu: $*" >&2
   exit 1
 }
 
-# A machine that was set up for PyTorch often has NCCL only in PyTorch's own package.
-packaged_nccl() {
-  python3 -c 'import nvidia.nccl; print(list(nvidia.nccl.__path__)[0])' 2>/dev/null || true
+# pack FOLDER BENCH CLICKS STEP [TESTS]
+pack() {
+  rm -rf "$1" && mkdir -p "$1"/{bin,lib,bench}
+  strip -o "$1/lib/bench.so" "$2"
+  strip -o "$1/bin/train_clicks" "$3"
+  strip -o "$1/bin/training_step" "$4"
+  cp "$root"/bench/gpu/*.py "$1/bench"
+  cp "$root/scripts/gpu_run.py" "$1/run"
+  echo "Built from $(git -C "$root" describe --always --dirty 2>/dev/null || echo "a copy")." >"$1/built.txt"
+  (($# > 4)) || return 0
+  strip -o "$1/bin/tests" "$5"
+  # Catch2, and the C++ run-time that came with it. cuBLAS and NCCL are far too large to carry.
+  ldd "$5" | awk '$1 ~ /Catch2|stdc\+\+|gcc_s/ { print $1, $3 }' | while read -r name path; do
+    strip -o "$1/lib/$name" "$path"
+  done
 }
 
-compile() {
-  # Ninja builds the three targets side by side, and make one after another.
-  if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
-  NCCL_ROOT=${NCCL_ROOT:-$(packaged_nccl)} cmake -S . -B $build --compile-no-warning-as-error \
-    -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH="$deps" -DFETCHCONTENT_FULLY_DISCONNECTED=ON \
-    -DCMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-native}" -DRANKOPS_BUILD_TESTS=ON
-  [[ -d $build/test/cuda/bench ]] || die "NCCL was not found; set NCCL_ROOT to its folder"
-  cmake --build $build --parallel "$(nproc)" \
-    --target rankops_gpu_tests rankops_cuda_example rankops_gpu_bench
+build_kit() {
+  local made=$root/build/gpu kit=$root/build/gpu-kit
+  # A machine that was set up for PyTorch often has NCCL only in PyTorch's own package.
+  NCCL_ROOT=${NCCL_ROOT:-$(python3 -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null || true)}
+  export NCCL_ROOT
+  # Outside CI, a new warning of another nvcc must not cost the chance to run.
+  local tolerance=--compile-no-warning-as-error
+  [[ -z ${CI:-} ]] || tolerance=
+  configure gpu $tolerance
+  cmake --build "$made" --parallel "$jobs" --target rankops_gpu_tests rankops_gpu_bench \
+    train_clicks_cuda cuda_training_step rankops_older_gpus
+  pack "$kit" "$made/bench/gpu/librankops_gpu_bench.so" \
+    "$made"/docs/examples/{train_clicks_cuda,cuda_training_step} "$made/test/cuda/rankops_gpu_tests"
+  LD_LIBRARY_PATH=$kit/lib:${LD_LIBRARY_PATH:-} "$kit/bin/tests" '[host]'
+  local mebibytes
+  mebibytes=$(du -sm "$kit" | cut -f1)
+  echo "$kit holds $mebibytes MiB; copy it to a machine with a GPU, and start its ./run"
+  ((mebibytes < 50)) || [[ -n ${CUDAARCHS:-} ]] || die "that is too large"
 }
 
-# Not through ctest, which would count a GPU that CUDA cannot use as a skip.
-step_test() { $build/test/cuda/rankops_cuda_example && $tests; }
-
-# Some tests make CUDA calls fail on purpose. Only the matrix products use shared memory.
-step_sanitize() {
-  local sanitize=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
-  "${sanitize[@]}" --tool memcheck $tests &&
-    "${sanitize[@]}" --tool synccheck $tests &&
-    "${sanitize[@]}" --tool racecheck $tests '[products]'
-}
-
-step_bench() {
-  python3 bench/gpu/bench.py $build/librankops_gpu_bench.so --json $build/bench.json "$@"
-}
-
-steps=()
-while (($# > 0)); do
-  [[ $1 =~ ^(test|sanitize|bench)$ ]] || die "the steps are test, sanitize and bench (got $1)"
-  steps+=("$1")
-  shift
-  [[ ${steps[-1]} != bench ]] || break
-done
-((${#steps[@]} > 0)) || steps=(test sanitize bench)
-
-nvidia-smi -L 2>/dev/null || die "no GPU is available"
-command -v nvcc >/dev/null || die "nvcc is not on the PATH"
-[[ -d $deps ]] || echo "build/deps is missing, so xtensor, xsimd and Catch2 must be installed" >&2
-compile
-
-# A step that fails does not stop the others: time on a GPU is scarce.
-failed=()
-for step in "${steps[@]}"; do
-  echo "== $step"
-  "step_$step" "$@" || failed+=("$step")
-done
-((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
+case ${1:-} in
+  build) build_kit ;;
+  rehearse)
+    made=$root/build/emulated
+    install_peers
+    build emulated --target rankops_gpu_bench train_clicks_emulated training_step_emulated
+    pack "$made/kit" "$made/bench/gpu/librankops_gpu_bench.so" \
+      "$made"/test/cuda/emulation/{train_clicks_emulated,training_step_emulated}
+    "$root/build/peers/bin/python" "$made/kit/run" --emulated --seconds 1800 "${@:2}"
+    ;;
+  *)
+    has_gpu || die "no GPU is available; try ./run gpu build, or ./run gpu rehearse"
+    CUDAARCHS=${CUDAARCHS:-native} build_kit
+    python3 "$root/build/gpu-kit/run" "$@"
+    ;;
+esac
