@@ -57,7 +57,7 @@ class Storage {
     if (order == Order::broadcast && shape.ndim() > 0) strides_[0] = 0;
     if (size_of(shape) == 0) return;
     origin_ = order == Order::reversed ? step - 1 : order == Order::padded ? 1 : 0;
-    length_ = step;
+    length_ = step + (shape.ndim() == 0 ? 1 : 0);
     memory_.reset(static_cast<unsigned char*>(Backend::allocate(bytes_of(length_))),
                   Backend::release);
     offsets_ = {origin_};

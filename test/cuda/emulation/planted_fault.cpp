@@ -56,7 +56,9 @@ bool multiplies_rightly(rankops::Cuda& gpu) {
 int main(int argc, char** argv) try {
   chosen_fault = argc > 1 ? argv[1] : "";
   rankops::Cuda gpu;
-  const bool right = multiplies_rightly<double>(gpu) && multiplies_rightly<__half>(gpu);
+  // Each twice, as threads take their turns forwards in one launch and backwards in the next.
+  const bool right = multiplies_rightly<double>(gpu) && multiplies_rightly<double>(gpu) &&
+                     multiplies_rightly<__half>(gpu) && multiplies_rightly<__half>(gpu);
   std::cout << (right ? "right result\n" : "wrong result\n");
   return 0;
 } catch (const std::exception& error) {
