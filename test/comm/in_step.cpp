@@ -196,8 +196,13 @@ TEST_CASE("an executor that fails in mid-call closes the communicator", "[thread
     if constexpr (ClosableCommunicator<C>) {
       const Executor failing = [](Index, const auto&) { throw std::domain_error("no pool"); };
       Cpu cpu({.threads = 2, .executor = comm.rank() == 1 ? failing : nullptr});
-      Array values = xt::ones<float>({1 << 20});
-      const auto call = [&] { all_reduce_sum(cpu, comm, {values, values}); };
+      const Array input = xt::ones<float>({512, 512});
+      ByColumns output = input;
+      const auto call = [&] {
+        all_reduce_sum(cpu, comm, {input, output});
+        expect(output == 2.F * input, "a rank that returns has the whole sum");
+        sum_over_ranks(comm, 1);
+      };
       if (comm.rank() == 1) {
         expect_error<std::domain_error>(call, {"no pool"});
       } else {

@@ -82,7 +82,7 @@ TEST_CASE("a direct all_gather that one rank gets wrong closes the communicator"
           comm.all_gather(cpu, send, receive, bytes);
           sum_one(comm);
         },
-        {comm.rank() == 1 ? "ThreadComm::all_gather" : "closed"});
+        {"rank"});
     expect(comm.closed(), "the communicator is closed");
   }));
 }

@@ -64,25 +64,31 @@ struct RankAttentionSizes {
 
 /// What one slot of rank_offset says.
 struct RankSlot {
-  Index block = -1;       // both are −1 if the slot does not count, or is bad
-  Index peer = -1;        // a row of the input
-  Index bad_column = -1;  // of the first value that breaks a rule
+  enum class Kind : std::uint8_t { unused, counts, bad };
+
+  Kind kind = Kind::unused;
+  Index block = -1;       // if it counts
+  Index peer = -1;        // likewise: a row of the input
+  Index bad_column = -1;  // if it is bad: that of the first value that breaks a rule
 };
 
+/// Whether a position, a row's own or a peer's, stands for no item.
+RANKOPS_HOST_DEVICE constexpr bool is_vacant(Index position) { return position < 1; }
+
 /// Decodes slot `slot` of a row whose own position is `own`, and whose columns are
-/// value_at(column). Values that do not count are not read. With R = 0, slot 0 still checks the own
-/// position.
+/// value_at(column). Values that do not count are not read. With R = 0, slot 0 still checks `own`.
 template <std::invocable<Index> ValueAt>
 RANKOPS_HOST_DEVICE constexpr RankSlot decode_rank_slot(const RankAttentionSizes& sizes, Index own,
                                                         Index slot, const ValueAt& value_at) {
-  if (own < 1) return {};
-  if (own > sizes.max_rank) return {-1, -1, 0};
+  using Kind = RankSlot::Kind;
+  if (is_vacant(own)) return {};
+  if (own > sizes.max_rank) return {Kind::bad, -1, -1, 0};
   const Index position = value_at(2 * slot + 1);
-  if (position < 1) return {};
-  if (position > sizes.max_rank) return {-1, -1, 2 * slot + 1};
+  if (is_vacant(position)) return {};
+  if (position > sizes.max_rank) return {Kind::bad, -1, -1, 2 * slot + 1};
   const Index peer = value_at(2 * slot + 2);
-  if (!is_below(peer, sizes.rows)) return {-1, -1, 2 * slot + 2};
-  return {(own - 1) * sizes.max_rank + position - 1, peer, -1};
+  if (!is_below(peer, sizes.rows)) return {Kind::bad, -1, -1, 2 * slot + 2};
+  return {Kind::counts, (own - 1) * sizes.max_rank + position - 1, peer, -1};
 }
 
 /// R. One spare column is ignored.

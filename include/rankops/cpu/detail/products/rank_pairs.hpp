@@ -23,12 +23,13 @@ struct RankOffsets {
     for (Index row = range.begin; row < range.end; ++row) {
       const Index* const line = self.values + row * self.columns;
       const Index own = line[0];
+      if (is_vacant(own)) continue;
       Index k = 0;
       do {
         const RankSlot slot =
             decode_rank_slot(self.sizes, own, k, [line](Index column) { return line[column]; });
-        if (slot.bad_column >= 0) return row * self.columns + slot.bad_column;
-        if (slot.peer >= 0) visit(row, k, slot.block, slot.peer);
+        if (slot.kind == RankSlot::Kind::bad) return row * self.columns + slot.bad_column;
+        if (slot.kind == RankSlot::Kind::counts) visit(row, k, slot.block, slot.peer);
       } while (++k < self.sizes.max_rank);
     }
     return -1;
