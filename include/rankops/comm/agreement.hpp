@@ -42,7 +42,7 @@ struct CallHeader {
   ElementCode element;
   Shape shape;  // of the tensor that is whole on every rank
   Index vocab_size = dynamic;
-  std::uint64_t ids_hash = 0;  // the sum of id_hash(id, position)
+  std::uint64_t ids_hash = 0;  // of the ids, or of what else is too long to be here
   bool zero_bad_ids = false;
   bool native_sums = false;
   bool refused = false;
@@ -76,6 +76,15 @@ std::exception_ptr note_refusal(CallHeader& header, const Checks& checks) {
   }
 }
 
+/// Compares rank 0's value of something with that of `rank`.
+template <class Value>
+void require_agreement(const char* op, const char* what, const Value& first, int rank,
+                       const Value& other) {
+  if (first == other) return;
+  fail<CommError>(op, "ranks must agree on ", what, ", but rank 0 has ", first, " and rank ", rank,
+                  " has ", other);
+}
+
 /// Throws the same `CommError` on every rank if one refused the call or two disagree on it. Returns
 /// the first rank whose ids differ from rank 0's, or 0, for the caller to find the difference.
 inline int judge_headers(const char* op, std::span<const CallHeader> headers) {
@@ -92,9 +101,7 @@ inline int judge_headers(const char* op, std::span<const CallHeader> headers) {
   for (int rank = 1; rank < nranks; ++rank) {
     const CallHeader& other = headers[to_size(rank)];
     const auto agree = [&](const char* what, const auto& ours, const auto& theirs) {
-      if (ours == theirs) return;
-      fail<CommError>(op, "ranks must agree on ", what, ", but rank 0 has ", ours, " and rank ",
-                      rank, " has ", theirs);
+      require_agreement(op, what, ours, rank, theirs);
     };
     const auto bad_ids = [](const CallHeader& header) {
       return std::string_view(header.zero_bad_ids ? "BadIds::zero" : "BadIds::error");

@@ -71,6 +71,36 @@ class ThreadComm {
     });
   }
 
+  /// See `AllToAllCommunicator`.
+  RANKOPS_PER_ISA void all_to_all(Cpu& cpu, std::span<const Transfer> transfers) {
+    using namespace detail;
+    constexpr const char* op = "ThreadComm::all_to_all";
+    check_or_close(*this, [&] { check_per_rank(op, "transfers", transfers.size(), size()); });
+    const Loan loan{.purpose = op, .input = transfers.data()};
+    share(cpu, &loan, [&](std::span<const void* const> loans) {
+      check_loans(loans);
+      const auto to_us_from = [&](int peer) {
+        return static_cast<const Transfer*>(loan_of(loans, peer).input)[rank_];
+      };
+      for (int peer = 0; peer < size(); ++peer) {
+        const Transfer ours = transfers[to_size(peer)];
+        const Transfer theirs = to_us_from(peer);
+        if (ours.send_bytes == theirs.receive_bytes && ours.receive_bytes == theirs.send_bytes) {
+          continue;
+        }
+        close();  // the other pairs may agree, and go on
+        fail<CommError>(op, "rank ", rank_, " sends ", ours.send_bytes, " bytes and expects ",
+                        ours.receive_bytes, ", but rank ", peer, " sends ", theirs.send_bytes,
+                        " and expects ", theirs.receive_bytes);
+      }
+      for (int peer = 0; peer < size(); ++peer) {
+        const Transfer& ours = transfers[to_size(peer)];
+        if (ours.receive_bytes <= 0) continue;
+        std::memcpy(ours.receive, to_us_from(peer).send, to_size(ours.receive_bytes));
+      }
+    });
+  }
+
  private:
   detail::ThreadGroup& group_;
   int rank_;

@@ -15,4 +15,17 @@ RANKOPS_HOST_DEVICE constexpr std::uint64_t id_hash(Index id, Index position) {
   return mixed ^ (mixed >> 29U);
 }
 
+/// A bijection in which every bit of the result depends on every bit of `value`, with SplitMix64's
+/// constants. Twice the work of `id_hash`, for results that must look independent.
+constexpr std::uint64_t mixed_bits(std::uint64_t value) {
+  value = (value ^ (value >> 30U)) * 0xBF58476D1CE4E5B9U;
+  value = (value ^ (value >> 27U)) * 0x94D049BB133111EBU;
+  return value ^ (value >> 31U);
+}
+
+/// The high half of a hash, spread evenly over [0, count), for count <= 2³².
+constexpr Index hash_below(std::uint64_t hash, Index count) {
+  return static_cast<Index>(((hash >> 32U) * static_cast<std::uint64_t>(count)) >> 32U);
+}
+
 }  // namespace rankops::detail

@@ -24,16 +24,7 @@ void agree_on_ids(Ranks<C>& ranks, const Index* ids, Index count) {
   ranks.agree();
   const int other = ranks.rank_with_other_ids();
   if (other == 0) return;
-
-  // Rank 0 and that one show their ids, for the message.
-  ranks.prepare_more();
-  Index* const own = ranks.work.template take<Index>(count);
-  Index* const both = ranks.work.template take<Index>(2 * count);
-  copy_matrix<Index>({ids}, {own}, 1, count);
-  ranks.agree();
-  ranks.all_gather(own, both, [&](int rank) {
-    return rank == 0 || rank == other ? count * bytes_of<Index> : 0;
-  });
+  const Index* const both = ranks.show_both(other, ids, count);
   refuse_other_ids(ranks.op, other, {both, to_size(count)}, {both + count, to_size(count)});
 }
 
@@ -130,7 +121,9 @@ void exchange_rows(Ranks<C>& ranks, const ShardedLookup<S>& lookup, const Owners
   S* const spare =
       AllToAllCommunicator<C> ? nullptr : work.take<S>(lesser(most, own.size) * columns);
 
-  const DistinctIds distinct = distinct_ids(work, lookup.ids, lookup.count, lookup.vocab_size);
+  const DistinctIds distinct = IdNumbering(work, lookup.count, most)(
+      lookup.ids, lookup.count,
+      [size = lookup.vocab_size](Index id) { return !is_below(id, size); });
   const Index* const starts = by_owner(
       distinct.count, ranks.size,
       [distinct, owners](Range range, const auto& emit) {

@@ -93,6 +93,8 @@ struct Descent {
 
 template <class Real>
 struct StepRule<Sgd, Real> : RuleTraits<0> {
+  static constexpr const char* name = "Sgd";
+
   Descent<Real> descent;
 
   RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static constexpr auto check(const Sgd& sgd) {
@@ -111,6 +113,8 @@ struct StepRule<Sgd, Real> : RuleTraits<0> {
 
 template <class Real>
 struct StepRule<Adagrad, Real> : RuleTraits<1> {
+  static constexpr const char* name = "Adagrad";
+
   Descent<Real> descent;
   Real epsilon;
 
@@ -133,6 +137,8 @@ struct StepRule<Adagrad, Real> : RuleTraits<1> {
 
 template <class Real>
 struct StepRule<RowwiseAdagrad, Real> : RuleTraits<0, /*RowState=*/true> {
+  static constexpr const char* name = "RowwiseAdagrad";
+
   Descent<Real> descent;
   Real epsilon;
 
@@ -159,6 +165,8 @@ struct StepRule<RowwiseAdagrad, Real> : RuleTraits<0, /*RowState=*/true> {
 
 template <class Real>
 struct StepRule<Adam, Real> : RuleTraits<2, /*RowState=*/false, /*CountsSteps=*/true> {
+  static constexpr const char* name = "Adam";
+
   /// A running mean, and the factor that makes up for its start at zero.
   struct Moment {
     Real kept;
@@ -201,6 +209,8 @@ struct StepRule<Adam, Real> : RuleTraits<2, /*RowState=*/false, /*CountsSteps=*/
 
 template <class Real>
 struct StepRule<Ftrl, Real> : RuleTraits<2> {
+  static constexpr const char* name = "Ftrl";
+
   Real inverse_rate;
   Real l1;
   Real least_divisor;  // β / r + l2, and above 0

@@ -59,6 +59,7 @@ struct RuleTraits {
 /// One step of an optimiser, with that step's constants in Real. Each specialisation derives from
 /// `RuleTraits`, and has these members:
 ///
+///   name                      static: the optimiser's, for messages and files
 ///   check(optimizer)          static: the `SettingCheck` of all but `learning_rate`'s own range
 ///   at(optimizer, t)          static: the rule for step t, for settings that passed
 ///   step<L>(w, g, state)      the new weights, in lanes L; updates state[0 .. element_states)

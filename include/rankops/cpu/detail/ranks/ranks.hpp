@@ -105,6 +105,20 @@ class Ranks {
   /// it at the same point, and then `agree()` again.
   void prepare_more() { stage_ = Stage::preparing; }
 
+  /// Gives every rank the `count` values of rank 0 and then those of rank `other`, for a message
+  /// that says where they differ.
+  template <class T>
+  const T* show_both(int other, const T* values, Index count) {
+    prepare_more();
+    T* const own = work.take<T>(count);
+    T* const both = work.take<T>(2 * count);
+    if (count > 0) std::memcpy(own, values, to_size(count) * sizeof(T));
+    agree();
+    all_gather(own, both,
+               [&](int peer) { return peer == 0 || peer == other ? count * bytes_of<T> : 0; });
+    return both;
+  }
+
   /// Runs a call that hands scratch, or the caller's tensors, to the communicator.
   template <std::invocable Call>
   void transport(const Call& call) {

@@ -1,0 +1,61 @@
+// Memory that outlives a call, and is read at random.
+#pragma once
+
+#include <cstddef>
+#include <new>
+#include <utility>
+
+#include "rankops/core/index.hpp"
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
+namespace rankops::detail {
+
+/// Owns uninitialised bytes that start on a cache line. From `huge` bytes on they ask for huge
+/// pages, without which random reads mostly wait for page walks.
+class Pages {
+ public:
+  static constexpr Index huge = Index{2} << 20U;
+
+  Pages() = default;
+
+  RANKOPS_PER_ISA explicit Pages(Index bytes)
+      : data_(::operator new(to_size(bytes), alignment(bytes))), bytes_(bytes) {
+#if defined(MADV_HUGEPAGE)
+    if (bytes >= huge) madvise(data_, to_size(bytes / huge * huge), MADV_HUGEPAGE);  // only a hint
+#endif
+  }
+
+  RANKOPS_PER_ISA Pages(Pages&& other) noexcept
+      : data_(std::exchange(other.data_, nullptr)), bytes_(std::exchange(other.bytes_, 0)) {}
+
+  RANKOPS_PER_ISA Pages& operator=(Pages&& other) noexcept {
+    Pages taken(std::move(other));
+    std::swap(data_, taken.data_);
+    std::swap(bytes_, taken.bytes_);
+    return *this;
+  }
+
+  RANKOPS_PER_ISA ~Pages() {
+    if (data_ != nullptr) ::operator delete(data_, alignment(bytes_));
+  }
+
+  template <class T = std::byte>
+  T* data() const {
+    return static_cast<T*>(data_);
+  }
+
+  Index bytes() const { return bytes_; }
+
+ private:
+  RANKOPS_PER_ISA static std::align_val_t alignment(Index bytes) {
+    return std::align_val_t{to_size(bytes >= huge ? huge : 64)};
+  }
+
+  void* data_ = nullptr;
+  Index bytes_ = 0;
+};
+
+}  // namespace rankops::detail

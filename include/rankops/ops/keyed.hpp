@@ -1,0 +1,91 @@
+// Tables whose rows are named by 64-bit keys: options, arguments and rules.
+#pragma once
+
+#include <optional>
+
+#include "rankops/core/hash.hpp"
+#include "rankops/ops/operands.hpp"
+#include "rankops/ops/step_settings.hpp"
+
+namespace rankops {
+
+/// All but `max_rows` are the same on all ranks.
+struct KeyedTableOptions {
+  Index width = 0;                        ///< D; required
+  std::uint64_t seed = 0;                 ///< of new rows, and of stochastic rounding
+  double init_scale = 0.01;               ///< a new row is uniform in ±init_scale
+  Index max_rows = dynamic;               ///< of this rank; `dynamic` allows the most, 2³²
+  Rounding rounding = Rounding::nearest;  ///< of 16-bit weights, in a push
+};
+
+struct PullRowsArgs {
+  IndexView<Host> keys{};  ///< any shape, and another on each rank; signed keys are sign-extended
+  bool create = true;      ///< makes rows for unknown keys, which otherwise read as zeros
+  std::optional<std::uint64_t> padding_key{};  ///< has no row, and gets the id −1
+};
+
+template <class T = float>
+struct AssignRowsArgs {
+  IndexView<Host> keys{};  ///< any shape, and another on each rank
+  View<const T> rows{};    ///< [keys..., D]
+};
+
+namespace detail::inline RANKOPS_ISA {
+
+/// The index of keys numbers rows in 32 bits.
+inline constexpr Index most_keyed_rows = Index{1} << 32U;
+
+/// The rank that holds a key's row.
+constexpr int owner_of(std::uint64_t key, int nranks) {
+  return static_cast<int>(hash_below(mixed_bits(key), nranks));
+}
+
+/// The weights of a new row. They depend on the seed, the key and the column alone.
+class FirstWeights {
+ public:
+  constexpr FirstWeights(const KeyedTableOptions& options, std::uint64_t key)
+      : start_(mixed_bits(key ^ mixed_bits(options.seed + stride))), scale_(options.init_scale) {}
+
+  /// One of 2²⁴ evenly spaced values, so that rounding to float leaves it inside the scale.
+  constexpr double operator()(Index column) const {
+    const auto step =
+        static_cast<std::int32_t>(mixed_bits(start_ + stride * to_size(column)) >> 40U);
+    return ((step + 0.5) * 0x1p-23 - 1) * scale_ + 0.0;  // never −0
+  }
+
+ private:
+  static constexpr std::uint64_t stride = 0x9E3779B97F4A7C15U;
+
+  std::uint64_t start_;
+  double scale_;
+};
+
+template <class Real>
+const KeyedTableOptions& checked(const KeyedTableOptions& options) {
+  constexpr const char* op = "KeyedTable";
+  require(options.width >= 1 && options.width <= Index{1} << 31U, op,
+          "width is required, and must lie in [1, 2^31]", "width", options.width);
+  const auto scale = SettingCheck<Real>{}.amount("init_scale", options.init_scale);
+  if (scale.name != nullptr) {
+    fail<ShapeError>(op, "init_scale ", scale.rule, " (got init_scale ", scale.value, ')');
+  }
+  require(options.max_rows >= dynamic, op, "max_rows must be at least 0, or dynamic", "max_rows",
+          options.max_rows);
+  return options;
+}
+
+inline void check(const PullRowsArgs& args) {
+  check_operands("pull_rows", {{Role::input, "keys", args.keys}});
+}
+
+template <class T>
+void check(const AssignRowsArgs<T>& args, Index width) {
+  constexpr const char* op = "assign_rows";
+  check_operands(op, {{Role::input, "keys", args.keys}, {Role::input, "rows", args.rows}});
+  Shape rows = args.keys.shape();
+  rows.push_back(width);
+  check_shape(op, "rows", args.rows, rows);
+}
+
+}  // namespace detail::inline RANKOPS_ISA
+}  // namespace rankops
