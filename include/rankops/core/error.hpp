@@ -45,6 +45,12 @@ class CudaError : public Error {
   using Error::Error;
 };
 
+/// A checkpoint cannot be read or written, is damaged, or does not hold what was asked of it.
+class FileError : public Error {
+ public:
+  using Error::Error;
+};
+
 namespace detail::inline RANKOPS_ISA {
 
 /// Throws an E that reads "op: " and then the pieces.

@@ -1,0 +1,93 @@
+// Saves and loads tensors and keyed tables. It includes no kernels, so that nvcc can compile it.
+#pragma once
+
+#include "rankops/checkpoint/detail/load.hpp"
+#include "rankops/checkpoint/detail/save.hpp"
+#include "rankops/cpu/detail/ranks/all_to_all.hpp"
+
+namespace rankops {
+
+struct EntryOptions {
+  /// The tensor is this rank's `shard_of` that axis of a whole one. Without it, the tensor is the
+  /// same on every rank, and is stored once.
+  std::optional<Index> sharded_axis{};
+};
+
+/// A list of named tensors and tables, for both saving and loading. It borrows them, so they must
+/// outlive its calls, and nothing else may write to them during one.
+class Checkpoint {
+ public:
+  RANKOPS_PER_ISA Checkpoint() = default;
+
+  /// Lists a tensor in any layout; a const one can only be saved. A name that is no UTF-8 or that
+  /// clashes with another is a `ShapeError`.
+  template <detail::StoredElement T>
+  RANKOPS_PER_ISA void add(std::string_view name, const View<T>& tensor,
+                           const EntryOptions& options = {}) {
+    add(name, detail::borrowed(tensor), options);
+  }
+
+  /// Lists an array that makes a `View`.
+  template <detail::StoredArray Array>
+  RANKOPS_PER_ISA void add(std::string_view name, Array& array, const EntryOptions& options = {}) {
+    add(name, View(array), options);
+  }
+
+  /// Lists what `through_host` makes of a tensor on a GPU.
+  RANKOPS_PER_ISA void add(std::string_view name, const detail::BorrowedTensor& tensor,
+                           const EntryOptions& options = {}) {
+    detail::add_tensor(entries_, name, tensor, options.sharded_axis);
+  }
+
+  /// Lists a table: its keys, rows, state, idle times, `steps()` and seed.
+  template <detail::KnownOptimizer Optimizer, detail::StoredElement T>
+  RANKOPS_PER_ISA void add(std::string_view name, KeyedTable<Optimizer, T>& table) {
+    detail::add_table(entries_, name, detail::borrowed<Optimizer, T>(table));
+  }
+
+  /// Lists a table that can only be saved.
+  template <detail::KnownOptimizer Optimizer, detail::StoredElement T>
+  RANKOPS_PER_ISA void add(std::string_view name, const KeyedTable<Optimizer, T>& table) {
+    detail::add_table(entries_, name, detail::borrowed<Optimizer, T>(table));
+  }
+
+  template <detail::KnownOptimizer Optimizer, detail::StoredElement T>
+  void add(std::string_view name, const KeyedTable<Optimizer, T>&& temporary) = delete;
+
+  /// Replaces the checkpoint in `directory`, which it makes if need be, and which all ranks share.
+  /// However it is stopped, the directory holds the old checkpoint or the new one. If a rank cannot
+  /// write, all throw a `FileError`.
+  template <Communicator C>
+  RANKOPS_PER_ISA void save(Cpu& cpu, C& comm, const std::filesystem::path& directory) const {
+    std::optional<detail::SaveDirectory> held;  // until all ranks have stopped writing
+    detail::as_team(cpu, comm, detail::save_op, [&](detail::Team& team) {
+      detail::save_entries(team, entries_, directory, cpu.strict(), held);
+    });
+  }
+
+  /// For one process.
+  RANKOPS_PER_ISA void save(Cpu& cpu, const std::filesystem::path& directory) const {
+    detail::Alone alone;
+    save(cpu, alone, directory);
+  }
+
+  /// Fills the entries from a directory that any number of ranks saved, or from one safetensors
+  /// file. It verifies all first, so a `FileError`, which all ranks throw, has changed nothing
+  /// unless it says so.
+  template <Communicator C>
+  RANKOPS_PER_ISA void load(Cpu& cpu, C& comm, const std::filesystem::path& path) const {
+    detail::as_team(cpu, comm, detail::load_op,
+                    [&](detail::Team& team) { detail::load_entries(team, entries_, path); });
+  }
+
+  /// For one process.
+  RANKOPS_PER_ISA void load(Cpu& cpu, const std::filesystem::path& path) const {
+    detail::Alone alone;
+    load(cpu, alone, path);
+  }
+
+ private:
+  detail::Entries entries_;
+};
+
+}  // namespace rankops

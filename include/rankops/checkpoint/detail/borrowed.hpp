@@ -1,0 +1,79 @@
+// Tensors and tables without their types, so that the code for files is no template.
+#pragma once
+
+#include <functional>
+#include <type_traits>
+
+#include "rankops/checkpoint/detail/dtypes.hpp"
+#include "rankops/core/view.hpp"
+#include "rankops/cpu/keyed_table.hpp"
+
+namespace rankops::detail {
+
+struct BorrowedTensor {
+  /// Copies between some of the tensor's elements and a packed array on the host.
+  using Transfer = std::function<void(std::byte* first, const Layout& piece, std::byte* packed)>;
+
+  Dtype type;
+  std::byte* data = nullptr;
+  Layout layout;
+  bool present = false;
+  bool writable = false;
+  Transfer download;  // both are empty for host memory
+  Transfer upload;
+};
+
+struct BorrowedTable {
+  std::string_view optimizer;
+  Dtype type;
+  Dtype state_type;
+  const void* table = nullptr;
+  bool writable = false;
+  // These ask at each call, because the user may assign another table to the one that was added.
+  KeyedRows& (*rows_of)(const void* table) = nullptr;
+  Shape (*state_shape)(Index rows, Index width) = nullptr;
+
+  RANKOPS_PER_ISA KeyedRows& rows() const { return rows_of(table); }
+  RANKOPS_PER_ISA Index width() const { return rows().options().width; }
+};
+
+template <class T>
+inline constexpr bool is_view = false;
+template <class T, class Space>
+inline constexpr bool is_view<View<T, Space>> = true;
+
+template <class Array>
+concept StoredArray = !is_view<std::remove_const_t<Array>> && requires(Array& array) {
+  requires StoredElement<typename decltype(View(array))::element_type>;
+};
+
+inline namespace RANKOPS_ISA {
+
+template <StoredElement T, MemorySpace Space>
+BorrowedTensor borrowed(const View<T, Space>& view) {
+  return {.type = dtype_of<T>(),
+          .data = reinterpret_cast<std::byte*>(const_cast<std::remove_const_t<T>*>(view.data())),
+          .layout = layout_of(view),
+          .present = view.present(),
+          .writable = !std::is_const_v<T>,
+          .download = {},
+          .upload = {}};
+}
+
+template <KnownOptimizer Optimizer, StoredElement T, class Table>
+  requires std::same_as<const Table, const KeyedTable<Optimizer, T>>
+BorrowedTable borrowed(Table& table) {
+  return {.optimizer = StepRule<Optimizer, float>::name,
+          .type = dtype_of<T>(),
+          .state_type = dtype_of<SumType<T>>(),
+          .table = &table,
+          .writable = !std::is_const_v<Table>,
+          .rows_of = [](const void* erased) -> KeyedRows& {
+            return const_cast<KeyedRows&>(KeyedAccess::rows(*static_cast<const Table*>(erased)));
+          },
+          .state_shape = [](Index rows,
+                            Index width) { return state_shape(Optimizer{}, {rows, width}); }};
+}
+
+}  // namespace RANKOPS_ISA
+}  // namespace rankops::detail

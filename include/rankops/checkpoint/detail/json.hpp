@@ -1,0 +1,256 @@
+// Reads JSON that nobody vouches for, one small member at a time, so that memory stays bounded.
+#pragma once
+
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "rankops/checkpoint/detail/file.hpp"
+#include "rankops/core/shape.hpp"
+
+namespace rankops::detail::inline RANKOPS_ISA {
+
+using Json = nlohmann::json;
+
+/// The longest manifest, and safetensors' own limit on a header.
+inline constexpr Index most_json_bytes = 100'000'000;
+
+/// Text from a user or a file, fit for a message: quoted, escaped, and not too long.
+inline std::string in_quotes(std::string_view text) {
+  constexpr std::size_t most = 200;
+  return Json(text.substr(0, most)).dump(-1, ' ', false, Json::error_handler_t::replace) +
+         (text.size() > most ? "..." : "");
+}
+
+inline bool is_utf8(std::string_view text) {
+  try {
+    return !Json(text).dump().empty();
+  } catch (const Json::type_error&) {
+    return false;
+  }
+}
+
+inline Json json_of(const Shape& shape) { return Json::array_t(shape.begin(), shape.end()); }
+
+/// A value in a file. Each way to read it refuses one of another kind.
+class JsonValue {
+ public:
+  /// `owner` names the member of the file that the value belongs to.
+  JsonValue(const Path& file, std::string_view owner, const Json& value,
+            const char* field = nullptr)
+      : file_(file), owner_(owner), value_(value), field_(field) {}
+
+  bool has(const char* field) const { return value_.contains(field); }
+  bool is_text() const { return value_.is_string(); }
+  bool is_count() const { return is_count(value_); }
+
+  JsonValue operator[](const char* field) const {
+    if (!has(field)) refuse("must be an object with ", in_quotes(field));
+    return {file_, owner_, value_[field], field};
+  }
+
+  const std::string& text() const {
+    if (!is_text()) refuse("must be a string");
+    return value_.get_ref<const std::string&>();
+  }
+
+  Index count() const {
+    if (!is_count()) refuse("must be a whole number in [0, 2^63)");
+    return value_.get<Index>();
+  }
+
+  std::vector<Index> counts() const {
+    if (!value_.is_array()) refuse("must be a list");
+    std::vector<Index> counts;
+    for (const Json& each : value_) {
+      if (!is_count(each)) refuse("must hold whole numbers in [0, 2^63)");
+      counts.push_back(each.get<Index>());
+    }
+    return counts;
+  }
+
+  /// The size of a tensor that has this shape.
+  Index shape_bytes(Index element_bytes) const {
+    Index bytes = element_bytes;
+    bool empty = false;
+    for (const Index extent : counts()) {
+      if (!product_fits(bytes, extent)) refuse("overflows: its size does not fit in 63 bits");
+      bytes *= greater(extent, 1);
+      empty = empty || extent == 0;
+    }
+    return empty ? 0 : bytes;
+  }
+
+  Shape shape() const {
+    shape_bytes(1);
+    if (value_.size() > max_ndim) refuse("has more axes than a tensor may, which is 9");
+    return counts();
+  }
+
+  [[noreturn]] void refuse(const char* rule, const std::string& more = {}) const {
+    refuse_file(file_, field_ != nullptr ? "the " + std::string(field_) + " of " : "",
+                in_quotes(owner_), ' ', rule, more);
+  }
+
+ private:
+  static bool is_count(const Json& value) {
+    return value.is_number_unsigned() && value.get<std::uint64_t>() <= to_size(max_index);
+  }
+
+  const Path& file_;
+  std::string_view owner_;
+  const Json& value_;
+  const char* field_;
+};
+
+/// What to do with a member of a file's outermost object.
+enum class Take : std::uint8_t { nothing, whole, each_inside };
+
+/// Gets the member's name, the name of what was taken, and its value.
+using JsonVisit =
+    std::function<void(const std::string& member, const std::string& name, const JsonValue&)>;
+
+/// Gets the events of the library's parser, and builds only the value that is being taken.
+class JsonMembers {
+ public:
+  using Choose = Take (*)(const std::string& member);
+
+  JsonMembers(const Path& file, Choose choose, const JsonVisit& visit)
+      : file_(file), choose_(choose), visit_(visit) {}
+
+  void parse(std::string_view text) {
+    text = text.substr(0, text.find_last_not_of(' ') + 1);
+    Json::sax_parse(Cursor{text.data(), this}, Cursor{text.data() + text.size(), this}, this);
+  }
+
+  bool null() { return scalar({}); }
+  bool boolean(bool value) { return scalar(value); }
+  bool number_integer(std::int64_t value) { return token() && scalar(value); }
+  bool number_unsigned(std::uint64_t value) { return token() && scalar(value); }
+  bool number_float(double value, const std::string& /*text*/) { return token() && scalar(value); }
+  bool string(std::string& value) { return token() && scalar(std::move(value)); }
+  static bool binary(Json::binary_t& /*value*/) { return false; }
+  bool start_object(std::size_t /*size*/) { return open(Json::value_t::object); }
+  bool start_array(std::size_t /*size*/) { return open(Json::value_t::array); }
+  bool end_object() { return close(); }
+  bool end_array() { return close(); }
+
+  bool key(std::string& text) {
+    if (depth_ == 1) take_ = choose_(member_ = text);
+    (open_.empty() ? name_ : key_) = std::move(text);
+    return token();
+  }
+
+  bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& error) {
+    const std::string_view cause = std::string_view(error.what()).substr(0, 250);
+    refuse_file(file_, "its JSON is not valid: ", cause.substr(0, cause.find("; last read")));
+  }
+
+ private:
+  static constexpr int most_depth = 16;
+  static constexpr Index most_values = 1024;                  // in one that is taken
+  static constexpr Index most_taken_bytes = Index{1} << 20U;  // likewise
+  static constexpr Index most_token_bytes = Index{8} << 20U;
+
+  // The parser keeps all that it has read since a string or a number began, and on an error makes
+  // several copies of it. This stops it before that grows large.
+  struct Cursor {
+    using iterator_category = std::input_iterator_tag;
+    using value_type = char;
+    using difference_type = std::ptrdiff_t;
+    using pointer = const char*;
+    using reference = const char&;
+
+    const char& operator*() const { return *at; }
+    bool operator==(const Cursor&) const = default;
+
+    Cursor& operator++() {
+      ++at;
+      if (++owner->bytes_read_ - owner->token_end_ > most_token_bytes) {
+        refuse_file(owner->file_, "its JSON has a string or a gap of more than 8 MiB");
+      }
+      return *this;
+    }
+
+    const char* at;
+    JsonMembers* owner;
+  };
+
+  bool token() {
+    token_end_ = bytes_read_;
+    return true;
+  }
+
+  // The depth of the values that are taken.
+  int taken_depth() const { return take_ == Take::each_inside ? 2 : 1; }
+  bool taking() const { return take_ != Take::nothing && depth_ >= taken_depth(); }
+
+  Json& place(Json&& value) {
+    if (open_.empty()) {
+      values_ = 0;
+      taken_start_ = bytes_read_;
+      return taken_ = std::move(value);
+    }
+    if (++values_ > most_values || bytes_read_ - taken_start_ > most_taken_bytes) {
+      refuse_file(file_, "the description of ", in_quotes(name_), " is too long");
+    }
+    Json& parent = *open_.back();
+    if (parent.is_array()) return parent.emplace_back(std::move(value));
+    if (parent.contains(key_)) {
+      refuse_file(file_, in_quotes(name_), " has ", in_quotes(key_), " twice");
+    }
+    return parent[key_] = std::move(value);
+  }
+
+  void deliver_if_complete() {
+    if (open_.empty()) visit_(member_, name_, JsonValue(file_, name_, taken_));
+  }
+
+  bool scalar(Json&& value) {
+    if (depth_ == 0) refuse_file(file_, "its JSON is not an object");
+    if (!taking()) return true;
+    place(std::move(value));
+    deliver_if_complete();
+    return true;
+  }
+
+  bool open(Json::value_t kind) {
+    if (depth_ == 0 && kind != Json::value_t::object)
+      refuse_file(file_, "its JSON is not an object");
+    if (depth_ == most_depth) refuse_file(file_, "its JSON is nested more than 16 levels deep");
+    if (taking()) open_.push_back(&place(kind));
+    ++depth_;
+    return true;
+  }
+
+  bool close() {
+    --depth_;
+    if (!taking()) return true;
+    open_.pop_back();
+    deliver_if_complete();
+    return true;
+  }
+
+  const Path& file_;
+  Choose choose_;
+  const JsonVisit& visit_;
+  int depth_ = 0;
+  Take take_ = Take::nothing;
+  std::string member_;
+  std::string name_;
+  std::string key_;
+  Json taken_;
+  std::vector<Json*> open_;  // the lists and objects of `taken_` that have not ended
+  Index values_ = 0;
+  Index bytes_read_ = 0;
+  Index token_end_ = 0;
+  Index taken_start_ = 0;
+};
+
+/// Visits what `choose` takes from the object in `text`, which is from `file`.
+inline void read_json(const Path& file, std::string_view text, JsonMembers::Choose choose,
+                      const JsonVisit& visit) {
+  JsonMembers(file, choose, visit).parse(text);
+}
+
+}  // namespace rankops::detail::inline RANKOPS_ISA

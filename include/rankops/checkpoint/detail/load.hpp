@@ -1,0 +1,116 @@
+// A load: a first pass checks everything, and only when all ranks have passed it does a second one
+// write to the entries.
+#pragma once
+
+#include "rankops/checkpoint/detail/agreement.hpp"
+#include "rankops/checkpoint/detail/load_table.hpp"
+
+namespace rankops::detail::inline RANKOPS_ISA {
+
+inline constexpr const char* load_op = "Checkpoint::load";
+
+/// The stored tensor may be sharded on another axis than the one that is loaded, or on none.
+class TensorLoad {
+ public:
+  /// Checks what the manifest says of the tensor.
+  TensorLoad(const Team& team, Source& source, const std::string& name, const TensorEntry& tensor)
+      : source_(source), name_(name), tensor_(tensor), listed_(listed(source, name)) {
+    const Shape& shape = tensor.layout.shape;
+    const bool sharded = tensor.sharded_axis && listed_.shape.ndim() == shape.ndim();
+    own_ = shard_box(listed_.shape, sharded ? tensor.sharded_axis : std::nullopt, team.size,
+                     team.rank);
+    if (listed_.type == tensor.type.name && own_.shape == shape) return;
+    const std::string share = ", of which rank " + std::to_string(team.rank) + " of " +
+                              std::to_string(team.size) + " gets " +
+                              described(listed_.type, own_.shape);
+    refuse_file(source.index(), in_quotes(name), " is stored as ",
+                described(listed_.type, listed_.shape), sharded ? share : "", ", but was added as ",
+                described(tensor.type.name, shape));
+  }
+
+  /// Checks the parts that hold some of this rank's elements.
+  void prepare() {
+    const Index parts = listed_.sharded_axis ? source_.parts() : 1;
+    for (Index number = 0; number < parts; ++number) {
+      const Box stored = stored_box(number);
+      if (!overlap(stored, own_)) continue;
+      source_.with_part(number, [&](const SourcePart& part) {
+        offsets_.emplace_back(number, part.tensor(name_, tensor_.type, stored.shape).offset);
+      });
+    }
+  }
+
+  /// `buffers` has room for twice `piece_bytes`.
+  void fill(std::byte* buffers) const {
+    for (const std::pair<Index, Index>& place : offsets_) {
+      source_.with_part(place.first, [&](SourcePart& part) {
+        stream_in(
+            tensor_, own_, stored_box(place.first), buffers,
+            [&](Index at, std::byte* to, Index count) { part.read(place.second + at, to, count); });
+      });
+    }
+  }
+
+ private:
+  static const Manifest::Tensor& listed(const Source& source, const std::string& name) {
+    const Manifest& manifest = source.manifest();
+    const auto found = manifest.tensors.find(name);
+    if (found != manifest.tensors.end()) return found->second;
+    refuse_file(source.index(), "it has no tensor ", in_quotes(name),
+                manifest.tables.contains(name) ? ", but a keyed table of that name"
+                                               : "; it holds " + manifest.names.text());
+  }
+
+  Box stored_box(Index part) const {
+    return shard_box(listed_.shape, listed_.sharded_axis, source_.parts(), part);
+  }
+
+  Source& source_;
+  const std::string& name_;
+  const TensorEntry& tensor_;
+  const Manifest::Tensor& listed_;
+  Box own_;
+  std::vector<std::pair<Index, Index>> offsets_;  // a part, and where its shard starts
+};
+
+inline void require_writable(const Entries& entries) {
+  for (const auto& [name, tensor] : entries.tensors) {
+    if (!tensor.writable) refuse_entry(load_op, name, "was added as const");
+    if (repeats_elements(tensor.layout)) refuse_entry(load_op, name, "repeats elements");
+  }
+  for (const auto& [name, table] : entries.tables) {
+    if (!table.writable) refuse_entry(load_op, name, "was added as const");
+  }
+}
+
+inline void load_entries(Team& team, const Entries& entries, const Path& path) {
+  check_path("the checkpoint", path);
+  require_writable(entries);
+  require_same_entries(team, entries);
+  Source source(team, path, entries);
+  std::vector<std::byte> buffers(2 * piece_bytes);
+  RowBuffers rows;
+  std::vector<TensorLoad> tensors;
+  std::vector<TableLoad> tables;
+  for (const auto& [name, tensor] : entries.tensors)
+    tensors.emplace_back(team, source, name, tensor);
+  for (const auto& [name, table] : entries.tables)
+    tables.emplace_back(team, source, name, table, rows);
+
+  for (Index part = team.rank; part < source.parts(); part += team.size) {
+    source.verify(part, buffers.data());
+  }
+  team.meet();  // damage is then called by its name, and not by what follows from it
+  for (TensorLoad& tensor : tensors) tensor.prepare();
+  for (TableLoad& table : tables) table.prepare();
+  team.meet();
+
+  try {
+    for (const TensorLoad& tensor : tensors) tensor.fill(buffers.data());
+    for (TableLoad& table : tables) table.fill();
+  } catch (const std::exception& error) {
+    throw FileError(error.what() + std::string("; the entries are now unspecified"));
+  }
+}
+
+}  // namespace rankops::detail::inline RANKOPS_ISA

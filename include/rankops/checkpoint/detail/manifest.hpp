@@ -1,0 +1,156 @@
+// manifest.json, which says which files make up a checkpoint. docs/checkpoint-format.md defines it.
+#pragma once
+
+#include "rankops/checkpoint/detail/safetensors.hpp"
+
+namespace rankops::detail::inline RANKOPS_ISA {
+
+inline constexpr const char* manifest_name = "manifest.json";
+inline constexpr const char* format_name = "rankops-checkpoint";
+inline constexpr Index format_version = 1;
+
+/// Starts the name of every other file that a save makes, and of all that it may remove.
+inline constexpr std::string_view reserved_prefix = "rankops-save-";
+
+struct Manifest {
+  /// The file that one rank wrote.
+  struct Part {
+    std::string file;
+    Index bytes = 0;
+    std::string checksum;
+  };
+
+  struct Tensor {
+    std::string type;
+    Shape shape;  // of the whole
+    std::optional<int> sharded_axis;
+  };
+
+  struct Table {
+    std::string type;
+    Index width = 0;
+    std::string optimizer;
+  };
+
+  std::vector<Part> parts;
+  std::map<std::string, Tensor> tensors;
+  std::map<std::string, Table> tables;
+  NameSample names;  // of one that was read: also of the entries that it left out
+};
+
+inline std::string manifest_text(const Path& path, const Manifest& manifest) {
+  Json json;
+  json["format"] = format_name;
+  json["version"] = format_version;
+  for (const Manifest::Part& part : manifest.parts) {
+    Json& described = json["parts"].emplace_back();
+    described["file"] = part.file;
+    described["bytes"] = part.bytes;
+    described["xxh3"] = part.checksum;
+  }
+  json["tensors"] = json["tables"] = Json::object();
+  for (const auto& [name, tensor] : manifest.tensors) {
+    Json& described = json["tensors"][name];
+    described["dtype"] = tensor.type;
+    described["shape"] = json_of(tensor.shape);
+    if (tensor.sharded_axis) described["sharded_axis"] = *tensor.sharded_axis;
+  }
+  for (const auto& [name, table] : manifest.tables) {
+    Json& described = json["tables"][name];
+    described["dtype"] = table.type;
+    described["width"] = table.width;
+    described["optimizer"] = table.optimizer;
+  }
+  std::string text = json.dump(2) + '\n';
+  if (std::ssize(text) > most_json_bytes) {
+    refuse_file(path, "it would have ", text.size(), " bytes, past the limit of 10^8");
+  }
+  return text;
+}
+
+inline std::string read_manifest_text(const Path& path) {
+  const File file = File::to_read(path);
+  const Index bytes = file.stamp().bytes;
+  if (bytes > most_json_bytes)
+    refuse_file(path, "it has ", bytes, " bytes, past the limit of 10^8");
+  return file.read_text(0, bytes);
+}
+
+/// Refuses a manifest that is not ours, or of a version that we cannot read. It looks at nothing
+/// else, because a later version may change all the rest.
+inline void require_known_format(const Path& path, std::string_view text) {
+  std::string format;
+  Index version = 0;
+  const auto choose = [](const std::string& member) {
+    return member == "format" || member == "version" ? Take::whole : Take::nothing;
+  };
+  read_json(path, text, choose,
+            [&](const std::string& member, const std::string& /*name*/, const JsonValue& value) {
+              if (member == "format" && value.is_text()) format = value.text();
+              if (member == "version" && value.is_count()) version = value.count();
+            });
+  if (format != format_name) {
+    refuse_file(path, "it is not the manifest of a rankops checkpoint, whose \"format\" is ",
+                in_quotes(format_name));
+  }
+  if (version == 0) refuse_file(path, "its \"version\" must be a whole number, from 1");
+  if (version > format_version) {
+    refuse_file(path, "it has format version ", version, ", which is newer than version ",
+                format_version, ", the last that this release of rankops reads");
+  }
+}
+
+inline Manifest::Part part_from(const JsonValue& value) {
+  const std::string& file = value["file"].text();
+  if (!file.starts_with(reserved_prefix) || file.size() > 255 ||
+      file.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos) {
+    value["file"].refuse("must be a name inside the directory that starts with ",
+                         in_quotes(reserved_prefix) + ", but is " + in_quotes(file));
+  }
+  const std::string& checksum = value["xxh3"].text();
+  if (checksum.size() != 16) value["xxh3"].refuse("must have 16 digits");
+  return {file, value["bytes"].count(), checksum};
+}
+
+inline Manifest::Tensor tensor_from(const JsonValue& value) {
+  Manifest::Tensor tensor{type_name(value["dtype"]), value["shape"].shape(), {}};
+  if (!value.has("sharded_axis")) return tensor;
+  const Index axis = value["sharded_axis"].count();
+  if (axis >= tensor.shape.ndim()) value["sharded_axis"].refuse("is no axis of its shape");
+  tensor.sharded_axis = static_cast<int>(axis);
+  return tensor;
+}
+
+/// Keeps only the entries that have the names of those in `wanted`.
+inline Manifest parse_manifest(const Path& path, std::string_view text, const Entries& wanted) {
+  constexpr std::size_t most_parts = std::size_t{1} << 18U;
+  require_known_format(path, text);
+  Manifest manifest;
+  const auto choose = [](const std::string& member) {
+    const bool known = member == "parts" || member == "tensors" || member == "tables";
+    return known ? Take::each_inside : Take::nothing;
+  };
+  const auto visit = [&](const std::string& member, const std::string& name,
+                         const JsonValue& value) {
+    if (member == "parts") {
+      if (manifest.parts.size() == most_parts) value.refuse("has more than 262144 files");
+      return manifest.parts.push_back(part_from(value));
+    }
+    manifest.names.note(name);
+    if (!is_entry(wanted, name)) return;
+    if (manifest.tensors.contains(name) || manifest.tables.contains(name)) {
+      value.refuse("is listed twice");
+    }
+    if (member == "tensors") {
+      manifest.tensors[name] = tensor_from(value);
+    } else {
+      manifest.tables[name] = {type_name(value["dtype"]), value["width"].count(),
+                               value["optimizer"].text()};
+    }
+  };
+  read_json(path, text, choose, visit);
+  if (manifest.parts.empty()) refuse_file(path, "it lists no \"parts\"");
+  return manifest;
+}
+
+}  // namespace rankops::detail::inline RANKOPS_ISA

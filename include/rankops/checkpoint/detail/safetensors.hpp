@@ -1,0 +1,176 @@
+// The header of a safetensors file: its length in 8 bytes, and JSON that places each tensor.
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <map>
+
+#include "rankops/checkpoint/detail/entries.hpp"
+
+namespace rankops::detail::inline RANKOPS_ISA {
+
+inline constexpr Index length_bytes = 8;
+
+/// "F32 [2, 3]"
+inline std::string described(std::string_view type, const Shape& shape) {
+  std::ostringstream text;
+  text.exceptions(std::ios::badbit);
+  text << type << ' ' << shape;
+  return text.str();
+}
+
+/// A type's name as a file spells it, fit for a message.
+inline std::string type_name(const JsonValue& type) {
+  const std::string& name = type.text();
+  return dtype_named(name).bytes > 0 ? name : in_quotes(name);
+}
+
+/// Which part of a checkpoint a file says that it is: "0 of 3".
+inline constexpr const char* part_label_name = "rankops.part";
+
+inline std::string part_label(Index part, Index parts) {
+  return std::to_string(part) + " of " + std::to_string(parts);
+}
+
+/// A tensor to be written.
+struct OutgoingTensor {
+  using Append = std::function<void(const void* bytes, Index count)>;
+
+  std::string name;
+  Dtype type;
+  Shape shape;
+  std::function<void(const Append&)> write;
+};
+
+/// All that comes before the data of these tensors, which follows in their order.
+inline std::string safetensors_header(const Path& path, const std::vector<OutgoingTensor>& tensors,
+                                      const std::string& label) {
+  Json header;
+  header[metadata_name][part_label_name] = label;
+  Index end = 0;
+  for (const OutgoingTensor& tensor : tensors) {
+    const Index begin = end;
+    const Index bytes = row_major(tensor.shape).size * tensor.type.bytes;
+    if (bytes > max_index - end) refuse_file(path, "its size would not fit in 63 bits");
+    end += bytes;
+    Json& described = header[tensor.name];
+    described["dtype"] = tensor.type.name;
+    described["shape"] = json_of(tensor.shape);
+    described["data_offsets"] = json_of({begin, end});
+  }
+  std::string text = header.dump();
+  const Index length = round_up(std::ssize(text), length_bytes);  // so that the data is aligned
+  if (length > most_json_bytes) {
+    refuse_file(path, "its header would have ", length, " bytes, past the limit of 10^8");
+  }
+  text.resize(to_size(length), ' ');
+  return text.insert(0, reinterpret_cast<const char*>(&length), length_bytes);
+}
+
+/// A tensor in a file.
+struct StoredTensor {
+  std::string type;
+  Shape shape;
+  Index offset = 0;  // from the start of the file
+};
+
+/// A few of the names that a file holds, for the message about one that it lacks.
+class NameSample {
+ public:
+  void note(std::string_view name) {
+    if (count_++ < most) text_ += (text_.empty() ? "" : ", ") + in_quotes(name);
+  }
+
+  std::string text() const {
+    if (count_ == 0) return "nothing";
+    return count_ <= most ? text_ : text_ + " and " + std::to_string(count_ - most) + " more";
+  }
+
+ private:
+  static constexpr Index most = 8;
+
+  std::string text_;
+  Index count_ = 0;
+};
+
+/// A header that was checked against its file. It keeps only the tensors of some entries.
+class SafetensorsHeader {
+ public:
+  SafetensorsHeader(const File& file, Index file_bytes, const Entries& wanted) {
+    const Path& path = file.path();
+    const Index length = read_length(file, file_bytes);
+    const Index start = length_bytes + length;
+    std::deque<Span> spans;
+    const auto choose = [](const std::string& member) {
+      return member == metadata_name ? Take::each_inside : Take::whole;
+    };
+    const auto visit = [&](const std::string& member, const std::string& name,
+                           const JsonValue& value) {
+      if (member == metadata_name) {
+        if (name == part_label_name) label = value.text();
+        return;
+      }
+      const Span span = span_of(value, file_bytes - start);
+      spans.push_back(span);
+      names.note(name);
+      if (!is_taken(wanted, name)) return;
+      StoredTensor tensor{type_name(value["dtype"]), value["shape"].shape(), start + span.first};
+      if (!tensors.emplace(name, std::move(tensor)).second) value.refuse("is listed twice");
+    };
+    read_json(path, file.read_text(length_bytes, length), choose, visit);
+    require_tiling(path, spans, file_bytes - start);
+  }
+
+  std::map<std::string, StoredTensor> tensors;
+  NameSample names;
+  std::string label;  // empty in a file of another program's
+
+ private:
+  using Span = std::pair<Index, Index>;  // of the data after the header
+
+  static Index read_length(const File& file, Index file_bytes) {
+    std::uint64_t length = 0;
+    file.read(0, &length, length_bytes);
+    if (length > to_size(most_json_bytes)) {
+      refuse_file(file.path(),
+                  "it is no safetensors file, or a damaged one: its header would have ", length,
+                  " bytes, past the limit of 10^8");
+    }
+    if (static_cast<Index>(length) > file_bytes - length_bytes) {
+      refuse_file(file.path(), "it is cut short: it has ", file_bytes,
+                  " bytes, but its header alone has ", length);
+    }
+    return static_cast<Index>(length);
+  }
+
+  // Of a type that we lack, the size cannot be checked, but the tensor is never read either.
+  static Span span_of(const JsonValue& tensor, Index data_bytes) {
+    const Index element_bytes = dtype_named(tensor["dtype"].text()).bytes;
+    const Index bytes = tensor["shape"].shape_bytes(greater(element_bytes, 1));
+    const JsonValue offsets = tensor["data_offsets"];
+    const std::vector<Index> ends = offsets.counts();
+    if (ends.size() != 2 || ends[0] > ends[1]) offsets.refuse("must be a start and then an end");
+    if (ends[1] > data_bytes) {
+      offsets.refuse("leave the file, which may be cut short: they end at ",
+                     std::to_string(ends[1]) + ", and its data at " + std::to_string(data_bytes));
+    }
+    if (element_bytes > 0 && ends[1] - ends[0] != bytes) {
+      offsets.refuse("span ", std::to_string(ends[1] - ends[0]) +
+                                  " bytes, but its shape and type need " + std::to_string(bytes));
+    }
+    return {ends[0], ends[1]};
+  }
+
+  static void require_tiling(const Path& path, std::deque<Span>& spans, Index data_bytes) {
+    spans.emplace_back(data_bytes, data_bytes);
+    std::sort(spans.begin(), spans.end());
+    Index covered = 0;
+    for (const auto& [begin, end] : spans) {
+      if (begin < covered) refuse_file(path, "two tensors overlap at byte ", begin, " of its data");
+      if (begin > covered) refuse_file(path, "no tensor holds byte ", covered, " of its data");
+      covered = end;
+    }
+  }
+};
+
+}  // namespace rankops::detail::inline RANKOPS_ISA

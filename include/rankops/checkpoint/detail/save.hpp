@@ -1,0 +1,172 @@
+// A save: each rank writes its part, and rank 0 then makes them the checkpoint.
+#pragma once
+
+#include "rankops/checkpoint/detail/agreement.hpp"
+#include "rankops/checkpoint/detail/directory.hpp"
+#include "rankops/checkpoint/detail/pieces.hpp"
+
+namespace rankops::detail::inline RANKOPS_ISA {
+
+inline constexpr const char* save_op = "Checkpoint::save";
+
+/// What one rank writes.
+class PartWriter {
+ public:
+  struct Receipt {
+    Index bytes = 0;
+    std::uint64_t checksum = 0;
+  };
+
+  PartWriter(const Entries& entries, int rank) {
+    for (const auto& [name, tensor] : entries.tensors) {
+      if (rank == 0 || tensor.sharded_axis) add_tensor(name, tensor);
+    }
+    for (const auto& [name, table] : entries.tables) add_table(name, table, rank == 0);
+    // Wide elements first, so that each is aligned for a reader that maps the file.
+    std::stable_sort(tensors_.begin(), tensors_.end(),
+                     [](const auto& a, const auto& b) { return a.type.bytes > b.type.bytes; });
+  }
+
+  PartWriter(const PartWriter&) = delete;
+  PartWriter& operator=(const PartWriter&) = delete;
+
+  /// Returns when the file is on the disk.
+  Receipt write(const Path& path, const std::string& label) {
+    const std::string header = safetensors_header(path, tensors_, label);
+    File file = File::to_write(path);
+    Receipt receipt;
+    receipt.checksum = checksum_of([&](const auto& add_to_checksum) {
+      const Append append = [&](const void* bytes, Index count) {
+        add_to_checksum(bytes, count);
+        file.write(bytes, count);
+        receipt.bytes += count;
+      };
+      append(header.data(), std::ssize(header));
+      for (const OutgoingTensor& tensor : tensors_) tensor.write(append);
+    });
+    file.finish();
+    return receipt;
+  }
+
+ private:
+  using Append = OutgoingTensor::Append;
+  using Column = KeyedPiece (*)(void* memory);
+
+  void add_tensor(const std::string& name, const BorrowedTensor& tensor) {
+    tensors_.push_back(
+        {name, tensor.type, tensor.layout.shape,
+         [this, &tensor](const Append& append) { stream_out(tensor, buffer_.data(), append); }});
+  }
+
+  template <StoredElement T>
+  void add_scalar(const std::string& name, T value) {
+    tensors_.push_back(
+        {name, dtype_of<T>(), {}, [value](const Append& append) { append(&value, bytes_of<T>); }});
+  }
+
+  void add_column(const std::string& name, Dtype type, const Shape& shape, const KeyedRows& rows,
+                  Column column) {
+    const Index row_bytes = row_major(shape).strides[0] * type.bytes;
+    if (row_bytes > std::ssize(buffer_)) buffer_.resize(to_size(row_bytes));
+    const auto write = [this, &rows, column, row_bytes](const Append& append) {
+      const Index most = std::ssize(buffer_) / row_bytes;
+      for (Index first = 0; first < rows.size(); first += most) {
+        const Index count = lesser(most, rows.size() - first);
+        rows.read(first, count, column(buffer_.data()));
+        append(buffer_.data(), count * row_bytes);
+      }
+    };
+    tensors_.push_back({name, type, shape, write});
+  }
+
+  void add_table(const std::string& name, const BorrowedTable& table, bool with_scalars) {
+    const KeyedRows& rows = table.rows();
+    const Index count = rows.size();
+    add_column(name + suffix::keys, dtype_of<std::uint64_t>(), {count}, rows,
+               [](void* to) { return KeyedPiece{.keys = static_cast<std::uint64_t*>(to)}; });
+    add_column(name + suffix::idle_steps, dtype_of<Index>(), {count}, rows,
+               [](void* to) { return KeyedPiece{.idle_steps = static_cast<Index*>(to)}; });
+    add_column(name + suffix::rows, table.type, {count, table.width()}, rows,
+               [](void* to) { return KeyedPiece{.weights = to}; });
+    if (rows.format().state > 0) {
+      add_column(name + suffix::state, table.state_type, table.state_shape(count, table.width()),
+                 rows, [](void* to) { return KeyedPiece{.state = to}; });
+    }
+    if (!with_scalars) return;
+    add_scalar(name + suffix::steps, rows.steps());
+    add_scalar(name + suffix::seed, rows.options().seed);
+  }
+
+  std::vector<std::byte> buffer_ = std::vector<std::byte>(piece_bytes);
+  std::vector<OutgoingTensor> tensors_;
+};
+
+/// Requires that each rank holds its own share of one table.
+inline void require_whole_tables(Team& team, const Entries& entries) {
+  std::string lines;
+  for (const auto& [name, table] : entries.tables) {
+    const KeyedRows& rows = table.rows();
+    rows.require_placement(save_op, {team.rank, team.size});
+    lines += spelled_out(name) + " with seed " + std::to_string(rows.options().seed) + " after " +
+             std::to_string(rows.steps()) + " steps\n";
+  }
+  team.require_same("their tables", lines);
+}
+
+/// Only rank 0's copy is stored, so a forgotten `sharded_axis` would lose the others' values.
+inline void require_same_replicas(Team& team, const Entries& entries) {
+  std::vector<std::byte> buffer(piece_bytes);
+  std::string lines;
+  for (const auto& named : entries.tensors) {
+    if (named.second.sharded_axis) continue;
+    const std::uint64_t checksum =
+        checksum_of([&](const auto& add) { stream_out(named.second, buffer.data(), add); });
+    lines += spelled_out(named.first) + " with checksum " + hexadecimal(checksum) + '\n';
+  }
+  team.require_same("tensors that have no sharded_axis", lines);
+}
+
+/// All of the manifest but its parts.
+inline Manifest manifest_of(const Entries& entries, const std::vector<Shape>& shapes) {
+  Manifest manifest;
+  auto shape = shapes.begin();
+  for (const auto& [name, tensor] : entries.tensors) {
+    manifest.tensors[name] = {std::string(tensor.type.name), *shape++, tensor.sharded_axis};
+  }
+  for (const auto& [name, table] : entries.tables) {
+    manifest.tables[name] = {std::string(table.type.name), table.width(),
+                             std::string(table.optimizer)};
+  }
+  return manifest;
+}
+
+/// Rank 0 fills `directory`, which the caller keeps until the team has parted.
+inline void save_entries(Team& team, const Entries& entries, const Path& path, bool strict,
+                         std::optional<SaveDirectory>& directory) {
+  check_path("the directory", path);
+  require_same_entries(team, entries);
+  require_whole_tables(team, entries);
+  Manifest manifest = manifest_of(entries, whole_shapes(team, entries));
+  if (team.size > 1 && !team.gather(strict ? "strict" : "").empty()) {
+    require_same_replicas(team, entries);
+  }
+  team.meet();
+
+  if (team.rank == 0) directory.emplace(path);
+  const std::string stem = team.from_first(directory ? directory->stem() : "");
+  const auto file_of = [&](std::size_t rank) {
+    return stem + '-' + std::to_string(rank) + ".safetensors";
+  };
+  const std::vector receipts = team.gather_values(std::vector{
+      PartWriter(entries, team.rank)
+          .write(path / file_of(to_size(team.rank)), part_label(team.rank, team.size))});
+  if (team.rank != 0) return;
+
+  for (std::size_t rank = 0; rank < receipts.size(); ++rank) {
+    manifest.parts.push_back(
+        {file_of(rank), receipts[rank].bytes, hexadecimal(receipts[rank].checksum)});
+  }
+  directory->commit(manifest);
+}
+
+}  // namespace rankops::detail::inline RANKOPS_ISA
