@@ -88,9 +88,12 @@ def run(step: Step, seconds: float) -> tuple[str, str]:
         return "FAILED", f"{step.command[0]} is missing"
     # The benchmark stops by itself, in time to print its summary.
     limit = ["--seconds", str(seconds - 12)] if step.command[0] == sys.executable else []
-    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
+    with (
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log,
+        tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as errors,
+    ):
         process = subprocess.Popen(
-            step.command + limit, stdout=log, stderr=log, env=environment, start_new_session=True
+            step.command + limit, stdout=log, stderr=errors, env=environment, start_new_session=True
         )
         try:
             verdict = "FAILED" if process.wait(seconds) else "passed"
@@ -99,7 +102,9 @@ def run(step: Step, seconds: float) -> tuple[str, str]:
             process.wait()
             verdict = "CUT SHORT"
         log.seek(0)
-        output = log.read()
+        errors.seek(0)
+        # PyTorch's profiler chatters there.
+        output = log.read() + ("" if verdict == "passed" else "".join(errors.readlines()[-40:]))
     if verdict == "passed" and not re.search(step.expects, output):
         verdict = "FAILED"
     return verdict, output

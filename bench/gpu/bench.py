@@ -84,7 +84,7 @@ class Bench:
                             use(rankops, race)
                 except Exception:  # noqa: BLE001
                     print(f"\n{workload.__name__} failed in {arithmetic}:", flush=True)
-                    traceback.print_exc()
+                    traceback.print_exc(file=sys.stdout)
                     self.failures += 1
 
     def times(self, rankops: Rankops, race: Race, calls: list[Work], rounds: int) -> list[float]:

@@ -65,9 +65,13 @@ class Gpu(Emulation):
 
     def timer(self, work: Work, finish: Work) -> Callable[[], float]:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        work()
-        end.record()
+        torch.set_default_device(None)  # it would slow each of PyTorch's calls
+        try:
+            start.record()
+            work()
+            end.record()
+        finally:
+            torch.set_default_device("cuda")
 
         def elapsed() -> float:
             end.synchronize()

@@ -1,6 +1,7 @@
 // batch_fc against plain loops, with one of the faults of plant_faults.py turned on by the command
 // line. It shows that the emulation catches such faults.
 #include <iostream>
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -18,10 +19,13 @@ namespace {
 
 constexpr std::size_t rows = 20, depth = 71, columns = 12;
 
+std::vector<std::shared_ptr<void>> owned;
+
 template <class T>
 rankops::DeviceView<T> upload(const std::vector<T>& values, const rankops::Shape& shape) {
   void* memory = nullptr;
   cudaMalloc(&memory, values.size() * sizeof(T));
+  owned.emplace_back(memory, cudaFree);
   cudaMemcpy(memory, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice);
   cudaDeviceSynchronize();
   return {static_cast<T*>(memory), shape};
@@ -60,6 +64,7 @@ int main(int argc, char** argv) try {
   const bool right = multiplies_rightly<double>(gpu) && multiplies_rightly<double>(gpu) &&
                      multiplies_rightly<__half>(gpu) && multiplies_rightly<__half>(gpu);
   std::cout << (right ? "right result\n" : "wrong result\n");
+  owned.clear();
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -23,17 +23,19 @@ class NcclLink final : public PeerWatch {
     while (status == ncclInProgress) {
       std::this_thread::yield();
       give_up_after("NcclComm", duration_cast<milliseconds>(steady_clock::now() - start));
-      status = state();
+      status = check_peers("NcclComm");
     }
     if (status == ncclSuccess) return;
     closed = true;
     fail<CommError>("NcclComm", step, " failed: ", ncclGetErrorString(status));
   }
 
-  /// Throws if NCCL has lost another rank since the last call.
-  void check_peers(const char* op) {
-    const ncclResult_t status = state();
-    if (status == ncclSuccess || status == ncclInProgress) return;
+  /// Throws if NCCL has lost another rank. Else it returns success, or that a call is in progress.
+  ncclResult_t check_peers(const char* op) {
+    ncclResult_t status = ncclSuccess;
+    const ncclResult_t asked = ncclCommGetAsyncError(handle, &status);
+    if (asked != ncclSuccess) status = asked;
+    if (status == ncclSuccess || status == ncclInProgress) return status;
     abort();
     fail<CommError>(
         op, "NCCL has failed, perhaps because another rank died: ", ncclGetErrorString(status));
@@ -56,12 +58,6 @@ class NcclLink final : public PeerWatch {
   std::atomic<bool> aborted = false;
 
  private:
-  ncclResult_t state() const {
-    ncclResult_t status = ncclSuccess;
-    const ncclResult_t asked = ncclCommGetAsyncError(handle, &status);
-    return asked == ncclSuccess ? status : asked;
-  }
-
   void give_up_after(const char* op, std::chrono::milliseconds waited) {
     if (waited < timeout_) return;
     abort();
