@@ -125,6 +125,9 @@ endif()
 add_test(NAME example.clicks COMMAND ${CMAKE_COMMAND} -DON_THREADS=$<TARGET_FILE:train_clicks>
   ${mpi_example} -P ${CMAKE_CURRENT_SOURCE_DIR}/example/same_loss.cmake)
 set_tests_properties(example.clicks PROPERTIES ENVIRONMENT "${RANKOPS_MPI_ENVIRONMENT}" PROCESSORS 3)
+add_test(NAME example.keyed COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_keyed>
+  -DMPIEXEC=$<$<TARGET_EXISTS:rankops::mpi>:${MPIEXEC_EXECUTABLE}> -P ${CMAKE_CURRENT_SOURCE_DIR}/example/keyed_loss.cmake)
+set_tests_properties(example.keyed PROPERTIES ENVIRONMENT "${RANKOPS_MPI_ENVIRONMENT}" PROCESSORS 3)
 add_test(NAME example.own_communicator COMMAND own_communicator)
 set_tests_properties(example.own_communicator PROPERTIES PASS_REGULAR_EXPRESSION "^sums: 6 6 6\n$")
 

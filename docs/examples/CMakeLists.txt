@@ -5,12 +5,17 @@ target_link_libraries(click_log PUBLIC rankops::rankops)
 add_executable(train_clicks clicks/on_threads.cpp)
 target_link_libraries(train_clicks PRIVATE click_log rankops::rankops)
 
+add_executable(train_keyed clicks/keyed.cpp)
+target_link_libraries(train_keyed PRIVATE click_log rankops::dispatch)
+
 add_executable(own_communicator own_communicator.cpp)
 target_link_libraries(own_communicator PRIVATE rankops::rankops)
 
 if(TARGET rankops::mpi)
   add_executable(train_clicks_mpi clicks/on_mpi.cpp)
   target_link_libraries(train_clicks_mpi PRIVATE click_log rankops::mpi rankops::dispatch)
+  target_link_libraries(train_keyed PRIVATE rankops::mpi)
+  target_compile_definitions(train_keyed PRIVATE CLICKS_HAS_MPI)
 endif()
 
 if(CMAKE_CUDA_COMPILER_LOADED AND TARGET rankops::nccl)
@@ -19,4 +24,7 @@ if(CMAKE_CUDA_COMPILER_LOADED AND TARGET rankops::nccl)
 
   add_executable(cuda_training_step cuda_training_step.cu)
   target_link_libraries(cuda_training_step PRIVATE rankops::cuda)
+
+  add_executable(keyed_gpu keyed_gpu/main.cpp keyed_gpu/gpu_bags.cu)
+  target_link_libraries(keyed_gpu PRIVATE rankops::cuda)
 endif()

@@ -7,6 +7,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #if __has_include(<xtensor/io/xnpy.hpp>)
 #include <xtensor/io/xnpy.hpp>
@@ -138,6 +139,20 @@ std::vector<Batch> batches_of(const ClickLog& log, int pages_each) {
     batches.back().history_end = log.history_lod[row + 1] / 2;
   }
   return batches;
+}
+
+Batch share_of(const ClickLog& log, const Batch& batch, int nranks, int rank) {
+  // An even cut, moved on to the start of a page.
+  const auto cut = [&](std::int64_t row) {
+    auto at = static_cast<std::size_t>(batch.begin + row);
+    while (row > 0 && std::cmp_less(at, batch.end) && log.page[at] == log.page[at - 1]) ++at;
+    return at;
+  };
+  const rankops::Shard even = rankops::shard_of(batch.rows(), nranks, rank);
+  const std::size_t begin = cut(even.start);
+  const std::size_t end = cut(even.start + even.size);
+  return {static_cast<std::int64_t>(begin), static_cast<std::int64_t>(end),
+          log.history_lod[begin] / 2, log.history_lod[end] / 2};
 }
 
 }  // namespace clicks

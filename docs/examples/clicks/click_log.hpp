@@ -40,4 +40,7 @@ struct Batch {
 
 std::vector<Batch> batches_of(const ClickLog& log, int pages_each);
 
+/// One rank's whole pages of a batch, which may be none.
+Batch share_of(const ClickLog& log, const Batch& batch, int nranks, int rank);
+
 }  // namespace clicks

@@ -23,6 +23,14 @@ struct Job {
   rankops::Rounding rounding = rankops::Rounding::nearest;
 };
 
+/// Without a folder, the pages are synthetic.
+inline void read_logs(Job& job, const char* folder, bool speaks) {
+  if (folder == nullptr && speaks) std::puts("no folder given: training on synthetic pages");
+  const std::filesystem::path path = folder != nullptr ? folder : "";
+  job.train = folder != nullptr ? load_log(path / "train") : synthetic_log(8000, 1);
+  job.test = folder != nullptr ? load_log(path / "test") : synthetic_log(2000, 2);
+}
+
 inline Job read_job(int argc, char** argv, bool speaks) {
   constexpr const char* usage = "the arguments are [--bf16 [--stochastic]] [DIR]";
   const option options[] = {
@@ -34,10 +42,7 @@ inline Job read_job(int argc, char** argv, bool speaks) {
     if (found == 's') job.rounding = rankops::Rounding::stochastic;
   }
   if (argc > optind + 1) throw std::runtime_error(usage);
-  if (argc == optind && speaks) std::puts("no folder given: training on synthetic pages");
-  const std::filesystem::path folder = argc > optind ? argv[optind] : "";
-  job.train = argc > optind ? load_log(folder / "train") : synthetic_log(8000, 1);
-  job.test = argc > optind ? load_log(folder / "test") : synthetic_log(2000, 2);
+  read_logs(job, argv[optind], speaks);
   return job;
 }
 

@@ -50,6 +50,14 @@ if(NOT RANKOPS_SANITIZE)
   target_link_libraries(train_clicks_emulated PRIVATE click_log rankops_emulation)
   add_executable(training_step_emulated ${examples}/cuda_training_step.cu)
   target_link_libraries(training_step_emulated PRIVATE rankops_unoptimised_emulation)
+
+  set_source_files_properties(${examples}/keyed_gpu/gpu_bags.cu PROPERTIES LANGUAGE CXX)
+  add_executable(keyed_gpu_emulated ${examples}/keyed_gpu/main.cpp ${examples}/keyed_gpu/gpu_bags.cu)
+  target_link_libraries(keyed_gpu_emulated PRIVATE rankops_unoptimised_emulation)
+  add_test(NAME cuda.emulated.keyed_gpu COMMAND keyed_gpu_emulated)
+  # By hand: each of the 8 columns has the errors (-1, -1, -1), then (0, -1/4, -1/4), and so on.
+  set_tests_properties(cuda.emulated.keyed_gpu PROPERTIES
+    PASS_REGULAR_EXPRESSION "^step 1: loss 12\nstep 2: loss 0.5\nstep 3: loss 0.1875\n$")
 endif()
 
 # Each test turns on one fault in a copy of the kernels, and passes if it shows as expected.
