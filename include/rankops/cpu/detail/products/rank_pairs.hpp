@@ -18,7 +18,7 @@ struct RankOffsets {
   /// Calls visit(row, k, block, peer) for each slot of `range` that counts, until one is bad.
   /// Returns that value's position, or −1.
   template <std::invocable<Index, Index, Index, Index> Visit>
-  Index for_slots(Range range, const Visit& visit) const {
+  [[gnu::always_inline]] Index for_slots(Range range, const Visit& visit) const {
     const RankOffsets self = *this;  // in registers, whatever `visit` writes
     for (Index row = range.begin; row < range.end; ++row) {
       const Index* const line = self.values + row * self.columns;
