@@ -91,16 +91,13 @@ class SaveDirectory {
     directory_.sync();  // or a loss of power could bring back a manifest whose parts are gone
     std::set<std::string> kept;
     for (const Manifest::Part& part : current.parts) kept.insert(part.file);
-    std::error_code error;
-    std::filesystem::directory_iterator each(directory_.path(), error);
-    for (; !error && each != std::filesystem::directory_iterator(); each.increment(error)) {
-      const std::string name = each->path().filename();
+    for (const std::string& name : names_in(directory_.path())) {
       if (!name.starts_with(reserved_prefix) || kept.contains(name)) continue;
-      if (::unlink(each->path().c_str()) != 0 && errno != ENOENT && errno != EISDIR) {
-        refuse_call(each->path(), "remove it");
+      const Path path = directory_.path() / name;
+      if (::unlink(path.c_str()) != 0 && errno != ENOENT && errno != EISDIR) {
+        refuse_call(path, "remove it");
       }
     }
-    if (error) refuse_call(directory_.path(), "list the directory", error.value());
   }
 
   // It asks the manifest on the disk, because a rename that reports a failure may have happened.

@@ -1,6 +1,7 @@
 // Open files, whose every failure is a `FileError` that names them.
 #pragma once
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -8,9 +9,11 @@
 
 #include <cerrno>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "rankops/core/error.hpp"
 #include "rankops/core/index.hpp"
@@ -34,6 +37,21 @@ inline void check_path(const char* op, const Path& path) {
   if (path.empty() || path.native().find('\0') != std::string::npos) {
     fail<FileError>(op, "a path must not be empty, nor hold a null character");
   }
+}
+
+/// Not by `directory_iterator`, which in libstdc++ ends the program if an allocation fails.
+inline std::vector<std::string> names_in(const Path& directory) {
+  const auto close = [](DIR* open) { ::closedir(open); };
+  const std::unique_ptr<DIR, decltype(close)> listing(::opendir(directory.c_str()));
+  std::vector<std::string> names;
+  while (listing != nullptr) {
+    errno = 0;
+    const dirent* const entry = ::readdir(listing.get());
+    if (entry == nullptr) break;
+    names.emplace_back(entry->d_name);
+  }
+  if (errno != 0) refuse_call(directory, "list the directory");
+  return names;
 }
 
 class File {
@@ -102,6 +120,14 @@ class File {
       if (count < 0 && errno != EINTR) refuse_call(path_, "write it");
       done += greater(count, 0);
     }
+  }
+
+  /// Has the disk start on what was written, so that it works while we prepare more. A failure
+  /// shows in `sync`.
+  void start_flushing() const {
+#if defined(SYNC_FILE_RANGE_WRITE)
+    ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
+#endif
   }
 
   /// Returns when what was written would survive a loss of power.

@@ -30,7 +30,31 @@ inline bool is_utf8(std::string_view text) {
   }
 }
 
-inline Json json_of(const Shape& shape) { return Json::array_t(shape.begin(), shape.end()); }
+/// Owns a JSON value. The library allocates when it destroys one that is not empty, which would end
+/// a program that has run out of memory, so this empties it from the leaves up.
+struct JsonTree {
+  JsonTree() = default;
+  JsonTree(const JsonTree&) = delete;
+  JsonTree& operator=(const JsonTree&) = delete;
+  ~JsonTree() { empty(root); }
+
+  static void empty(Json& value) noexcept {
+    if (!value.is_structured()) return;
+    for (Json& inner : value) empty(inner);
+    value.clear();
+  }
+
+  Json root = Json::value_t::object;
+};
+
+inline Json& add_object(Json& parent, const std::string& name) {
+  return parent[name] = Json::value_t::object;
+}
+
+inline void add_list(Json& parent, const char* name, const Shape& counts) {
+  Json& list = parent[name] = Json::value_t::array;
+  for (const Index count : counts) list.push_back(count);
+}
 
 /// A value in a file. Each way to read it refuses one of another kind.
 class JsonValue {
@@ -189,7 +213,8 @@ class JsonMembers {
     if (open_.empty()) {
       values_ = 0;
       taken_start_ = bytes_read_;
-      return taken_ = std::move(value);
+      JsonTree::empty(taken_.root);
+      return taken_.root = std::move(value);
     }
     if (++values_ > most_values || bytes_read_ - taken_start_ > most_taken_bytes) {
       refuse_file(file_, "the description of ", in_quotes(name_), " is too long");
@@ -203,7 +228,7 @@ class JsonMembers {
   }
 
   void deliver_if_complete() {
-    if (open_.empty()) visit_(member_, name_, JsonValue(file_, name_, taken_));
+    if (open_.empty()) visit_(member_, name_, JsonValue(file_, name_, taken_.root));
   }
 
   bool scalar(Json&& value) {
@@ -239,7 +264,7 @@ class JsonMembers {
   std::string member_;
   std::string name_;
   std::string key_;
-  Json taken_;
+  JsonTree taken_;
   std::vector<Json*> open_;  // the lists and objects of `taken_` that have not ended
   Index values_ = 0;
   Index bytes_read_ = 0;

@@ -73,6 +73,12 @@ class TensorLoad {
   std::vector<std::pair<Index, Index>> offsets_;  // a part, and where its shard starts
 };
 
+/// Aligned, because a Zen 3 copies several times slower to just past the start of a page, which is
+/// where `malloc` puts large blocks.
+struct alignas(64) LoadBuffers {
+  std::byte bytes[2 * piece_bytes];
+};
+
 inline void require_writable(const Entries& entries) {
   for (const auto& [name, tensor] : entries.tensors) {
     if (!tensor.writable) refuse_entry(load_op, name, "was added as const");
@@ -88,7 +94,7 @@ inline void load_entries(Team& team, const Entries& entries, const Path& path) {
   require_writable(entries);
   require_same_entries(team, entries);
   Source source(team, path, entries);
-  std::vector<std::byte> buffers(2 * piece_bytes);
+  const auto buffers = std::make_unique<LoadBuffers>();
   RowBuffers rows;
   std::vector<TensorLoad> tensors;
   std::vector<TableLoad> tables;
@@ -98,7 +104,7 @@ inline void load_entries(Team& team, const Entries& entries, const Path& path) {
     tables.emplace_back(team, source, name, table, rows);
 
   for (Index part = team.rank; part < source.parts(); part += team.size) {
-    source.verify(part, buffers.data());
+    source.verify(part, buffers->bytes);
   }
   team.meet();  // damage is then called by its name, and not by what follows from it
   for (TensorLoad& tensor : tensors) tensor.prepare();
@@ -106,7 +112,7 @@ inline void load_entries(Team& team, const Entries& entries, const Path& path) {
   team.meet();
 
   try {
-    for (const TensorLoad& tensor : tensors) tensor.fill(buffers.data());
+    for (const TensorLoad& tensor : tensors) tensor.fill(buffers->bytes);
     for (TableLoad& table : tables) table.fill();
   } catch (const std::exception& error) {
     throw FileError(error.what() + std::string("; the entries are now unspecified"));

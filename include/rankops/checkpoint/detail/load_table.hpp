@@ -180,6 +180,10 @@ class TableLoad {
     const Columns columns = columns_of(part);
     for (Index first = 0; first < columns.count; first += piece_rows_) {
       const Index count = read_heads(part, columns, first);
+      if (team_.size == 1) {
+        *by_owner += count;
+        continue;
+      }
       for (const std::uint64_t key : std::span(piece_.keys.data(), to_size(count))) {
         ++by_owner[owner_of(key, team_.size)];
       }
@@ -214,7 +218,7 @@ class TableLoad {
       const Index count = read_heads(part, columns, first);
       part.read(columns.weights + first * format.weights, piece.weights, count * format.weights);
       part.read(columns.state + first * format.state, piece.state, count * format.state);
-      const Index own = keep_own(count);
+      const Index own = team_.size == 1 ? count : keep_own(count);
       if ((left -= own) < 0) break;  // no room was made for them
       if (const Index added = rows_.append(own, piece); added < own) {
         refuse_file(part.path, in_quotes(name_), " has the key ", piece_.keys[to_size(added)],

@@ -39,24 +39,27 @@ struct Manifest {
 };
 
 inline std::string manifest_text(const Path& path, const Manifest& manifest) {
-  Json json;
+  JsonTree tree;
+  Json& json = tree.root;
   json["format"] = format_name;
   json["version"] = format_version;
+  Json& parts = json["parts"] = Json::value_t::array;
   for (const Manifest::Part& part : manifest.parts) {
-    Json& described = json["parts"].emplace_back();
+    Json& described = parts.emplace_back(Json::value_t::object);
     described["file"] = part.file;
     described["bytes"] = part.bytes;
     described["xxh3"] = part.checksum;
   }
-  json["tensors"] = json["tables"] = Json::object();
+  Json& tensors = add_object(json, "tensors");
   for (const auto& [name, tensor] : manifest.tensors) {
-    Json& described = json["tensors"][name];
+    Json& described = add_object(tensors, name);
     described["dtype"] = tensor.type;
-    described["shape"] = json_of(tensor.shape);
+    add_list(described, "shape", tensor.shape);
     if (tensor.sharded_axis) described["sharded_axis"] = *tensor.sharded_axis;
   }
+  Json& tables = add_object(json, "tables");
   for (const auto& [name, table] : manifest.tables) {
-    Json& described = json["tables"][name];
+    Json& described = add_object(tables, name);
     described["dtype"] = table.type;
     described["width"] = table.width;
     described["optimizer"] = table.optimizer;

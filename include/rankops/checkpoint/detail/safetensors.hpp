@@ -45,20 +45,20 @@ struct OutgoingTensor {
 /// All that comes before the data of these tensors, which follows in their order.
 inline std::string safetensors_header(const Path& path, const std::vector<OutgoingTensor>& tensors,
                                       const std::string& label) {
-  Json header;
-  header[metadata_name][part_label_name] = label;
+  JsonTree header;
+  add_object(header.root, metadata_name)[part_label_name] = label;
   Index end = 0;
   for (const OutgoingTensor& tensor : tensors) {
     const Index begin = end;
     const Index bytes = row_major(tensor.shape).size * tensor.type.bytes;
     if (bytes > max_index - end) refuse_file(path, "its size would not fit in 63 bits");
     end += bytes;
-    Json& described = header[tensor.name];
+    Json& described = add_object(header.root, tensor.name);
     described["dtype"] = tensor.type.name;
-    described["shape"] = json_of(tensor.shape);
-    described["data_offsets"] = json_of({begin, end});
+    add_list(described, "shape", tensor.shape);
+    add_list(described, "data_offsets", {begin, end});
   }
-  std::string text = header.dump();
+  std::string text = header.root.dump();
   const Index length = round_up(std::ssize(text), length_bytes);  // so that the data is aligned
   if (length > most_json_bytes) {
     refuse_file(path, "its header would have ", length, " bytes, past the limit of 10^8");

@@ -40,6 +40,7 @@ class PartWriter {
         add_to_checksum(bytes, count);
         file.write(bytes, count);
         receipt.bytes += count;
+        if (receipt.bytes % flush_bytes < count) file.start_flushing();
       };
       append(header.data(), std::ssize(header));
       for (const OutgoingTensor& tensor : tensors_) tensor.write(append);
@@ -49,6 +50,9 @@ class PartWriter {
   }
 
  private:
+  // Few enough calls to cost nothing, and long runs for the disk.
+  static constexpr Index flush_bytes = Index{16} << 20U;
+
   using Append = OutgoingTensor::Append;
   using Column = KeyedPiece (*)(void* memory);
 

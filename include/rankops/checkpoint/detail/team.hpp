@@ -2,6 +2,7 @@
 // time to time; a `FileError` on one of them ends the next meeting, and is thrown on all.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <optional>
 #include <string>
@@ -37,18 +38,15 @@ class Team {
 
   /// Throws a `CommError` if this rank's lines differ from rank 0's.
   void require_same(const char* what, const std::string& lines) {
-    std::istringstream first(from_first(lines));
-    std::istringstream own(lines);
-    while (first || own) {
-      std::string theirs;
-      std::string ours;
-      std::getline(first, theirs);
-      std::getline(own, ours);
-      if (theirs == ours) continue;
-      fail<CommError>(op, "ranks must agree on ", what, ", but rank 0 has ",
-                      theirs.empty() ? "no more" : theirs, " and rank ", rank, " has ",
-                      ours.empty() ? "no more" : ours);
-    }
+    const std::string first = from_first(lines);
+    if (first == lines) return;
+    const auto shared = std::ranges::mismatch(lines, first).in1 - lines.begin();
+    const std::size_t start = std::string_view(lines.data(), to_size(shared)).rfind('\n') + 1;
+    const auto line_of = [&](std::string_view all) {
+      return start < all.size() ? all.substr(start, all.find('\n', start) - start) : "no more";
+    };
+    fail<CommError>(op, "ranks must agree on ", what, ", but rank 0 has ", line_of(first),
+                    " and rank ", rank, " has ", line_of(lines));
   }
 
   const char* op;
