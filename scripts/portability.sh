@@ -19,12 +19,16 @@ warnings="-Wall -Wextra -Wpedantic -Wconversion -Werror"
 apt-get -qq -o APT::Sandbox::User=root download libxtensor-dev libxsimd-dev xtl-dev
 for package in *.deb; do dpkg --extract "$package" debian; done
 
+snapshot() {
+  git -C "$1" init --quiet --initial-branch main
+  git -C "$1" add .
+  git -C "$1" -c user.name=test -c user.email=test@example.invalid commit --quiet --message snapshot
+}
+
 # The working tree as a repository, and as a package that is unpacked somewhere else.
 mkdir repository moved
 git -C "$root" ls-files -z --cached --others --exclude-standard | tar -C "$root" --null -T - -c | tar -C repository -x
-git -C repository init --quiet --initial-branch main
-git -C repository add .
-git -C repository -c user.name=test -c user.email=test@example.invalid commit --quiet --message snapshot
+snapshot repository
 cmake -S repository -B package -DCMAKE_PREFIX_PATH="$current" >/dev/null
 (cd package && cpack >/dev/null)
 tar -C moved --strip-components 1 -xf package/rankops-*.tar.gz
@@ -59,6 +63,22 @@ carried_headers() {
   CXXFLAGS=$warnings cmake -S "$root/test/consumer" -B carried/consumer -DCMAKE_PREFIX_PATH="$work/carried/prefix"
   cmake --build carried/consumer --target train_clicks
 }
+# The installed package fetches the libraries of checkpoints, here from repositories that stand in
+# for theirs. The checks with Debian's packages lack both, and link neither.
+fetched_for_checkpoints() {
+  mkdir -p mirror/nlohmann/json.git/include mirror/Cyan4973/xxHash.git
+  cp -r "$current/include/nlohmann" mirror/nlohmann/json.git/include
+  cp "$current/include/xxhash.h" mirror/Cyan4973/xxHash.git
+  for tagged in nlohmann/json.git:v3.12.0 Cyan4973/xxHash.git:v0.8.3; do
+    snapshot "mirror/${tagged%:*}"
+    git -C "mirror/${tagged%:*}" tag "${tagged#*:}"
+  done
+  CXXFLAGS=$warnings cmake -S "$root/test/consumer" -B saving -DCMAKE_PREFIX_PATH="$work/moved;$debian" \
+    -DCMAKE_DISABLE_FIND_PACKAGE_{nlohmann_json,xxHash}=ON
+  GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$work/mirror/.insteadOf" GIT_CONFIG_VALUE_0=https://github.com/ \
+    cmake --build saving --target save_and_load
+  saving/save_and_load saving/model
+}
 # The other checks use the system's CMake.
 newest_cmake() {
   local PATH=$root/build/cmake4/bin:$PATH
@@ -77,6 +97,7 @@ neon() {
 }
 
 checks=(installed_clang fetched_gcc newest_cmake sanitized neon subdirectory_gcc_debian installed_clang_debian carried_headers)
+checks+=(fetched_for_checkpoints)
 for check in "${checks[@]}"; do
   while (($(builtin jobs -r | wc -l) >= jobs)); do wait -n || true; done
   (CMAKE_BUILD_PARALLEL_LEVEL=1 "$check"; touch "$check.passed") >"$check.log" 2>&1 &

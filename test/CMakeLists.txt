@@ -95,6 +95,7 @@ endif()
 
 # First, because its files take longest to compile.
 add_subdirectory(cuda)
+add_subdirectory(checkpoint)
 
 add_library(operator_objects OBJECT ${RANKOPS_OPERATOR_TESTS})
 rankops_precompile_support(operator_objects)
@@ -128,6 +129,8 @@ set_tests_properties(example.clicks PROPERTIES ENVIRONMENT "${RANKOPS_MPI_ENVIRO
 add_test(NAME example.keyed COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_keyed>
   -DMPIEXEC=$<$<TARGET_EXISTS:rankops::mpi>:${MPIEXEC_EXECUTABLE}> -P ${CMAKE_CURRENT_SOURCE_DIR}/example/keyed_loss.cmake)
 set_tests_properties(example.keyed PROPERTIES ENVIRONMENT "${RANKOPS_MPI_ENVIRONMENT}" PROCESSORS 3)
+add_test(NAME example.resumed COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_keyed>
+  -DMODEL=${CMAKE_CURRENT_BINARY_DIR}/resumed_model -P ${CMAKE_CURRENT_SOURCE_DIR}/example/resumed_loss.cmake)
 add_test(NAME example.own_communicator COMMAND own_communicator)
 set_tests_properties(example.own_communicator PROPERTIES PASS_REGULAR_EXPRESSION "^sums: 6 6 6\n$")
 

@@ -24,6 +24,9 @@ endif()
 
 add_subdirectory(../../docs/examples examples EXCLUDE_FROM_ALL)
 
+add_executable(save_and_load EXCLUDE_FROM_ALL checkpoint.cpp)
+target_link_libraries(save_and_load PRIVATE rankops::checkpoint)
+
 add_executable(every_operator ../isa/all_types.cpp other_operators.cpp)
 target_link_libraries(every_operator PRIVATE rankops::rankops ${LINK})
 target_link_libraries(train_clicks PRIVATE ${LINK})

@@ -11,6 +11,8 @@ if(TARGET rankops::mpi)
 else()
   list(FILTER headers EXCLUDE REGEX "/mpi")
 endif()
+# Each of these would compile the JSON library again. The checkpoint tests include theirs first.
+list(FILTER headers EXCLUDE REGEX "^rankops/checkpoint")
 foreach(header IN LISTS headers)
   file(CONFIGURE OUTPUT ${header}.cpp CONTENT "#include <${header}>\n")
   target_sources(each_header_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${header}.cpp)

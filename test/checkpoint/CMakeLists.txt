@@ -1,0 +1,42 @@
+add_executable(checkpoint_tests main.cpp)
+target_link_libraries(checkpoint_tests PRIVATE quick_tests counted_allocations rankops::checkpoint)
+# It takes far longer to optimise than to run. Not by target_compile_options, which would come
+# before the -Og of quick_tests.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_definitions(checkpoint_tests PRIVATE
+  RANKOPS_TEST_VERSION_1="${CMAKE_CURRENT_SOURCE_DIR}/version-1")
+foreach(call close fsync mkdir open pread rename unlink write)
+  target_link_options(checkpoint_tests PRIVATE LINKER:--wrap=${call})
+endforeach()
+
+foreach(name round_trips refusals damage hostile failures)
+  add_test(NAME checkpoint.${name} COMMAND checkpoint_tests [${name}])
+endforeach()
+add_test(NAME checkpoint.kills COMMAND checkpoint_tests [kills])
+
+if(TARGET rankops::mpi)
+  target_link_libraries(checkpoint_tests PRIVATE rankops::mpi)
+  target_compile_definitions(checkpoint_tests PRIVATE RANKOPS_TEST_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+  add_test(NAME checkpoint.mpi COMMAND checkpoint_tests [mpi])
+  add_test(NAME checkpoint.mpi_kills CONFIGURATIONS Huge COMMAND checkpoint_tests [mpi_kills])
+  set_tests_properties(checkpoint.mpi checkpoint.mpi_kills PROPERTIES
+    ENVIRONMENT "${RANKOPS_MPI_ENVIRONMENT};ASAN_OPTIONS=detect_leaks=0" PROCESSORS 2)
+else()
+  rankops_add_skipped_test(checkpoint.mpi "MPI is missing")
+endif()
+
+if(RANKOPS_TEST_CUDA)
+  add_executable(checkpoint_on_device on_device.cu)
+  target_link_libraries(checkpoint_on_device PRIVATE rankops::cuda)
+elseif(TARGET rankops_emulation)
+  set_source_files_properties(on_device.cu PROPERTIES LANGUAGE CXX)
+  add_executable(checkpoint_on_device on_device.cu)
+  target_link_libraries(checkpoint_on_device PRIVATE rankops_unoptimised_emulation)
+  target_link_libraries(rankops_cuda_headers PRIVATE rankops::checkpoint)
+endif()
+if(TARGET checkpoint_on_device)
+  target_include_directories(checkpoint_on_device PRIVATE ..)
+  target_link_libraries(checkpoint_on_device PRIVATE rankops::checkpoint)
+  add_test(NAME checkpoint.on_device COMMAND checkpoint_on_device)
+  set_tests_properties(checkpoint.on_device PROPERTIES SKIP_REGULAR_EXPRESSION "no GPU is available")
+endif()

@@ -1,0 +1,33 @@
+// All tests of checkpoints, in one translation unit, so that the JSON library is compiled once.
+// With a command, the program is instead the other side of a test that needs two processes.
+#include "rankops/checkpoint.hpp"
+// It comes first, to show that it compiles alone.
+
+#include <catch2/catch_session.hpp>
+
+#include "checkpoint/damage.hpp"
+#include "checkpoint/failures.hpp"
+#include "checkpoint/hostile.hpp"
+#include "checkpoint/kills.hpp"
+#include "checkpoint/refusals.hpp"
+#include "checkpoint/round_trips.hpp"
+
+int main(int argc, char** argv) try {
+  using namespace rankops::test;
+  const std::string_view command = argc >= 3 ? argv[1] : "";
+#if defined(RANKOPS_TEST_MPIEXEC)
+  if (command == "save-on-mpi") save_on_mpi(argv[2]);
+#endif
+  if (command == "save-sample") {
+    save_sample(argv[2], 3, 1, everything);
+  } else if (command == "load-sample") {
+    expect_loads(argv[2], 2, {1}, [&](Sample& sample) {
+      sample.all_tensors(/*with_bf16=*/argc == 3).table<rankops::Sgd, float>("Sgd", 3, {0});
+    });
+  } else {
+    return Catch::Session().run(argc, argv);
+  }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
