@@ -37,6 +37,9 @@ endif()
 add_executable(bench_operators main.cpp batch_fc.cpp c_embedding.cpp embedding_bag.cpp rank_attention.cpp unzip.cpp)
 target_link_libraries(bench_operators PRIVATE bench_peers)
 
+add_executable(bench_checkpoint checkpoint.cpp)
+target_link_libraries(bench_checkpoint PRIVATE bench_race rankops::checkpoint)
+
 add_library(bench_step MODULE step_library.cpp)
 target_link_libraries(bench_step PRIVATE rankops::dispatch)
 

@@ -24,6 +24,8 @@ TARGETS = [
     ("embedding_bag step", "PyTorch", geometric_mean, 3),
     ("embedding_bag 16-bit", "rankops in float", min, 1.3),
     *[(f"unzip {way}", "of memcpy", min, 0.7) for way in ("forward", "backward")],
+    ("checkpoint", "of write and fsync", min, 0.7),
+    *[("checkpoint", f"of read, {where}", min, 0.4) for where in ("cached", "from the disk")],
     ("c_concat on threads", "MPI_Allgather", min, 1.5),
     ("c_concat on MPI", "MPI_Allgather", min, 1.1),
     *[(f"sharded_embedding on {comm}", "MPI_Allreduce", min, 2) for comm in ("threads", "MPI")],

@@ -22,6 +22,10 @@ if matches $programs/bench_operators; then
   $programs/bench_operators --benchmark_filter="$filter" --benchmark_out=$results/operators.json
 fi
 
+if matches $programs/bench_checkpoint; then
+  (cd $results && "$root/$programs/bench_checkpoint" --benchmark_filter="$filter" --benchmark_out=checkpoint.json)
+fi
+
 if [[ ! -x $programs/bench_collectives ]]; then
   echo "missing peer: MPI, so the collectives are not measured"
 elif matches run_mpi -n 1 $programs/bench_collectives; then
