@@ -20,6 +20,7 @@ class Workload {
     add_rank_attention({2500, 12, 17, 2});
     add_rank_attention({150, 280, 20, 3});
     add_tables();
+    add_keyed();
     add_unzip();
   }
 
@@ -136,6 +137,24 @@ class Workload {
       std::fill_n(history.data(), vocab, 0);
       rowwise_adagrad_update<T>(cpu, {table, {history.data(), {vocab}}, rows, bag_sparse, 0.1});
     });
+  }
+
+  void add_keyed() {
+    constexpr Index count = 20'000;
+    const auto table = std::make_shared<KeyedTable<Adagrad, T>>(KeyedTableOptions{.width = 9});
+    const auto pulled = std::make_shared<Pulled<T>>();
+    const IndexView<> keys = keep<Index>({count}, random_.integers(count, 0, 9000));
+    calls_.emplace_back([=, rows = input({count, 9}), looked_up = output({count, 9})](Cpu& cpu) {
+      table->evict(0);
+      assign_rows(cpu, *table, {keys, rows});
+      pull_rows(cpu, *table, *pulled, {keys});
+      std::fill_n(pulled->grad_rows().data(), pulled->grad_rows().size(), 1);
+      push_rows(cpu, *table, *pulled, Adagrad{0.1});
+      pull_rows(cpu, *table, *pulled, {keys});
+      c_embedding_forward<T>(cpu, {pulled->rows(), pulled->ids(), looked_up});
+    });
+    Cpu cpu;
+    calls_.back()(cpu);  // the table grows now, rather than in a call that is counted
   }
 
   void add_unzip() {

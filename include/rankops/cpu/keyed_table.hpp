@@ -40,6 +40,9 @@ class KeyedTable {
   /// The pushes so far.
   Index steps() const { return rows_->steps(); }
 
+  /// The memory that this rank's share holds.
+  RANKOPS_PER_ISA Index bytes() const { return rows_->bytes(); }
+
   /// Calls visit(key, row [D]) for each of this rank's rows. It must not change the table.
   template <std::invocable<std::uint64_t, View<const T>> Visit>
   RANKOPS_PER_ISA void for_each(Visit&& visit) const {

@@ -71,6 +71,7 @@ class KeyIndex {
  public:
   RANKOPS_PER_ISA KeyIndex() = default;
 
+  Index bytes() const { return memory_.bytes(); }
   RANKOPS_PER_ISA bool has_room_for(Index keys) const { return keys <= size_ * fullest; }
 
   /// An empty index with room for more than `keys`.

@@ -1,17 +1,17 @@
 // One rank's share of a keyed table, as bytes: all that depends on no type and no other rank.
 #pragma once
 
-#include <atomic>
+#include <chrono>
 
 #include "rankops/cpu/detail/keyed/key_index.hpp"
 #include "rankops/ops/keyed.hpp"
 
 namespace rankops::detail {
 
-/// A number that nothing else in this process has.
-inline std::uint64_t new_serial() {
-  static std::atomic<std::uint64_t> issued = 0;  // a shared library may have a count of its own
-  return mixed_bits(reinterpret_cast<std::uintptr_t>(&issued)) + ++issued;
+/// Tells an object from all others of this process, also from earlier ones at its address.
+RANKOPS_PER_ISA inline std::uint64_t serial_of(const void* object) {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
+  return mixed_bits(reinterpret_cast<std::uintptr_t>(object)) + static_cast<std::uint64_t>(now);
 }
 
 /// Whose share of the keys something is for.
@@ -44,6 +44,7 @@ class KeyedRows {
   const RecordMap& records() const { return records_.map(); }
   Index size() const { return size_; }
   Index steps() const { return steps_; }
+  RANKOPS_PER_ISA Index bytes() const { return records_.bytes() + index_.bytes(); }
   std::uint64_t identity() const { return identity_; }
 
   /// Changes whenever a key may have left its slot.
@@ -165,7 +166,7 @@ class KeyedRows {
   Index steps_ = 0;
   Index moves_ = 0;
   Placement placement_;
-  std::uint64_t identity_ = new_serial();
+  std::uint64_t identity_ = serial_of(this);
 };
 
 }  // namespace rankops::detail

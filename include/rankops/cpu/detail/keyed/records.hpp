@@ -61,6 +61,10 @@ class Records {
   /// Valid until the next `reserve`.
   const RecordMap& map() const { return map_; }
 
+  RANKOPS_PER_ISA Index bytes() const {
+    return slab_bytes_ + directory_size_ * bytes_of<RecordMap::Chunk>;
+  }
+
   /// Makes room for the slots below `count`. If that fails, nothing has changed.
   RANKOPS_PER_ISA void reserve(Index count) {
     const Index missing = ceil_div(count, map_.per_chunk) - chunks_;
@@ -77,6 +81,7 @@ class Records {
     for (Index at = 0; at < added; ++at) {
       map_.chunks[chunks_++].data = slab.data() + at * chunk_bytes;
     }
+    slab_bytes_ += slab.bytes();
   }
 
  private:
@@ -91,6 +96,7 @@ class Records {
   RecordMap map_;
   Index chunks_ = 0;
   Index directory_size_ = 0;
+  Index slab_bytes_ = 0;
 };
 
 }  // namespace rankops::detail

@@ -112,7 +112,7 @@ ServedKeys send_keys(Ranks<C>& ranks, const AllToAll<C>& exchange, const KeyedTe
   Notice* const sent = work.take<Notice>(ranks.size);
   Notice* const received = work.take<Notice>(ranks.size);
   Index* const starts = work.take<Index>(ranks.size + 1);
-  const std::uint64_t ticket = new_serial();
+  const std::uint64_t ticket = serial_of(&asked);
   for (int peer = 0; peer < ranks.size; ++peer) {
     sent[peer] = {asked.starts()[peer + 1] - asked.starts()[peer], asked.batch_size(), ticket};
   }
