@@ -81,8 +81,8 @@ RANKOPS_HOST_DEVICE constexpr bool is_vacant(Index position) { return position <
 /// Decodes slot `slot` of a row whose own position is `own`, and whose columns are
 /// value_at(column). Values that do not count are not read. With R = 0, slot 0 still checks `own`.
 template <std::invocable<Index> ValueAt>
-RANKOPS_HOST_DEVICE constexpr RankSlot decode_rank_slot(const RankAttentionSizes& sizes, Index own,
-                                                        Index slot, const ValueAt& value_at) {
+RANKOPS_HOST_DEVICE inline RankSlot decode_rank_slot(const RankAttentionSizes& sizes, Index own,
+                                                     Index slot, const ValueAt& value_at) {
   using Kind = RankSlot::Kind;
   if (is_vacant(own)) return {};
   if (own > sizes.max_rank) return {Kind::bad, -1, -1, 0};
