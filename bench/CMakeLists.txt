@@ -1,6 +1,6 @@
 # Ours is built as users build it: -O2, no -march, through rankops::dispatch. The glue around the
 # peers gets every flag that helps it.
-set(RANKOPS_PEERS "" CACHE PATH "A conda prefix with PyTorch, oneDNN and OpenBLAS")
+set(RANKOPS_PEERS "" CACHE PATH "A conda prefix with PyTorch, Boost, oneDNN and OpenBLAS")
 find_package(benchmark REQUIRED)
 find_library(TORCH_LIBRARY torch_cpu HINTS ${RANKOPS_PEERS}/lib REQUIRED)
 find_library(C10_LIBRARY c10 HINTS ${RANKOPS_PEERS}/lib REQUIRED)
@@ -18,7 +18,7 @@ target_compile_options(bench_race PUBLIC -Wall -Wextra -Werror PRIVATE -O3 -marc
 target_link_libraries(bench_race PUBLIC rankops::dispatch benchmark::benchmark)
 target_link_options(bench_race INTERFACE -fopenmp)
 
-add_library(bench_peers STATIC peers/libxsmm.cpp peers/onednn.cpp peers/openblas.cpp peers/pytorch.cpp)
+add_library(bench_peers STATIC peers/boost.cpp peers/libxsmm.cpp peers/onednn.cpp peers/openblas.cpp peers/pytorch.cpp)
 target_include_directories(bench_peers SYSTEM PRIVATE ${RANKOPS_PEERS}/include)
 target_compile_options(bench_peers PRIVATE -O3 -march=native -fopenmp)
 target_compile_definitions(bench_peers PRIVATE RANKOPS_BENCH_OPENBLAS="${OPENBLAS_LIBRARY}")
@@ -36,6 +36,7 @@ endif()
 
 add_executable(bench_operators main.cpp batch_fc.cpp c_embedding.cpp embedding_bag.cpp rank_attention.cpp unzip.cpp)
 target_link_libraries(bench_operators PRIVATE bench_peers)
+target_sources(bench_operators PRIVATE keyed.cpp)
 
 add_library(bench_step MODULE step_library.cpp)
 target_link_libraries(bench_step PRIVATE rankops::dispatch)

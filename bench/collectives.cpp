@@ -2,12 +2,14 @@
 #include <mpi.h>
 
 #include <cstring>
+#include <optional>
 #include <thread>
 
+#include "keyed_step.hpp"
 #include "problems.hpp"
-#include "race.hpp"
 #include "rankops/comm/mpi.hpp"
 #include "rankops/rankops.hpp"
+#include "rows.hpp"
 
 namespace rankops::bench {
 namespace {
@@ -125,6 +127,33 @@ void add(const std::string& op, const std::string& shape, const std::string& pee
   }
 }
 
+/// Each process trains on a batch of its own. The rival is the first process alone, with both.
+void add_keyed(const TableSize& size) {
+  const auto row = [=](benchmark::State& state) {
+    MpiComm comm(MPI_COMM_WORLD);
+    Cpu cpu;
+    Batches own(size, nranks, own_rank());
+    KeyedStep shared(cpu, size, own, comm);
+    Batches both(size, nranks, 0, nranks);
+    std::optional<KeyedStep> alone;
+    if (own_rank() == 0) alone.emplace(cpu, size, both);
+    const Contender one_rank{.name = "one rank",
+                             .run = [&] { alone ? alone->run() : void(); },
+                             .publish =
+                                 [&] {
+                                   if (alone)
+                                     std::copy_n(both.output.begin(), own.output.size(),
+                                                 own.output.begin());
+                                 }};
+    shared.run(comm);  // so that the comparison sees rows that were stepped
+    one_rank.run();
+    race(
+        state, [&] { shared.run(comm); }, {one_rank},
+        alone ? std::vector<Output>{own.output} : std::vector<Output>{}, largest);
+  };
+  add_one_row("main/keyed step on MPI/" + label(size) + "/threads:2", row);
+}
+
 class Silent : public benchmark::BenchmarkReporter {
   bool ReportContext(const Context& /*context*/) override { return true; }
   void ReportRuns(const std::vector<Run>& /*runs*/) override {}
@@ -142,6 +171,7 @@ int main(int argc, char** argv) {
   add<ConcatRank>("c_concat", label({65536, 8}), "MPI_Allgather", 65536, 8);
   add<EmbeddingRank>("sharded_embedding", label({2'000'000, 64, 100'000}) + " Zipf",
                      "MPI_Allreduce", TableSize{2'000'000, 64, 100'000, Spread::zipf});
+  for (const TableSize& size : main_tables) add_keyed(size);
   Silent silent;
   benchmark::RunSpecifiedBenchmarks(own_rank() == 0 ? nullptr : &silent);
   MPI_Finalize();

@@ -118,6 +118,24 @@ struct TableProblem : TableSize {
   Buffer<float> grad_rows = output;
 };
 
+/// Finds the rows of a million keys among `known`. Calls take several batches in turn.
+struct FindProblem {
+  static constexpr Index sought = 1'000'000;
+  static constexpr Index in_turn = 8;
+
+  FindProblem(Index count, std::uint64_t (*key_of_row)(Index)) : known(count), key_at(key_of_row) {
+    std::mt19937_64 engine(1);
+    for (std::uint64_t& key : keys) key = key_at(static_cast<Index>(engine() % known));
+  }
+
+  const std::uint64_t* batch(Index turn) const { return &keys[turn % in_turn * sought]; }
+
+  Index known;
+  std::uint64_t (*key_at)(Index row);
+  Buffer<std::uint64_t> keys = Buffer<std::uint64_t>(in_turn * sought);
+  Buffer<Index> rows = Buffer<Index>(sought);
+};
+
 inline constexpr double learning_rate = 0.01;
 
 }  // namespace rankops::bench

@@ -34,6 +34,9 @@ Contender bag_step(TableProblem& problem, const Buffer<float>& grad_output,
 
 }  // namespace pytorch
 
+/// `boost::unordered_flat_map`, one key at a time.
+Contender boost_find(FindProblem& problem);
+
 Contender libxsmm_fc(FcProblem<float>& problem, Pass pass);
 Contender onednn_fc(FcProblem<float>& problem, Pass pass);
 Contender openblas_fc(FcProblem<float>& problem, Pass pass);

@@ -132,7 +132,8 @@ class KeyIndex {
   // key takes 12.8 bytes.
   static constexpr Index fullest = 8;
   static constexpr Index emptiest = 5;
-  // Keys between one stage and the next.
+  // Keys between one stage and the next. On a Zen 3 this was 1.1 times as fast as taking blocks of
+  // 64 to 1,024 keys through one stage after another, and twice as fast as no prefetching.
   static constexpr Index ahead = 32;
 
   struct Probe {
