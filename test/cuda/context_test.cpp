@@ -178,9 +178,10 @@ TEST_CASE("a context on the per-thread stream keeps its order when it passes to 
 TEST_CASE("a second caller of one context is refused, and the first is unharmed") {
   Backend backend;
   const OnDevice<float> x({1, 1, 1}, std::vector{3.F}), y({1, 1, 1});
-  const auto square = [&](auto&& /*any*/) { batch_fc_forward(backend.gpu(), {x, x, {}, y}); };
-  const detail::on_gpu::Call first(backend.gpu(), "test");
-  CHECK_THROWS_WITH(on_threads(1, square), Catch::Matchers::ContainsSubstring("another thread"));
+  const auto square = [&](Cuda& gpu) { batch_fc_forward(gpu, {x, x, {}, y}); };
+  detail::on_gpu::Call first(backend.gpu(), "test");
+  CHECK_THROWS_WITH(on_threads(1, [&](int /*rank*/) { square(first.gpu()); }),
+                    Catch::Matchers::ContainsSubstring("another thread"));
   backend.run(square);
   CHECK(y.values() == std::vector{9.F});
 }
