@@ -62,33 +62,25 @@ struct RankAttentionSizes {
   Index max_rank = 0;  // R
 };
 
-/// What one slot of rank_offset says.
-struct RankSlot {
-  enum class Kind : std::uint8_t { unused, counts, bad };
-
-  Kind kind = Kind::unused;
-  Index block = -1;       // if it counts
-  Index peer = -1;        // likewise: a row of the input
-  Index bad_column = -1;  // if it is bad: that of the first value that breaks a rule
-};
-
-/// Whether a position, a row's own or a peer's, stands for no item.
-RANKOPS_HOST_DEVICE constexpr bool is_vacant(Index position) { return position < 1; }
-
-/// Decodes slot `slot` of a row whose own position is `own`, and whose columns are
-/// value_at(column). Values that do not count are not read. With R = 0, slot 0 still checks `own`.
-template <std::invocable<Index> ValueAt>
-RANKOPS_HOST_DEVICE constexpr RankSlot decode_rank_slot(const RankAttentionSizes& sizes, Index own,
-                                                        Index slot, const ValueAt& value_at) {
-  using Kind = RankSlot::Kind;
-  if (is_vacant(own)) return {};
-  if (own > sizes.max_rank) return {Kind::bad, -1, -1, 0};
-  const Index position = value_at(2 * slot + 1);
-  if (is_vacant(position)) return {};
-  if (position > sizes.max_rank) return {Kind::bad, -1, -1, 2 * slot + 1};
-  const Index peer = value_at(2 * slot + 2);
-  if (!is_below(peer, sizes.rows)) return {Kind::bad, -1, -1, 2 * slot + 2};
-  return {Kind::counts, (own - 1) * sizes.max_rank + position - 1, peer, -1};
+/// Decodes slots [first, end) of the row of rank_offset whose columns are value_at(column), and
+/// calls visit(slot, block, peer) for each that counts. Returns the first column that breaks a
+/// rule, or −1. The own position is checked even without slots; what does not count is not read.
+template <std::invocable<Index> ValueAt, std::invocable<Index, Index, Index> Visit>
+[[gnu::always_inline]] RANKOPS_HOST_DEVICE constexpr Index decode_rank_slots(
+    const RankAttentionSizes& sizes, Index first, Index end, const ValueAt& value_at,
+    const Visit& visit) {
+  const Index own = value_at(0);
+  if (own < 1) return -1;
+  if (own > sizes.max_rank) return 0;
+  for (Index slot = first; slot < end; ++slot) {
+    const Index position = value_at(2 * slot + 1);
+    if (position < 1) continue;
+    if (position > sizes.max_rank) return 2 * slot + 1;
+    const Index peer = value_at(2 * slot + 2);
+    if (!is_below(peer, sizes.rows)) return 2 * slot + 2;
+    visit(slot, (own - 1) * sizes.max_rank + position - 1, peer);
+  }
+  return -1;
 }
 
 /// R. One spare column is ignored.

@@ -22,15 +22,10 @@ struct RankOffsets {
     const RankOffsets self = *this;  // in registers, whatever `visit` writes
     for (Index row = range.begin; row < range.end; ++row) {
       const Index* const line = self.values + row * self.columns;
-      const Index own = line[0];
-      if (is_vacant(own)) continue;
-      Index k = 0;
-      do {
-        const RankSlot slot =
-            decode_rank_slot(self.sizes, own, k, [line](Index column) { return line[column]; });
-        if (slot.kind == RankSlot::Kind::bad) return row * self.columns + slot.bad_column;
-        if (slot.kind == RankSlot::Kind::counts) visit(row, k, slot.block, slot.peer);
-      } while (++k < self.sizes.max_rank);
+      const Index bad_column = decode_rank_slots(
+          self.sizes, 0, self.sizes.max_rank, [line](Index column) { return line[column]; },
+          [&](Index k, Index block, Index peer) { visit(row, k, block, peer); });
+      if (bad_column >= 0) return row * self.columns + bad_column;
     }
     return -1;
   }
