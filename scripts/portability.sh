@@ -62,7 +62,7 @@ carried_headers() {
 # The other checks use the system's CMake.
 newest_cmake() {
   local PATH=$root/build/cmake4/bin:$PATH
-  cmake -S repository -B newest -Werror=dev -Werror=deprecated -DCMAKE_PREFIX_PATH="$current"
+  cmake -S repository -B newest -Werror=author -Werror=deprecated -DCMAKE_PREFIX_PATH="$current"
   cmake --install newest --prefix newest/prefix >/dev/null
   consume newest/consumer g++ "" -DCMAKE_PREFIX_PATH="$work/newest/prefix;$current" -DLINK=rankops::dispatch
 }
