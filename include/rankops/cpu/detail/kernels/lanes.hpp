@@ -33,6 +33,9 @@ inline constexpr int vector_registers = 32;
 inline constexpr int vector_registers = 16;
 #endif
 
+/// How many vectors of a sum of rows are kept in registers. Wider rows take several passes.
+inline constexpr int most_summed_vectors = 8;
+
 /// Where lanes L find an element. Vectors only meet adjacent ones, which saves a multiplication.
 template <class L, class S>
 [[gnu::always_inline]] inline S* element(const Matrix<S>& matrix, Index row, Index column) {

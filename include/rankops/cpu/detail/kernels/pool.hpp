@@ -30,8 +30,7 @@ struct PoolRows {
 
 inline namespace RANKOPS_ISA {
 
-inline constexpr int max_pool_vectors = 8;
-static_assert(max_pool_vectors * cache_line <= zero_row_bytes);
+static_assert(most_summed_vectors * cache_line <= zero_row_bytes);
 
 /// Where the rows of the next ids start, and their weights. Finding these apart leaves the loop
 /// that sums them few instructions, and no branch on whether a row is missing.
@@ -157,7 +156,7 @@ void execute(const PoolRows<S, To>& job) {
   } else if (job.columns < L::width) {
     pool_columns<L, 1, true>(job, job.begin, job.end, 0, job.columns);
   } else {
-    pool_in_passes<L, max_pool_vectors>(job);
+    pool_in_passes<L, most_summed_vectors>(job);
   }
 }
 

@@ -29,8 +29,10 @@ template <HalfBits S>
 using HalfKernels = Kernels<Convert<S, float>, Convert<float, S>, PoolRows<S, float>>;
 
 template <class... Each>
-using StepKernels = Kernels<StepRows<Each, float>..., StepRows<Each, double>...,
-                            StepRows<Each, Fp16Bits>..., StepRows<Each, Bf16Bits>...>;
+using StepKernels =
+    Kernels<StepRows<Each, float, float>..., StepRows<Each, double, double>...,
+            StepRows<Each, Fp16Bits, Fp16Bits>..., StepRows<Each, Fp16Bits, float>...,
+            StepRows<Each, Bf16Bits, Bf16Bits>..., StepRows<Each, Bf16Bits, float>...>;
 
 template <class... Groups>
 struct KernelGroups : Groups... {

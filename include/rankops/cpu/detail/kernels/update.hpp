@@ -1,7 +1,7 @@
-// One optimiser step on rows that are found by address, from gradients that are already summed.
+// One optimiser step on rows that are found by address, each as soon as its gradient is summed.
 #pragma once
 
-#include "rankops/cpu/detail/kernels/lanes.hpp"
+#include "rankops/cpu/detail/kernels/group_sum.hpp"
 #include "rankops/ops/optimizers.hpp"
 
 namespace rankops::detail {
@@ -21,15 +21,16 @@ struct TrainedStrides {
   Index between_states = 0;  // from m to v, say
 };
 
-/// Steps rows[i] with gradients[i], for i < count. The rows up to `known` come next.
-template <class Optimizer, class S>
+/// Steps rows[g] with the sum of group g, for g < count. The rows up to `known` come next.
+template <class Optimizer, class S, class U>
 struct StepRows {
   Index count = 0;
   Index known = 0;
   Index columns = 0;
   const TrainedRow<S>* rows = nullptr;
   TrainedStrides strides{};
-  Rows<const Computed<S>> gradients{};
+  GroupMembers<U> terms{};
+  Computed<S>* sum = nullptr;  // room for one row, in whole vectors
   StepRule<Optimizer, Computed<S>> rule{};
   bool stochastic = false;
   std::uint32_t step_key = 0;
@@ -37,59 +38,116 @@ struct StepRows {
 
 inline namespace RANKOPS_ISA {
 
-inline constexpr Index trained_rows_ahead = 32;
+/// The first touch of a row waits for a page walk, and walks overlap only while their instructions
+/// lie close together. So the pages of wide rows are asked for in bursts, one burst ahead. On a
+/// Zen 3 that made steps on rows of a cache line and more about 1.1 times as fast, at 16 rows and
+/// at 64 alike, and steps on narrower ones slower.
+inline constexpr Index burst_rows = 16;
+inline constexpr Index trained_rows_ahead = 2 * burst_rows;
 
-template <class Optimizer, class S>
-void execute(const StepRows<Optimizer, S>& shared_job) {
-  using T = Computed<S>;
-  using Rule = StepRule<Optimizer, T>;
-  constexpr int states = Rule::element_states;
-  const StepRows<Optimizer, S> job = shared_job;
-  const TrainedStrides strides = job.strides;
-  const bool adjacent = strides.weight == 1 && strides.state == 1;
-  const Index reach = adjacent ? lanes_across<T>(job.columns) : 1;
-  for (Index at = 0; at < job.count; ++at) {
-    if (at + trained_rows_ahead < job.known) {
-      const TrainedRow<S>& next = job.rows[at + trained_rows_ahead];
-      prefetch(next.weights, reach * bytes_of<S>);
-      if constexpr (Rule::has_row_state) __builtin_prefetch(next.state);
-      for (int k = 0; k < states; ++k) {
-        prefetch(next.state + k * strides.between_states, reach * bytes_of<T>);
+/// Asks for the rows that come after rows[at], of which `reach` elements will be used.
+template <class Optimizer, class S, class U>
+[[gnu::always_inline]] inline void prefetch_trained(const StepRows<Optimizer, S, U>& job, Index at,
+                                                    Index reach) {
+  using Rule = StepRule<Optimizer, Computed<S>>;
+  const Index state_bytes = reach * bytes_of<Computed<S>>;
+  const auto ask = [&](Index next, const auto& for_part) __attribute__((always_inline)) {
+    const TrainedRow<S>& row = job.rows[next];
+    for_part(row.weights, reach * bytes_of<S>);
+    if constexpr (Rule::has_row_state) __builtin_prefetch(row.state);
+    RANKOPS_UNROLL
+    for (int k = 0; k < Rule::element_states; ++k) {
+      for_part(row.state + k * job.strides.between_states, state_bytes);
+    }
+  };
+  if (job.columns * bytes_of<Computed<S>> < cache_line) {
+    ask(lesser(at + trained_rows_ahead, job.known - 1),
+        [](const void* part, Index bytes)
+            __attribute__((always_inline)) { prefetch_lines<1>(part, bytes, true); });
+    return;
+  }
+  if (at % burst_rows == 0) {
+    for (Index next = at + burst_rows; next < lesser(at + 2 * burst_rows, job.known); ++next) {
+      __builtin_prefetch(job.rows[next].weights);
+      if constexpr (Rule::has_row_state || Rule::element_states > 0) {
+        __builtin_prefetch(job.rows[next].state);
       }
     }
-    const TrainedRow<S> row = job.rows[at];
-    const T* const gradient = job.gradients.data + at * job.gradients.stride;
-    T scale = 1;
-    if constexpr (Rule::has_row_state) {
-      const T squares = sum_across_row<T>(job.columns, true, [&](auto lanes, Index column) {
-        const auto g = lanes.load(gradient + column);
-        return g * g;
-      });
-      scale =
-          job.rule.template row_scale<Scalar<T>>(*row.state, squares / static_cast<T>(job.columns));
+  }
+  if (Rule::element_states == 0 && state_bytes <= cache_line &&
+      !may_straddle(job.rows[0].weights, state_bytes)) {
+    return;  // the burst brings all of such a row
+  }
+  ask(lesser(at + burst_rows / 2, job.known - 1),
+      [](const void* part, Index bytes) __attribute__((always_inline)) { prefetch(part, bytes); });
+}
+
+/// One row's step, with the gradient factor · term.
+template <class Optimizer, class S, class U, class T = Computed<S>>
+[[gnu::always_inline]] inline void step_row(const StepRows<Optimizer, S, U>& job,
+                                            const TrainedRow<S> row, const T* term, T factor,
+                                            bool adjacent) {
+  using Rule = StepRule<Optimizer, T>;
+  constexpr int states = Rule::element_states;
+  const auto gradient = [&]<class L>(L lanes, Index column) __attribute__((always_inline)) {
+    return L::multiply_add(L::splat(factor), lanes.load(term + column), L::splat(0));
+  };
+  T scale = 1;
+  if constexpr (Rule::has_row_state) {
+    const T squares = sum_across_row<T>(job.columns, true, [&](auto lanes, Index column) {
+      const auto g = gradient(lanes, column);
+      return g * g;
+    });
+    scale =
+        job.rule.template row_scale<Scalar<T>>(*row.state, squares / static_cast<T>(job.columns));
+  }
+  [[maybe_unused]] const std::uint32_t row_key =
+      HalfBits<S> && job.stochastic ? noise_key(job.step_key, to_size(row.id)) : 0;
+  const Matrix<S> weights{row.weights, 0, job.strides.weight};
+  const Matrix<T> state{row.state, job.strides.between_states, job.strides.state};
+  const auto step = [&]<class L>(L lanes, Index column) __attribute__((always_inline)) {
+    typename L::Vector g = gradient(lanes, column);
+    if constexpr (Rule::has_row_state) g *= L::splat(scale);
+    typename L::Vector kept[to_size(greater(states, 1))];
+    RANKOPS_UNROLL
+    for (int k = 0; k < states; ++k) kept[k] = lanes.load(element<L>(state, k, column));
+    S* const weight = element<L>(weights, 0, column);
+    typename L::Vector w = job.rule.template step<L>(lanes.load(weight), g, kept);
+    RANKOPS_UNROLL
+    for (int k = 0; k < states; ++k) lanes.store(element<L>(state, k, column), kept[k]);
+    if constexpr (HalfBits<S>) {
+      if (job.stochastic) w = L::template rounded_at_random<S>(w, row_key, column);
     }
-    [[maybe_unused]] const std::uint32_t row_key =
-        HalfBits<S> && job.stochastic ? noise_key(job.step_key, to_size(row.id)) : 0;
-    const Matrix<S> weights{row.weights, 0, strides.weight};
-    const Matrix<T> state{row.state, strides.between_states, strides.state};
-    across_row<T>(job.columns, adjacent,
-                  [&]<class L>(L lanes, Index column) __attribute__((always_inline)) {
-                    typename L::Vector g = lanes.load(gradient + column);
-                    if constexpr (Rule::has_row_state) g *= L::splat(scale);
-                    typename L::Vector kept[to_size(greater(states, 1))];
-                    RANKOPS_UNROLL
-                    for (int k = 0; k < states; ++k)
-                      kept[k] = lanes.load(element<L>(state, k, column));
-                    S* const weight = element<L>(weights, 0, column);
-                    typename L::Vector w = job.rule.template step<L>(lanes.load(weight), g, kept);
-                    RANKOPS_UNROLL
-                    for (int k = 0; k < states; ++k)
-                      lanes.store(element<L>(state, k, column), kept[k]);
-                    if constexpr (HalfBits<S>) {
-                      if (job.stochastic) w = L::template rounded_at_random<S>(w, row_key, column);
-                    }
-                    lanes.store(weight, w);
-                  });
+    lanes.store(weight, w);
+  };
+  across_row<T>(job.columns, adjacent, step);
+}
+
+// Summing and stepping take turns row by row, so that additions fill the wait for the table. A
+// group of one term, the most common, goes from that term straight to the step's registers.
+template <class Optimizer, class S, class U>
+void execute(const StepRows<Optimizer, S, U>& shared_job) {
+  using T = Computed<S>;
+  const StepRows<Optimizer, S, U> job = shared_job;
+  const bool adjacent = job.strides.weight == 1 && job.strides.state == 1;
+  const Index reach = adjacent ? lanes_across<T>(job.columns) : 1;
+  for (Index at = 0; at < job.count; ++at) {
+    prefetch_trained(job, at, reach);
+    const T* term = nullptr;
+    T factor = 1;
+    if constexpr (std::same_as<U, T>) {
+      const Index k = job.terms.starts[at];
+      if (job.terms.starts[at + 1] == k + 1 && job.terms.rows.column_stride == 1) {
+        prefetch(upcoming_term(job.terms, k), job.columns * bytes_of<U>);
+        term = job.terms.rows.at(job.terms.members[k]);
+        if (job.terms.weights != nullptr) factor = job.terms.weights[k];
+      }
+    }
+    if (term == nullptr) {
+      sum_group(shared_job.terms, at, job.columns, job.sum);
+      term = job.sum;
+    }
+    step_row(job, job.rows[at], term, factor, adjacent);
   }
 }
 

@@ -16,8 +16,10 @@ struct DenseGradient {
   }
 
   void take(const GroupedTerms<Stored<T>>& grouped, Range part, int /*worker*/) const {
-    grouped.write_sums(part, part.end, matrix_of(grad_table.view()), /*scattered=*/true,
-                       grad_table.accumulates());
+    PoolRows<Stored<T>> sums = grouped.sums(part, matrix_of(grad_table.view()));
+    sums.target_rows = grouped.groups.rows + part.begin;
+    sums.accumulate = grad_table.accumulates();
+    run_kernel(sums);
   }
 };
 
@@ -41,7 +43,7 @@ struct SparseGradient {
   }
 
   void take(const GroupedTerms<Stored<T>>& grouped, Range part, int /*worker*/) const {
-    grouped.write_sums(part, part.end, matrix_of(grad_rows).from(part.begin, 0));
+    run_kernel(grouped.sums(part, matrix_of(grad_rows).from(part.begin, 0)));
   }
 };
 

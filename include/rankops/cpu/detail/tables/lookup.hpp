@@ -40,8 +40,6 @@ template <HalfBits S>
 void look_up(Workspace& work, Matrix<const S> table, const Index* ids, Index count,
              const IdRules& rules, Index columns, Matrix<float> output) {
   if (columns == 0) return;
-  Index starts[index_block + 1];
-  for (Index at = 0; at <= lesser(count, index_block); ++at) starts[at] = at;
   work.for_ranges(count, 2 * cycles_to_move(count, columns * bytes_of<float>), [&](Range range) {
     in_index_blocks(range, [&](Range block) {
       run_kernel(PoolRows<S, float>{.end = block.size(),
@@ -49,7 +47,7 @@ void look_up(Workspace& work, Matrix<const S> table, const Index* ids, Index cou
                                     .source = table,
                                     .ids = ids + block.begin,
                                     .rules = rules,
-                                    .starts = starts,
+                                    .starts = counting.values,
                                     .known_ids = range.end - block.begin,
                                     .target = output.from(block.begin, 0),
                                     .zero = -0.F});

@@ -47,8 +47,7 @@ class TensorRows {
   TrainedStrides strides_;
 };
 
-/// Each worker sums a few groups into a tile that stays in its first cache, and steps their rows.
-/// The sums are those of `SparseGradient`, from the same kernel, but never rounded to 16 bits.
+/// A sum is kept in `Computed<S>`, and never rounded to 16 bits.
 template <KnownOptimizer Optimizer, class S, RowLocator<S> Locator>
 class OptimizerStep {
   using Real = Computed<S>;
@@ -56,64 +55,56 @@ class OptimizerStep {
  public:
   static constexpr Index write_cost = 4;
 
-  /// Takes the scratch for up to `most_groups`.
+  /// Takes the scratch for up to `most_groups`: room for one sum on each thread.
   OptimizerStep(Workspace& work, const StepSettings<Optimizer, Real>& settings,
                 const Locator& locator, Index most_groups, Index columns)
       : locator_(locator),
-        job_{.columns = columns,
-             .strides = locator.strides(),
-             .rule = settings.rule(),
-             .stochastic = settings.rounding == Rounding::stochastic,
-             .step_key = settings.step_key()},
-        tile_length_(round_up(greater(tile_bytes / bytes_of<Real>, columns), cache_line)),
-        tiles_(work.take<Real>(lesser(work.threads(), most_groups) * tile_length_)) {}
+        rule_(settings.rule()),
+        stochastic_(settings.rounding == Rounding::stochastic),
+        step_key_(settings.step_key()),
+        sum_length_(round_up(greater(columns, 1), 1024)),
+        sums_(work.take<Real>(lesser(work.threads(), most_groups) * sum_length_)) {}
 
   void begin(Workspace& /*work*/, const RowGroups& /*groups*/) const {}
 
   template <class U>
   void take(const GroupedTerms<U>& grouped, Range part, int worker) const {
     const Locator locator = locator_;
-    const Index* const numbers = grouped.groups.rows;
-    const Index tile_rows = lesser(tile_length_ / job_.columns, most_tile_rows);
-    TrainedRow<S> rows[most_tile_rows + trained_rows_ahead];
-    StepRows<Optimizer, S> job = job_;
-    job.rows = rows;
-    for (Index first = part.begin; first < part.end; first += tile_rows) {
-      job.count = lesser(tile_rows, part.end - first);
-      job.known = lesser(tile_rows + trained_rows_ahead, part.end - first);
+    const RowGroups groups = grouped.groups;
+    TrainedRow<S> rows[block + trained_rows_ahead];
+    StepRows<Optimizer, S, U> job{.columns = grouped.columns,
+                                  .rows = rows,
+                                  .strides = locator.strides(),
+                                  .sum = sums_ + worker * sum_length_,
+                                  .rule = rule_,
+                                  .stochastic = stochastic_,
+                                  .step_key = step_key_};
+    for (Index first = part.begin; first < part.end; first += block) {
+      job.count = lesser(block, part.end - first);
+      job.known = lesser(block + trained_rows_ahead, part.end - first);
       for (Index at = 0, known = job.known; at < known; ++at) {
-        rows[at] = locator(numbers != nullptr ? numbers[first + at] : first + at);
+        rows[at] = locator(groups.rows != nullptr ? groups.rows[first + at] : first + at);
       }
-      job.gradients = sums_of(grouped, {first, first + job.count}, part.end, worker);
+      if (groups.starts != nullptr) {
+        job.terms = {grouped.terms, groups.starts + first, groups.members, grouped.weights,
+                     groups.starts[part.end] - 1};
+      } else {
+        job.terms = {grouped.terms.from(first, 0), counting.values, counting.values, nullptr,
+                     job.known - 1};
+      }
       run_kernel(job);
     }
   }
 
  private:
-  static constexpr Index tile_bytes = 16384;
-  static constexpr Index most_tile_rows = 256;
-
-  /// A group of one term is its own sum, and is read where it lies if its type and layout allow.
-  template <class U>
-  Rows<const Real> sums_of(const GroupedTerms<U>& grouped, Range part, Index next_end,
-                           int worker) const {
-    const Matrix<Real> tile{tiles_ + worker * tile_length_, job_.columns};
-    if (grouped.groups.starts != nullptr) {
-      grouped.write_sums(part, next_end, tile);
-      return {tile.data, tile.row_stride};
-    }
-    const Matrix<const U> terms = grouped.terms.from(part.begin, 0);
-    if constexpr (std::same_as<U, Real>) {
-      if (terms.column_stride == 1) return {terms.data, terms.row_stride};
-    }
-    run_kernel(Convert<U, Real>{part.size(), job_.columns, terms, tile});
-    return {tile.data, tile.row_stride};
-  }
+  static constexpr Index block = 256;  // rows that are located at a time
 
   Locator locator_;
-  StepRows<Optimizer, S> job_;
-  Index tile_length_;
-  Real* tiles_;
+  StepRule<Optimizer, Real> rule_;
+  bool stochastic_;
+  std::uint32_t step_key_;
+  Index sum_length_;
+  Real* sums_;
 };
 
 }  // namespace rankops::detail::inline RANKOPS_ISA

@@ -1,9 +1,18 @@
 // Shares segments of uneven lengths among threads: bags, and groups of equal rows.
 #pragma once
 
-#include "rankops/cpu/detail/runtime/workspace.hpp"
+#include "rankops/cpu/detail/tensors/indices.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
+
+/// 0, 1, 2, ...: the starts of up to `index_block` segments of one member each.
+inline constexpr struct Counting {
+  constexpr Counting() {
+    for (Index at = 0; at <= index_block; ++at) values[at] = at;
+  }
+
+  Index values[index_block + 1] = {};
+} counting;
 
 /// Segment s reads the rows starts[s] .. starts[s + 1], and writes one. Without `starts` it reads
 /// one too.

@@ -58,22 +58,18 @@ struct GroupedTerms {
   const Computed<S>* weights = nullptr;
   Index columns = 0;
 
-  /// Writes the sum of group part.begin + i, rounded once, to target[i], or to target[its row] if
-  /// `scattered`. The groups up to `next_end` are the caller's next. Needs `groups.starts`.
-  template <class To>
-  void write_sums(Range part, Index next_end, Matrix<To> target, bool scattered = false,
-                  bool accumulate = false) const {
-    run_kernel(PoolRows<S, To>{.end = part.size(),
-                               .columns = columns,
-                               .source = terms,
-                               .ids = groups.members,
-                               .rules = {.rows = max_index},
-                               .weights = weights,
-                               .starts = groups.starts + part.begin,
-                               .known_ids = groups.starts[next_end],
-                               .target = target,
-                               .target_rows = scattered ? groups.rows + part.begin : nullptr,
-                               .accumulate = accumulate});
+  /// The job that writes the sum of group part.begin + i to target[i], rounded once. It needs
+  /// `groups.starts`.
+  PoolRows<S> sums(Range part, Matrix<S> target) const {
+    return {.end = part.size(),
+            .columns = columns,
+            .source = terms,
+            .ids = groups.members,
+            .rules = {.rows = max_index},
+            .weights = weights,
+            .starts = groups.starts + part.begin,
+            .known_ids = groups.starts[part.end],
+            .target = target};
   }
 };
 
