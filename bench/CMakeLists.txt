@@ -34,7 +34,8 @@ if(XSMM_LIBRARY)
   target_link_libraries(bench_peers PRIVATE ${XSMM_LIBRARY} ${BLAS_LIBRARY})
 endif()
 
-add_executable(bench_operators main.cpp batch_fc.cpp c_embedding.cpp embedding_bag.cpp rank_attention.cpp unzip.cpp)
+add_executable(bench_operators main.cpp batch_fc.cpp c_embedding.cpp embedding_bag.cpp rank_attention.cpp unzip.cpp
+  update.cpp)
 target_link_libraries(bench_operators PRIVATE bench_peers)
 
 add_library(bench_step MODULE step_library.cpp)

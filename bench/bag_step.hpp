@@ -1,20 +1,21 @@
-// One training step on a table of bags: lookup, sparse gradient and Adagrad.
+// One training step on a table of bags: the lookup, and the update with or without a gradient
+// tensor.
 #pragma once
 
+#include "problems.hpp"
 #include "rankops/rankops.hpp"
 
 namespace rankops::bench {
 
 struct BagStep {
   View<float> table;
-  View<float> accumulator;
+  View<float> state{};
   IndexView<> ids;
   IndexView<> offsets;
   View<float> output;
   View<const float> grad_output;
-  View<Index> rows;
-  View<float> grad_rows;
-  double learning_rate = 0;
+  View<Index> rows{};
+  View<float> grad_rows{};
 
   void forward(Cpu& cpu) const {
     embedding_bag_forward(cpu, {.table = table,
@@ -34,12 +35,37 @@ struct BagStep {
                                                .vocab_size = table.shape()[0]});
   }
 
-  void run(Cpu& cpu) const {
+  template <class Optimizer>
+  void update(Cpu& cpu, const Optimizer& optimizer, Index step = 1) const {
+    embedding_bag_update(cpu,
+                         {.table = table,
+                          .state = state,
+                          .ids = ids,
+                          .offsets = offsets,
+                          .grad_output = grad_output,
+                          .vocab_size = table.shape()[0],
+                          .step = step},
+                         optimizer);
+  }
+
+  template <class Optimizer>
+  void run_unfused(Cpu& cpu, const Optimizer& optimizer) const {
     forward(cpu);
     const Index count = backward(cpu);
-    adagrad_update(cpu, {table, accumulator, rows.sliced(0, 0, count),
-                         grad_rows.sliced(0, 0, count), learning_rate});
+    update_rows(cpu, {table, state, rows.sliced(0, 0, count), grad_rows.sliced(0, 0, count)},
+                optimizer);
   }
 };
+
+/// With no state, and the output as its own gradient.
+inline BagStep step_on(TableProblem& p) {
+  return {.table = {p.table.data(), {p.vocab_size, p.width}},
+          .ids = {p.ids.data(), {p.count}},
+          .offsets = {p.offsets.data(), {p.bags + 1}},
+          .output = {p.pooled.data(), {p.bags, p.width}},
+          .grad_output = {p.pooled.data(), {p.bags, p.width}},
+          .rows = {p.rows.data(), {p.count}},
+          .grad_rows = {p.grad_rows.data(), {p.count, p.width}}};
+}
 
 }  // namespace rankops::bench

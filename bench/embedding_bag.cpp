@@ -4,18 +4,6 @@
 namespace rankops::bench {
 namespace {
 
-BagStep step_on(TableProblem& p) {
-  return {.table = view(p.table, {p.vocab_size, p.width}),
-          .accumulator = {},
-          .ids = view(p.ids, {p.count}),
-          .offsets = view(p.offsets, {p.bags + 1}),
-          .output = view(p.pooled, {p.bags, p.width}),
-          .grad_output = view(p.pooled, {p.bags, p.width}),
-          .rows = view(p.rows, {p.count}),
-          .grad_rows = view(p.grad_rows, {p.count, p.width}),
-          .learning_rate = learning_rate};
-}
-
 void add(const std::string& group, const TableSize& size) {
   add_row(group + "/embedding_bag forward/" + label(size),
           [=](benchmark::State& state, int threads) {
@@ -38,10 +26,10 @@ void add(const std::string& group, const TableSize& size) {
     const Buffer<float> grad_output = p.pooled;
     Buffer<float> accumulator(p.table.size(), 0.1F);
     BagStep step = step_on(p);
-    step.accumulator = view(accumulator, step.table.shape());
+    step.state = view(accumulator, step.table.shape());
     step.grad_output = {grad_output.data(), step.output.shape()};
-    race(state, [&] { step.run(cpu); }, {pytorch::bag_step(p, grad_output, accumulator)},
-         {p.pooled, p.table, accumulator});
+    race(state, [&] { step.run_unfused(cpu, Adagrad{learning_rate}); },
+         {pytorch::bag_step(p, grad_output, accumulator)}, {p.pooled, p.table, accumulator});
   });
 }
 

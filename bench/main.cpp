@@ -9,6 +9,7 @@ int main(int argc, char** argv) {
   add_rank_attention_rows();
   add_c_embedding_rows();
   add_embedding_bag_rows();
+  add_update_rows();
   add_unzip_rows();
   benchmark::RunSpecifiedBenchmarks();
 }

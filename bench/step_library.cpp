@@ -1,26 +1,33 @@
-// The training step as a C function, for the race against FBGEMM, which is driven from Python.
+// The fused training step as a C function, for the peers that are driven from Python.
+#include <map>
+#include <string_view>
+
 #include "bag_step.hpp"
 
 using rankops::Index;
 
-extern "C" {
-
-rankops::Cpu* new_context(int threads) { return new rankops::Cpu({.threads = threads}); }
-void delete_context(rankops::Cpu* cpu) { delete cpu; }
-
-void bag_step(rankops::Cpu* cpu, Index vocab_size, Index width, Index count, Index bags,
-              float* table, float* accumulator, const Index* ids, const Index* offsets,
-              float* output, const float* grad_output, Index* rows, float* grad_rows,
-              double learning_rate) {
-  const rankops::bench::BagStep step{{table, {vocab_size, width}},
-                                     {accumulator, {vocab_size, width}},
-                                     {ids, {count}},
-                                     {offsets, {bags + 1}},
-                                     {output, {bags, width}},
-                                     {grad_output, {bags, width}},
-                                     {rows, {count}},
-                                     {grad_rows, {count, width}},
-                                     learning_rate};
-  step.run(*cpu);
-}
+/// `optimizer` is the name of its struct. `state` has room for that optimiser's.
+extern "C" void bag_step(const char* optimizer, double rate, double decay, Index threads,
+                         Index step, Index vocab_size, Index width, Index count, Index bags,
+                         float* table, float* state, const Index* ids, const Index* offsets,
+                         float* output, const float* grad_output) {
+  using namespace rankops;
+  static std::map<Index, Cpu> contexts;
+  Cpu& cpu =
+      contexts.try_emplace(threads, CpuOptions{.threads = static_cast<int>(threads)}).first->second;
+  const auto run_if = [&](std::string_view name, const auto& settings) {
+    if (name != optimizer) return;
+    const bench::BagStep bag_step{.table = {table, {vocab_size, width}},
+                                  .state = {state, state_shape(settings, {vocab_size, width})},
+                                  .ids = {ids, {count}},
+                                  .offsets = {offsets, {bags + 1}},
+                                  .output = {output, {bags, width}},
+                                  .grad_output = {grad_output, {bags, width}}};
+    bag_step.forward(cpu);
+    bag_step.update(cpu, settings, step);
+  };
+  run_if("Sgd", Sgd{.learning_rate = rate, .weight_decay = decay});
+  run_if("Adagrad", Adagrad{.learning_rate = rate, .weight_decay = decay});
+  run_if("RowwiseAdagrad", RowwiseAdagrad{.learning_rate = rate, .weight_decay = decay});
+  run_if("Adam", Adam{.learning_rate = rate, .weight_decay = decay});
 }

@@ -31,13 +31,9 @@ elif matches run_mpi -n 1 $programs/bench_collectives; then
     -n 1 $programs/bench_collectives --benchmark_filter="$filter"
 fi
 
-if [[ "main/embedding_bag fused/" =~ $filter ]]; then
-  if $python -m pip install --quiet --no-deps --root-user-action ignore fbgemm-gpu-cpu==1.9.0; then
-    $python bench/fbgemm_step.py $programs/libbench_step.so $results/fbgemm.json
-  else
-    echo "missing peer: FBGEMM, whose package did not install"
-  fi
-fi
+$python -m pip install --quiet --no-deps --root-user-action ignore fbgemm-gpu-cpu==1.9.0 ||
+  echo "missing peer: FBGEMM, whose package did not install"
+$python bench/training_step.py $programs/libbench_step.so $results/steps.json --filter "$filter"
 
 if [[ "scale/compile/" =~ $filter ]]; then
   $python bench/compile_time.py build/deps/include $results/compile_time.json
