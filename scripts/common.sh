@@ -29,10 +29,17 @@ install_dependencies() {
   [[ -z $conda ]] || conda_prefix deps xtensor=0.27.1 xsimd=13.2 catch2=3.16
 }
 
+# Makes build/peers hold PyTorch and the other peers of the benchmarks.
+install_peers() {
+  [[ -n $conda ]] || require micromamba
+  conda_prefix peers pytorch-cpu=2.14 'libblas=*=*mkl' onednn 'libopenblas=*=*openmp*' matplotlib-base pip
+}
+
+# configure PRESET [OPTION...]
 configure() {
   require cmake
   install_dependencies
-  (cd "$root" && cmake --preset "$1" --log-level WARNING)
+  (cd "$root" && cmake --preset "$1" --log-level WARNING "${@:2}")
 }
 
 # build PRESET [OPTION...]
@@ -40,6 +47,8 @@ build() {
   configure "$1"
   (cd "$root" && cmake --build --preset "$1" --parallel "$jobs" "${@:2}")
 }
+
+has_gpu() { nvidia-smi --list-gpus 2>/dev/null | grep -q ^GPU; }
 
 # Open MPI has to be told that more ranks than cores, and the root user of a container, are meant.
 run_mpi() {

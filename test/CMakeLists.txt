@@ -1,6 +1,3 @@
-option(RANKOPS_TEST_CUDA "Build the CUDA tests with nvcc, where there is one" ON)
-option(RANKOPS_TEST_EMULATION "Run the CUDA sources on the host" OFF)
-
 find_package(Catch2 3 CONFIG QUIET)
 if(NOT Catch2_FOUND)
   FetchContent_Declare(Catch2
@@ -17,6 +14,15 @@ target_link_options(rankops_test_support INTERFACE $<$<PLATFORM_ID:Linux>:LINKER
 function(rankops_add_skipped_test name reason)
   add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${reason}")
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "skipped")
+endfunction()
+
+find_package(Python3 QUIET)
+function(rankops_add_python_test name script)
+  if(Python3_FOUND)
+    add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  else()
+    rankops_add_skipped_test(${name} "Python is missing")
+  endif()
 endfunction()
 
 # Makes ${isa}_table: rankops::dispatch with only that table.
@@ -40,20 +46,50 @@ endif()
 
 # Written once, against whichever back end RANKOPS_TEST_BACKEND names.
 file(GLOB RANKOPS_OPERATOR_TESTS CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/operators/*.cpp)
-set(collective_tests operators/collectives.cpp operators/sharded_embedding.cpp)
-set(threaded_tests comm/bytes_sent.cpp comm/threads.cpp cpu/contracts.cpp example/click_model.cpp)
+file(GLOB cpu_only_tests CONFIGURE_DEPENDS comm/*.cpp core/*.cpp cpu/*.cpp example/*.cpp)
 
-function(add_tagged_tests program)
-  target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR}/docs/examples)
-  target_link_libraries(${program} PRIVATE quick_tests)
-  foreach(tag IN LISTS ARGN)
-    add_test(NAME cpu.${tag} COMMAND ${program} [${tag}])
+# Sets `result` to those of the files that have a line that matches `pattern`.
+function(files_that_match result pattern)
+  set(${result} "")
+  foreach(source IN LISTS ARGN)
+    file(STRINGS ${source} lines REGEX "${pattern}" LIMIT_COUNT 1)
+    if(NOT lines STREQUAL "")
+      list(APPEND ${result} ${source})
+    endif()
+  endforeach()
+  set(${result} ${${result}} PARENT_SCOPE)
+endfunction()
+files_that_match(collective_tests "on_ranks\\(" ${RANKOPS_OPERATOR_TESTS} ${cpu_only_tests})
+
+# Catch2 and the library take most of a test file's time to parse.
+function(rankops_precompile_support target)
+  target_link_libraries(${target} PRIVATE quick_tests)
+  target_precompile_headers(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/support/checks.hpp)
+endfunction()
+
+add_library(counted_allocations OBJECT support/allocations.cpp)
+target_link_libraries(counted_allocations PRIVATE quick_tests)
+
+function(add_cpu_tests)
+  add_executable(cpu_tests ${ARGN})
+  rankops_precompile_support(cpu_tests)
+  target_include_directories(cpu_tests PRIVATE ${PROJECT_SOURCE_DIR}/docs/examples)
+  target_link_libraries(cpu_tests PRIVATE click_log counted_allocations)
+endfunction()
+
+# Tests are picked by their file's name, so that there is no list of tags that could miss one.
+function(add_test_of_each_file)
+  list(TRANSFORM ARGN REPLACE "^.*/|\\.cpp$" "" OUTPUT_VARIABLE names)
+  list(REMOVE_DUPLICATES names)
+  foreach(name IN LISTS names)
+    add_test(NAME cpu.${name} COMMAND cpu_tests --filenames-as-tags "[#${name}]")
   endforeach()
 endfunction()
 
 if(RANKOPS_SANITIZE STREQUAL "thread")
-  add_executable(cpu_tests ${collective_tests} ${threaded_tests})
-  add_tagged_tests(cpu_tests collectives sharded_embedding threads)
+  files_that_match(threaded_tests "\\[threads\\]|(on|run)_ranks\\(" ${RANKOPS_OPERATOR_TESTS} ${cpu_only_tests})
+  add_cpu_tests(${threaded_tests})
+  add_test_of_each_file(${threaded_tests})
   return()
 endif()
 
@@ -61,16 +97,16 @@ endif()
 add_subdirectory(cuda)
 
 add_library(operator_objects OBJECT ${RANKOPS_OPERATOR_TESTS})
-target_link_libraries(operator_objects PRIVATE quick_tests)
-add_executable(cpu_tests $<TARGET_OBJECTS:operator_objects> ${threaded_tests}
-  core/shapes.cpp core/view.cpp cpu/build_rank_offset.cpp cpu/half.cpp cpu/update.cpp cpu/xtensor.cpp)
-add_tagged_tests(cpu_tests core batch_fc rank_attention unzip c_embedding embedding_bag sparse_update update rounding
-  collectives sharded_embedding half xtensor contracts comm example)
+rankops_precompile_support(operator_objects)
+add_cpu_tests($<TARGET_OBJECTS:operator_objects> ${cpu_only_tests})
+add_test_of_each_file(${RANKOPS_OPERATOR_TESTS} ${cpu_only_tests})
 
 if(TARGET rankops::mpi)
-  add_executable(mpi_tests mpi/main.cpp mpi/mpi_comm.cpp ${collective_tests})
+  file(GLOB mpi_only_tests CONFIGURE_DEPENDS mpi/*.cpp)
+  add_executable(mpi_tests ${mpi_only_tests} ${collective_tests})
+  rankops_precompile_support(mpi_tests)
   target_compile_definitions(mpi_tests PRIVATE RANKOPS_TEST_BACKEND="mpi/mpi_backend.hpp")
-  target_link_libraries(mpi_tests PRIVATE quick_tests rankops::mpi)
+  target_link_libraries(mpi_tests PRIVATE counted_allocations rankops::mpi)
   add_test(NAME mpi.quick COMMAND ${MPIEXEC_EXECUTABLE} -n 4 $<TARGET_FILE:mpi_tests> --order decl)
   add_test(NAME mpi.huge CONFIGURATIONS Huge COMMAND ${MPIEXEC_EXECUTABLE} -n 2 $<TARGET_FILE:mpi_tests> [huge])
   # Open MPI keeps memory until the process ends.
@@ -96,3 +132,4 @@ add_subdirectory(compile_failures)
 add_subdirectory(docs)
 add_subdirectory(headers)
 add_subdirectory(isa)
+add_subdirectory(lists)

@@ -1,6 +1,7 @@
 // What ranks in one address space show each other.
 #pragma once
 
+#include <atomic>
 #include <cstring>
 #include <span>
 
@@ -18,7 +19,8 @@ struct Loan {
   const void* input = nullptr;
   Index input_stride = 0;
   void* output = nullptr;
-  bool input_has_gaps = false;  // between the elements of a row
+  std::atomic<bool>* undone = nullptr;  // set by a rank that fails to write its share of `output`
+  bool input_has_gaps = false;          // between the elements of a row
 };
 
 inline namespace RANKOPS_ISA {
@@ -42,5 +44,5 @@ inline void check_loans(std::span<const void* const> loans) {
   }
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

@@ -52,7 +52,7 @@ class View {
  public:
   using element_type = T;
 
-  constexpr View() = default;
+  RANKOPS_PER_ISA constexpr View() = default;
 
   /// Row-major.
   RANKOPS_PER_ISA constexpr View(T* data, const Shape& shape)
@@ -66,10 +66,12 @@ class View {
   RANKOPS_PER_ISA constexpr View(const View<U, Space>& other)
       : data_(other.data_), layout_(other.layout_), present_(other.present_) {}
 
-  /// From an xtensor container, adaptor or strided view.
+  /// From an xtensor container, adaptor or strided view. The lists are converted explicitly,
+  /// because those of `xt::row` offer a conversion of their own to every range.
   template <detail::StridedArray X>
     requires std::same_as<Space, Host> && detail::ViewableAs<detail::ElementOf<X>, T>
-  RANKOPS_PER_ISA View(X&& array) : View(array.data(), array.shape(), array.strides()) {
+  RANKOPS_PER_ISA View(X&& array)
+      : View(array.data(), Shape(array.shape()), detail::AxisList(array.strides())) {
     if (size() > 0) data_ += array.data_offset();
   }
 
@@ -145,15 +147,6 @@ struct ViewAccess {
   static constexpr auto index_type(const AnyIndexView& view) {
     return view.type_;
   }
-
-  template <class U, class T, class Space>
-  RANKOPS_PER_ISA static View<U, Space> cast(const View<T, Space>& view) {
-    View<U, Space> result;
-    result.data_ = reinterpret_cast<U*>(view.data_);
-    result.layout_ = view.layout_;
-    result.present_ = view.present_;
-    return result;
-  }
 };
 
 inline namespace RANKOPS_ISA {
@@ -163,13 +156,6 @@ constexpr const Layout& layout_of(const AnyView& view) {
   return ViewAccess::layout(view);
 }
 
-/// The same memory as elements of another type of the same size.
-template <class U, class T, class Space>
-  requires(sizeof(U) == sizeof(T))
-View<U, Space> view_cast(const View<T, Space>& view) {
-  return ViewAccess::cast<U>(view);
-}
-
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace detail
 }  // namespace rankops

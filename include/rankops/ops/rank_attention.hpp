@@ -1,6 +1,8 @@
 // rank_attention, in which items of one page influence each other: arguments and rules.
 #pragma once
 
+#include <concepts>
+
 #include "rankops/core/element.hpp"
 #include "rankops/ops/operands.hpp"
 
@@ -30,25 +32,28 @@ struct RankAttentionBackwardArgs {
   Index max_rank = dynamic;            ///< R; checked when given
 };
 
-struct BuildRankOffsetArgs {
-  IndexView<Host> page{};            ///< [N]; the rows of one page are consecutive
-  IndexView<Host> position{};        ///< [N], from 1
-  View<std::int32_t> rank_offset{};  ///< [N, 2R + 1], written
+template <MemorySpace Space>
+struct BasicBuildRankOffsetArgs {
+  IndexView<Space> page{};                  ///< [N]; the rows of one page are consecutive
+  IndexView<Space> position{};              ///< [N], from 1
+  View<std::int32_t, Space> rank_offset{};  ///< [N, 2R + 1], written
 };
+
+using BuildRankOffsetArgs = BasicBuildRankOffsetArgs<Host>;
 
 struct RankAttentionShapes {
   Shape output{};
   Shape input_help{};
   Shape ins_rank{};
 
-  constexpr bool operator==(const RankAttentionShapes&) const = default;
+  RANKOPS_PER_ISA constexpr bool operator==(const RankAttentionShapes&) const = default;
 };
 
 struct RankAttentionGradShapes {
   Shape grad_input{};
   Shape grad_rank_param{};
 
-  constexpr bool operator==(const RankAttentionGradShapes&) const = default;
+  RANKOPS_PER_ISA constexpr bool operator==(const RankAttentionGradShapes&) const = default;
 };
 
 namespace detail::inline RANKOPS_ISA {
@@ -59,6 +64,35 @@ struct RankAttentionSizes {
   Index outputs = 0;   // O
   Index max_rank = 0;  // R
 };
+
+/// What one slot of rank_offset says.
+struct RankSlot {
+  enum class Kind : std::uint8_t { unused, counts, bad };
+
+  Kind kind = Kind::unused;
+  Index block = -1;       // if it counts
+  Index peer = -1;        // likewise: a row of the input
+  Index bad_column = -1;  // if it is bad: that of the first value that breaks a rule
+};
+
+/// Whether a position, a row's own or a peer's, stands for no item.
+RANKOPS_HOST_DEVICE constexpr bool is_vacant(Index position) { return position < 1; }
+
+/// Decodes slot `slot` of a row whose own position is `own`, and whose columns are
+/// value_at(column). Values that do not count are not read. With R = 0, slot 0 still checks `own`.
+template <std::invocable<Index> ValueAt>
+RANKOPS_HOST_DEVICE constexpr RankSlot decode_rank_slot(const RankAttentionSizes& sizes, Index own,
+                                                        Index slot, const ValueAt& value_at) {
+  using Kind = RankSlot::Kind;
+  if (is_vacant(own)) return {};
+  if (own > sizes.max_rank) return {Kind::bad, -1, -1, 0};
+  const Index position = value_at(2 * slot + 1);
+  if (is_vacant(position)) return {};
+  if (position > sizes.max_rank) return {Kind::bad, -1, -1, 2 * slot + 1};
+  const Index peer = value_at(2 * slot + 2);
+  if (!is_below(peer, sizes.rows)) return {Kind::bad, -1, -1, 2 * slot + 2};
+  return {Kind::counts, (own - 1) * sizes.max_rank + position - 1, peer, -1};
+}
 
 /// R. One spare column is ignored.
 constexpr Index max_rank_of(const char* op, const Shape& rank_offset) {
@@ -88,7 +122,7 @@ constexpr RankAttentionSizes rank_attention_sizes(const Shape& input, const Shap
           .max_rank = r};
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -118,7 +152,7 @@ constexpr RankAttentionGradShapes rank_attention_grad_shape(const Shape& input,
   return {.grad_input = {output[0], input[1]}, .grad_rank_param = {rank_param[0], output[1]}};
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 
 namespace detail::inline RANKOPS_ISA {
 
@@ -169,7 +203,8 @@ RankAttentionSizes check(const RankAttentionBackwardArgs<T, Space>& args) {
 }
 
 /// Returns R.
-inline Index check(const BuildRankOffsetArgs& args) {
+template <class Space>
+Index check(const BasicBuildRankOffsetArgs<Space>& args) {
   constexpr const char* op = "build_rank_offset";
   const auto& [page, position, rank_offset] = args;
   check_operands(op, {{Role::input, "page", page},
@@ -199,5 +234,5 @@ inline Index check(const BuildRankOffsetArgs& args) {
                    ", but must not exceed max_rank ", sizes.max_rank);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops
