@@ -106,7 +106,7 @@ TEST_CASE("a fused update's scratch does not grow with the width", "[update]") {
     Training<float, RowwiseAdagrad>(50, width, 100).step_fused(cpu);
     return cpu.scratch_bytes();
   };
-  CHECK(scratch_at(1024) == scratch_at(4));
+  CHECK(scratch_at(2048) == scratch_at(4));
 }
 
 }  // namespace

@@ -1,32 +1,37 @@
-// Seeded trials that also meet every extent at 0 and at 1, with every choice of optional tensors.
+// Seeded trials and `for_edges` from one body, whose parts each draw their own extents and options.
 #pragma once
 
-#include "support/checks.hpp"
+#include "support/edges.hpp"
 
 namespace rankops::test {
 
 inline constexpr bool on_host = std::same_as<Space, Host>;
 
-/// A trial's extents and options: at random, or the digits of one corner's number.
+/// A trial's extents and options: at random, or those of one edge in turn.
 class Draw {
  public:
-  explicit Draw(Random& its_random, Index corner = dynamic) : random(its_random), corner_(corner) {}
+  explicit Draw(Random& its_random) : random(its_random) {}
+  Draw(Random& its_random, const Shape& extents, Given options)
+      : random(its_random), extents_(extents), options_(options) {}
 
-  /// In a corner it is 0, 1 or a few.
+  /// On an edge it is 0, 1 or a few.
   Index extent(Index usual) {
-    if (corner_ == dynamic) return usual;
-    const Index choice = digit(3);
+    if (!on_edge()) return usual;
+    const Index choice = extents_[extents_drawn_++];
     return choice < 2 ? choice : random.between(2, 9);
   }
 
-  bool option() { return corner_ == dynamic ? random.coin() : digit(2) == 1; }
+  bool option() { return on_edge() ? options_[options_drawn_++] : random.coin(); }
 
   Random& random;
 
  private:
-  Index digit(Index base) { return std::exchange(corner_, corner_ / base) % base; }
+  bool on_edge() const { return extents_.ndim() > 0; }
 
-  Index corner_;
+  Shape extents_;
+  Given options_;
+  int extents_drawn_ = 0;
+  int options_drawn_ = 0;
 };
 
 /// How many of each a trial draws.
@@ -35,19 +40,18 @@ struct Choices {
   int options;
 };
 
-/// Runs `trial` with some seeds, and then in every corner. A device, which may be emulated, gets
-/// as many corners as seeds.
+/// Runs `trial` with some seeds, and then on every edge. A device, which may be emulated, gets
+/// about as many edges as seeds.
 inline void for_draws(Index seeds, Choices choices, const std::function<void(Draw&)>& trial) {
   for_seeds(seeds, [&](Random& random) {
     Draw draw(random);
     trial(draw);
   });
-  Index corners = Index{1} << choices.options;
-  for (int extent = 0; extent < choices.extents; ++extent) corners *= 3;
-  Index next = 0;
-  for_seeds(on_host ? corners : seeds, [&](Random& random) {
-    Draw draw(random, on_host ? next++ : random.between(0, corners - 1));
-    trial(draw);
+  const Shape beyond = Integers(static_cast<std::size_t>(choices.extents), 2);
+  const Index edges = std::ssize(edge_extents(beyond)) << choices.options;
+  for_edges(beyond, choices.options, [&](Random& random, const Shape& extents, Given options) {
+    Draw draw(random, extents, options);
+    if (on_host || random.between(1, edges) <= seeds) trial(draw);
   });
 }
 

@@ -62,7 +62,7 @@ class OptimizerStep {
         rule_(settings.rule()),
         stochastic_(settings.rounding == Rounding::stochastic),
         step_key_(settings.step_key()),
-        sum_length_(round_up(greater(columns, 1), 1024)),
+        sum_length_(round_up(greater(columns, 1), sum_unit)),
         sums_(work.take<Real>(lesser(work.threads(), most_groups) * sum_length_)) {}
 
   void begin(Workspace& /*work*/, const RowGroups& /*groups*/) const {}
@@ -97,7 +97,8 @@ class OptimizerStep {
   }
 
  private:
-  static constexpr Index block = 256;  // rows that are located at a time
+  static constexpr Index block = 256;      // rows that are located at a time
+  static constexpr Index sum_unit = 4096;  // so that tables of all usual widths take equal scratch
 
   Locator locator_;
   StepRule<Optimizer, Real> rule_;
