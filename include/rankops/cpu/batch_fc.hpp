@@ -10,7 +10,7 @@ namespace rankops {
 namespace detail::inline RANKOPS_ISA {
 
 template <class T>
-Rows<T> slot_rows(const View<T>& view, Index slot) {
+AdjacentRows<T> slot_rows(const View<T>& view, Index slot) {
   return {view.data() + slot * view.stride(0), view.stride(1)};
 }
 
@@ -108,12 +108,12 @@ void differentiate_slots(Workspace& work, const View<const T>& input, const View
 
   const auto sum = [&](const SumPiece<T>& piece, int worker) {
     const auto& [slot, terms, own, partial] = piece;
-    const Rows<const T> w = slot_rows(weight, slot);
+    const AdjacentRows<const T> w = slot_rows(weight, slot);
     OuterSum<T> outer{.n = outputs, .pack = packs[worker]};
     if (grad_weight.present()) {
       outer.m = own.size();
-      outer.c =
-          partial != nullptr ? Rows<T>{partial, outputs} : slot_rows(grad_weight.view(), slot);
+      outer.c = partial != nullptr ? AdjacentRows<T>{partial, outputs}
+                                   : slot_rows(grad_weight.view(), slot);
       outer.c = outer.c.from(own.begin, 0);
       outer.accumulate = partial == nullptr && grad_weight.accumulates();
     }

@@ -11,7 +11,7 @@ namespace detail::inline RANKOPS_ISA {
 
 /// Fills the lines of one page's items. Its first line collects the slots that they all share.
 inline void describe_page(Range items, const Index* positions, Index max_rank, Index columns,
-                          Rows<std::int32_t> lines) {
+                          AdjacentRows<std::int32_t> lines) {
   const auto takes_part = [&](Index item) {
     return positions[item] >= 1 && positions[item] <= max_rank;
   };
@@ -55,7 +55,7 @@ inline void build_rank_offset(Cpu& cpu, const BuildRankOffsetArgs& args) {
                              : args.page);
   const Index* const positions = read_indices(work, args.position);
   const StagedOutput<std::int32_t, std::int32_t> output(work, args.rank_offset, Need::unit_stride);
-  const Rows<std::int32_t> lines{output.view().data(), output.view().stride(0)};
+  const AdjacentRows<std::int32_t> lines{output.view().data(), output.view().stride(0)};
 
   work.for_ranges(items, cycles_to_move(items, columns * 8), [&](Range range) {
     for (Index first = range.begin; first < range.end; ++first) {

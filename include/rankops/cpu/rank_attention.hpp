@@ -15,8 +15,8 @@ struct PairProducts {
   Index rows = 0;
   Index source_columns = 0;
   Index target_columns = 0;
-  Rows<const T> source{};  // indexed by pair
-  Rows<T> target{};        // indexed by pair, and ordered by chunk within a block
+  AdjacentRows<const T> source{};  // indexed by pair
+  AdjacentRows<T> target{};        // indexed by pair, and ordered by chunk within a block
   Matrix<const T> first_block{};
   Index block_stride = 0;
   bool accumulate = false;
@@ -75,11 +75,12 @@ void sum_block_gradients(Workspace& work, const RankPairs& pairs, const RankAtte
                          const View<T>& grad_param, bool accumulate, GroupSums<T>& sums,
                          int workers, const PackBuffers<T>& packs) {
   const auto block_rows = [&](Index block) {
-    return Rows<T>{grad_param.data(), grad_param.stride(0)}.from(block * sizes.inputs, 0);
+    return AdjacentRows<T>{grad_param.data(), grad_param.stride(0)}.from(block * sizes.inputs, 0);
   };
   const auto sum = [&](const SumPiece<T>& piece, int worker) {
     const auto& [block, terms, rows, partial] = piece;
-    const Rows<T> target = partial != nullptr ? Rows<T>{partial, sizes.outputs} : block_rows(block);
+    const AdjacentRows<T> target =
+        partial != nullptr ? AdjacentRows<T>{partial, sizes.outputs} : block_rows(block);
     if (terms.size() == 0 && accumulate) return;
     run_kernel(
         OuterSum<T>{.m = rows.size(),

@@ -69,7 +69,7 @@ struct Unzipper {
                     [&](Range segments) { in_lod_blocks(lod, segments, body); });
   }
 
-  void spread_rows(Rows<const std::byte> packed, Rows<std::byte> spread) const {
+  void spread_rows(AdjacentRows<const std::byte> packed, AdjacentRows<std::byte> spread) const {
     for_blocks([&](Range block, const Index* offsets) {
       Index rows[index_block];
       Index next = packed_row(offsets[0]);
@@ -90,7 +90,7 @@ struct Unzipper {
     });
   }
 
-  void collect_rows(Rows<const std::byte> spread, Rows<std::byte> packed) const {
+  void collect_rows(AdjacentRows<const std::byte> spread, AdjacentRows<std::byte> packed) const {
     for_blocks([&](Range block, const Index* offsets) {
       Index filled[index_block];
       Index count = 0;
@@ -111,7 +111,7 @@ struct Unzipper {
     });
   }
 
-  void spread_segments(const std::byte* packed, Rows<std::byte> spread) const {
+  void spread_segments(const std::byte* packed, AdjacentRows<std::byte> spread) const {
     for_blocks([&](Range block, const Index* offsets) {
       zero_matrix<std::byte>({spread[block.begin], spread.stride}, block.size(), row_bytes());
       for (Index at = 0; at < block.size(); ++at) {
@@ -122,7 +122,7 @@ struct Unzipper {
     });
   }
 
-  void collect_segments(Rows<const std::byte> spread, std::byte* packed) const {
+  void collect_segments(AdjacentRows<const std::byte> spread, std::byte* packed) const {
     for_blocks([&](Range block, const Index* offsets) {
       for (Index at = 0; at < block.size(); ++at) {
         const Index length = (offsets[at + 1] - offsets[at]) * element_bytes;

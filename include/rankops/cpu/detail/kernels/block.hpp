@@ -13,7 +13,7 @@ inline constexpr Index band_rows = 48;
 template <class T>
 class Block {
  public:
-  [[gnu::always_inline]] Block(Index depth, Index columns, const T* bias, const Rows<T>& c,
+  [[gnu::always_inline]] Block(Index depth, Index columns, const T* bias, const AdjacentRows<T>& c,
                                bool accumulate)
       : depth_(depth) {
     constexpr Index widest = max_tile_vectors;
@@ -40,7 +40,7 @@ class Block {
 
   /// Reads B where it lies if it is a vector wide and `m` rows of A are too few to pay for a
   /// copy, and else packs it.
-  [[gnu::always_inline]] void read_rows(Rows<const T> b, Index m, T* buffer) {
+  [[gnu::always_inline]] void read_rows(AdjacentRows<const T> b, Index m, T* buffer) {
     const bool compact = depth_ * magnitude(b.stride) * bytes_of<T> <= 16 * 1024;
     const bool in_place = b.index == nullptr && m <= (compact ? 96 : 12);
     for (Panels<T>& run : *this) {

@@ -25,7 +25,7 @@ struct SumParts {
   int part_count = 0;
   Index part_offset = 0;
   Index part_stride = 0;
-  Rows<S> target{};
+  AdjacentRows<S> target{};
   bool accumulate = false;
 };
 

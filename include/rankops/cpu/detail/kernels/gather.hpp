@@ -12,8 +12,8 @@ namespace rankops::detail {
 struct GatherRows {
   Index count = 0;
   Index bytes = 0;  // in a row; more than 0
-  Rows<const std::byte> source{};
-  Rows<std::byte> target{};
+  AdjacentRows<const std::byte> source{};
+  AdjacentRows<std::byte> target{};
   const Index* ids = nullptr;
   IdRules rules{};
   const std::byte* const* addresses = nullptr;  // of each row, in place of `source`; null is zeros
@@ -57,7 +57,7 @@ struct RowBatch {
   const std::byte* const* sources;
   Index count;
   Index prefetched;
-  Rows<std::byte> target;
+  AdjacentRows<std::byte> target;
   Index bytes;
   bool straddles;
 };
@@ -119,7 +119,7 @@ RowCopier copier_for(Index bytes) {
 
 /// Finds where the rows of ids start. Whether one is missing is too hard to predict, so that is
 /// decided without a branch.
-inline void find_rows(const Rows<const std::byte> table, const Index* __restrict ids,
+inline void find_rows(const AdjacentRows<const std::byte> table, const Index* __restrict ids,
                       const IdRules rules, Index count, const std::byte** __restrict rows) {
   const auto zeros = reinterpret_cast<std::uintptr_t>(zero_row);
   const std::uintptr_t base = reinterpret_cast<std::uintptr_t>(table.data) - zeros;

@@ -25,9 +25,9 @@ struct Multiply {
   Index m = 0;
   Index n = 0;
   Index k = 0;
-  Rows<const T> a{};
+  AdjacentRows<const T> a{};
   Matrix<const T> b{};  // one of its strides is 1
-  Rows<T> c{};
+  AdjacentRows<T> c{};
   const T* bias = nullptr;
   bool accumulate = false;
   T* pack = nullptr;         // pack_size(k, n) elements
@@ -42,9 +42,9 @@ struct OuterSum {
   Index m = 0;
   Index n = 0;
   Index k = 0;
-  Rows<const T> a{};
-  Rows<const T> b{};
-  Rows<T> c{};
+  AdjacentRows<const T> a{};
+  AdjacentRows<const T> b{};
+  AdjacentRows<T> c{};
   bool accumulate = false;
   T* b_total = nullptr;
   bool accumulate_total = false;
@@ -153,7 +153,7 @@ void execute(const OuterSum<T>& job) {
   Index term = 0;
   do {
     const Index depth = lesser(gemm_depth, job.k - term);
-    const Rows<const T> a = job.a.from(term, 0);
+    const AdjacentRows<const T> a = job.a.from(term, 0);
     if (a.index == nullptr) {
       RANKOPS_UNROLL
       for (Index k = 0; k < depth; ++k) __builtin_prefetch(terms[k] = a.data + k * a.stride, 0, 2);
@@ -162,7 +162,8 @@ void execute(const OuterSum<T>& job) {
     }
     for (Index first = 0; first < job.n; first += gemm_width<T>) {
       const Index columns = lesser(gemm_width<T>, job.n - first);
-      Block<T> block(depth, columns, nullptr, job.m > 0 ? job.c.from(0, first) : Rows<T>{job.pack},
+      Block<T> block(depth, columns, nullptr,
+                     job.m > 0 ? job.c.from(0, first) : AdjacentRows<T>{job.pack},
                      job.accumulate || term > 0);
       block.read_rows(job.b.from(term, first), job.m, job.pack);
       if (job.b_total != nullptr) {

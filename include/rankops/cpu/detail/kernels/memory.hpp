@@ -47,7 +47,7 @@ using Computed = std::conditional_t<HalfBits<S>, float, S>;
 
 /// Rows of adjacent elements, optionally picked by an index.
 template <class T>
-struct Rows {
+struct AdjacentRows {
   T* data = nullptr;
   Index stride = 0;
   const Index* index = nullptr;
@@ -70,7 +70,7 @@ struct Rows {
   }
 
   /// The part that starts at this row and column.
-  RANKOPS_PER_ISA Rows from(Index row, Index column) const {
+  RANKOPS_PER_ISA AdjacentRows from(Index row, Index column) const {
     if (index != nullptr) return {data + column, stride, index + row};
     return {data + row * stride + column, stride};
   }
@@ -99,7 +99,7 @@ inline constexpr Index cache_line = 64;
 template <class T>
 auto byte_rows(T* data, Index stride) {
   using Byte = std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>;
-  return Rows<Byte>{reinterpret_cast<Byte*>(data), stride * bytes_of<T>};
+  return AdjacentRows<Byte>{reinterpret_cast<Byte*>(data), stride * bytes_of<T>};
 }
 
 /// Asks for a row that is about to be used. The hardware follows a long one by itself. Rows only

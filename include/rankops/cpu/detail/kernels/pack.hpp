@@ -9,7 +9,7 @@ namespace rankops::detail::inline RANKOPS_ISA {
 
 /// From a B whose rows are adjacent, a row at a time so that memory is read in order.
 template <int Vectors, class T>
-void pack_rows(const Rows<const T> from, Index depth, Index columns, T* to) {
+void pack_rows(const AdjacentRows<const T> from, Index depth, Index columns, T* to) {
   using L = Lanes<T>;
   constexpr Index width = Vectors * L::width;
   constexpr Index ahead = 12;

@@ -42,7 +42,7 @@ struct Panels {
 /// A whose rows lie along the sum.
 template <class T>
 struct PlainFactor {
-  Rows<const T> rows{};
+  AdjacentRows<const T> rows{};
 
   template <int Height>
   struct Tile {
@@ -138,7 +138,7 @@ template <int Height, int Vectors, class T, class Factor>
     }
     const auto a = factor.template tile<Height>(first);
     T* c[Height];
-    Rows<T>{panels.c, panels.c_stride, panels.c_index}.locate(first, c);
+    AdjacentRows<T>{panels.c, panels.c_stride, panels.c_index}.locate(first, c);
     const T* b = panels.b;
     for (Index column = 0, columns = panels.columns; column < columns;
          column += Vectors * L::width) {

@@ -88,7 +88,8 @@ class GroupSums {
 
 /// target += partial, a packed [rows, columns] matrix.
 template <class T>
-void add_partial(Workspace& work, const T* partial, Index rows, Index columns, Rows<T> target) {
+void add_partial(Workspace& work, const T* partial, Index rows, Index columns,
+                 AdjacentRows<T> target) {
   copy_view<T, T>(work, {partial, {rows, columns}},
                   {target.data, {rows, columns}, {target.stride, 1}}, true);
 }

@@ -35,7 +35,8 @@ class ColumnSums {
     }
   }
 
-  void operator()(const S* input, Index rows, Index width, Rows<S> target, bool accumulate) {
+  void operator()(const S* input, Index rows, Index width, AdjacentRows<S> target,
+                  bool accumulate) {
     const Shard own = ranks_.shard(width, ranks_.rank);
     SumParts<S> job{.rows = rows,
                     .columns = own.size,
