@@ -14,6 +14,7 @@ void add_rank_attention_rows();
 void add_c_embedding_rows();
 void add_embedding_bag_rows();
 void add_keyed_rows();
+void add_update_rows();
 void add_unzip_rows();
 
 template <class T>

@@ -20,10 +20,9 @@ inline const std::byte* last_rows(Workspace& work, const AskedKeys& asked,
   return packed;
 }
 
-/// The elements of each of `rows` are adjacent.
 template <class C>
 void assign(Ranks<C>& ranks, KeyedRows& table, const KeyedTerms& terms, const IndexView<Host>& keys,
-            Rows<const std::byte> rows) {
+            AdjacentRows<const std::byte> rows) {
   Workspace& work = ranks.work;
   const Placement placement{ranks.rank, ranks.size};
   const Index bytes = table.format().weights;
