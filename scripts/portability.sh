@@ -7,6 +7,7 @@ require git g++ clang++-19 aarch64-linux-gnu-g++ qemu-aarch64 apt-get
 [[ -n $conda ]] || require micromamba
 install_dependencies
 conda_prefix cmake4 'cmake>=4.4,<5'
+conda_prefix cuda12 cuda-version=12.4 cuda-nvcc-impl cuda-cudart-dev cuda-cccl libcublas-dev
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -82,9 +83,20 @@ fetched_for_checkpoints() {
 # The other checks use the system's CMake.
 newest_cmake() {
   local PATH=$root/build/cmake4/bin:$PATH
-  cmake -S repository -B newest -Werror=dev -Werror=deprecated -DCMAKE_PREFIX_PATH="$current"
+  cmake -S repository -B newest -Werror=author -Werror=deprecated -DCMAKE_PREFIX_PATH="$current"
   cmake --install newest --prefix newest/prefix >/dev/null
   consume newest/consumer g++ "" -DCMAKE_PREFIX_PATH="$work/newest/prefix;$current" -DLINK=rankops::dispatch
+}
+oldest_cuda() {
+  local toolkit=$root/build/cuda12
+  "$toolkit/bin/nvcc" -std=c++20 -arch=sm_80 -I "$root/include" -I "$root/cuda" \
+    -I "$toolkit/targets/x86_64-linux/include" -c "$root/test/cuda/older_gpus.cu" -o oldest_cuda.o
+}
+# A consumer that links rankops::nccl only configures if that target exists.
+newest_cmake_nccl() {
+  command -v nvcc || return 0
+  "$root/build/cmake4/bin/cmake" -S "$root/test/cuda/consumer" -B newest_nccl \
+    -DRANKOPS_CHECKOUT="$work/repository" -DCMAKE_PREFIX_PATH="$current" -DCMAKE_CUDA_ARCHITECTURES=80
 }
 sanitized() {
   g++ -std=c++20 -O1 -g -fsanitize=address -march=skylake-avx512 $warnings -I "$root/include" \
@@ -96,8 +108,8 @@ neon() {
   qemu-aarch64 neon | grep 'right on neon'
 }
 
-checks=(installed_clang fetched_gcc newest_cmake sanitized neon subdirectory_gcc_debian installed_clang_debian carried_headers)
-checks+=(fetched_for_checkpoints)
+checks=(installed_clang fetched_gcc newest_cmake oldest_cuda sanitized neon subdirectory_gcc_debian
+  newest_cmake_nccl installed_clang_debian carried_headers fetched_for_checkpoints)
 for check in "${checks[@]}"; do
   while (($(builtin jobs -r | wc -l) >= jobs)); do wait -n || true; done
   (CMAKE_BUILD_PARALLEL_LEVEL=1 "$check"; touch "$check.passed") >"$check.log" 2>&1 &

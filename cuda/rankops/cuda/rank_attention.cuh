@@ -23,6 +23,11 @@ struct BadRankOffset {
   }
 };
 
+struct Pair {
+  Index block = -1;  // both are −1 for a slot that does not count
+  Index peer = -1;
+};
+
 struct RankOffsets {
   Indices values;
   Index columns;
@@ -30,14 +35,17 @@ struct RankOffsets {
   FaultSink<BadRankOffset> faults;
 
   /// Reports a bad slot, which then does not count.
-  __device__ RankSlot operator()(Index row, Index slot) const {
-    const auto value_at = [&](Index column) { return values[row * columns + column]; };
-    const RankSlot decoded = decode_rank_slot(sizes, value_at(0), slot, value_at);
-    if (decoded.bad_column >= 0) {
-      const Index position = row * columns + decoded.bad_column;
-      faults.report(position, {{row, decoded.bad_column}, values.exact(position), sizes});
+  __device__ Pair operator()(Index row, Index slot) const {
+    Pair pair;
+    const Index bad_column = decode_rank_slots(
+        sizes, slot, lesser(slot + 1, sizes.max_rank),
+        [&](Index column) { return values[row * columns + column]; },
+        [&](Index /*slot*/, Index block, Index peer) { pair = {block, peer}; });
+    if (bad_column >= 0) {
+      const Index position = row * columns + bad_column;
+      faults.report(position, {{row, bad_column}, values.exact(position), sizes});
     }
-    return decoded;
+    return pair;
   }
 };
 
@@ -46,7 +54,7 @@ template <std::same_as<RankOffsets> Offsets>
 __global__ void list_pairs(Offsets offsets, Index* blocks, Index* peers) {
   const Index slots = offsets.sizes.max_rank;
   for (const auto [row, slot] : ThreadCells(offsets.sizes.rows, greater(slots, 1))) {
-    const RankSlot pair = offsets(row, slot);
+    const Pair pair = offsets(row, slot);
     if (slots == 0) continue;
     blocks[row * slots + slot] = pair.block;
     peers[row * slots + slot] = pair.peer;
