@@ -37,7 +37,7 @@ struct ContextAccess;
 class Cuda {
  public:
   /// Throws a `CudaError` if there is no GPU. The stream stays the caller's.
-  RANKOPS_PER_ISA explicit Cuda(cudaStream_t stream = nullptr, const CudaOptions& options = {})
+  explicit Cuda(cudaStream_t stream = nullptr, const CudaOptions& options = {})
       : options_(options) {
     using namespace detail::on_gpu;
     if (options.tf32 && options.tf32x3) {
@@ -65,7 +65,7 @@ class Cuda {
   /// Waits for the stream. Throws an `IndexError` for the first bad index that a kernel met since
   /// the last time. The outputs of that call are then unspecified, except that a refused update has
   /// changed nothing. The context stays usable.
-  RANKOPS_PER_ISA void synchronize() {
+  void synchronize() {
     using namespace detail::on_gpu;
     constexpr const char* op = "Cuda::synchronize";
     const auto lock = claim(op, *resources_);
@@ -81,7 +81,7 @@ class Cuda {
  private:
   friend detail::on_gpu::ContextAccess;
 
-  RANKOPS_PER_ISA static void require_gpu() {
+  static void require_gpu() {
     int devices = 0;
     const cudaError_t status = cudaGetDeviceCount(&devices);
     if (status == cudaSuccess && devices > 0) return;
@@ -91,7 +91,7 @@ class Cuda {
   }
 
   /// Older runtimes cannot tell, and refuse the first launch instead.
-  RANKOPS_PER_ISA void require_own_stream() const {
+  void require_own_stream() const {
 #if CUDART_VERSION >= 12080
     int device = 0;
     detail::on_gpu::check_status("Cuda", "cudaStreamGetDevice",
@@ -102,7 +102,7 @@ class Cuda {
 #endif
   }
 
-  RANKOPS_PER_ISA void clear_faults() {
+  void clear_faults() {
     using namespace detail::on_gpu;
     check_status("Cuda", "cudaMemsetAsync",
                  cudaMemsetAsync(resources_->fault_log.get(), 0, sizeof(FaultLog), stream()));

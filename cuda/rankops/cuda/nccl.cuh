@@ -36,7 +36,7 @@ inline constexpr ncclDataType_t nccl_type = std::same_as<T, float>    ? ncclFloa
 /// stream.
 class NcclComm {
  public:
-  RANKOPS_PER_ISA explicit NcclComm(ncclComm_t comm, const CommOptions& options = {})
+  explicit NcclComm(ncclComm_t comm, const CommOptions& options = {})
       : comm_(comm), link_(std::make_shared<detail::on_gpu::NcclLink>(comm, options.timeout)) {
     detail::check("NcclComm", options);
     link_->check("ncclCommUserRank", ncclCommUserRank(comm, &rank_));
@@ -56,8 +56,7 @@ class NcclComm {
   void abort() const { link_->abort(); }
   bool aborted() const { return link_->aborted; }
 
-  RANKOPS_PER_ISA void all_gather(Cuda& gpu, const void* send, void* receive,
-                                  std::span<const Index> bytes) const {
+  void all_gather(Cuda& gpu, const void* send, void* receive, std::span<const Index> bytes) const {
     constexpr const char* op = "NcclComm::all_gather";
     const detail::on_gpu::Call call(gpu, op);
     begin(call);
@@ -82,7 +81,7 @@ class NcclComm {
     call.copy_bytes(own_place, send, own, cudaMemcpyDeviceToDevice);
   }
 
-  RANKOPS_PER_ISA void all_to_all(Cuda& gpu, std::span<const Transfer> transfers) const {
+  void all_to_all(Cuda& gpu, std::span<const Transfer> transfers) const {
     const detail::on_gpu::Call call(gpu, "NcclComm::all_to_all");
     begin(call);
     detail::check_or_close(
@@ -91,7 +90,7 @@ class NcclComm {
   }
 
   template <detail::on_gpu::NcclElement T>
-  RANKOPS_PER_ISA void all_reduce_sum(Cuda& gpu, const T* send, T* receive, Index count) const {
+  void all_reduce_sum(Cuda& gpu, const T* send, T* receive, Index count) const {
     begin(detail::on_gpu::Call(gpu, "NcclComm::all_reduce_sum"));
     if (count == 0) return;
     link_->check("ncclAllReduce",
@@ -101,7 +100,7 @@ class NcclComm {
 
  private:
   /// Refuses what cannot work, and has the context watch over what is queued next.
-  RANKOPS_PER_ISA void begin(const detail::on_gpu::Call& call) const {
+  void begin(const detail::on_gpu::Call& call) const {
     detail::require_open(call.op(), *this);
     if (call.resources().device != device_) {
       close();
@@ -117,7 +116,7 @@ class NcclComm {
 
   /// Makes transfer_with(q) for each rank q, in one group, which is closed after a failure too.
   template <class TransferWith>
-  RANKOPS_PER_ISA void exchange(Cuda& gpu, const TransferWith& transfer_with) const {
+  void exchange(Cuda& gpu, const TransferWith& transfer_with) const {
     link_->check("ncclGroupStart", ncclGroupStart());
     ncclResult_t status = ncclSuccess;
     const auto is_accepted = [&] { return status == ncclSuccess || status == ncclInProgress; };

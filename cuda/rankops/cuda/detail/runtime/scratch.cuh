@@ -31,7 +31,7 @@ inline DeviceMemory allocate(const char* op, Index bytes) {
 class ScratchPool {
  public:
   /// Lends the smallest free buffer that fits, so requests that were met once are met again.
-  RANKOPS_PER_ISA void* lend(const char* op, Index bytes, const void* borrower) {
+  void* lend(const char* op, Index bytes, const void* borrower) {
     if (bytes == 0) return nullptr;
     Buffer* best = nullptr;
     Index outgrown = 0;
@@ -53,7 +53,7 @@ class ScratchPool {
     return best->memory.get();
   }
 
-  RANKOPS_PER_ISA void take_back(const void* borrower) {
+  void take_back(const void* borrower) {
     for (Buffer& buffer : buffers_) {
       if (buffer.borrower == borrower) buffer.borrower = nullptr;
     }
