@@ -15,17 +15,27 @@ import xxhash
 Tensors = dict[str, torch.Tensor]
 
 TENSORS: dict[str, tuple[torch.dtype, list[int]]] = {
-    "BOOL": (torch.bool, [2, 3]), "U8": (torch.uint8, [5]), "U16": (torch.uint16, [2, 3]),
-    "U32": (torch.uint32, [1, 2]), "U64": (torch.uint64, []), "I8": (torch.int8, [3, 0]),
-    "I16": (torch.int16, [3]), "I32": (torch.int32, [2, 4, 3]), "I64": (torch.int64, [4]),
-    "F16": (torch.float16, [4, 2]), "BF16": (torch.bfloat16, [2, 5]),
-    "F32": (torch.float32, [2, 3, 7]), "F64": (torch.float64, [3, 2]),
+    "BOOL": (torch.bool, [2, 3]),
+    "U8": (torch.uint8, [5]),
+    "U16": (torch.uint16, [2, 3]),
+    "U32": (torch.uint32, [1, 2]),
+    "U64": (torch.uint64, []),
+    "I8": (torch.int8, [3, 0]),
+    "I16": (torch.int16, [3]),
+    "I32": (torch.int32, [2, 4, 3]),
+    "I64": (torch.int64, [4]),
+    "F16": (torch.float16, [4, 2]),
+    "BF16": (torch.bfloat16, [2, 5]),
+    "F32": (torch.float32, [2, 3, 7]),
+    "F64": (torch.float64, [3, 2]),
     'größe/"1"\n': (torch.int8, [2]),
 }
 # The type and width of the rows, and the shape of one row's state.
 TABLES: dict[str, tuple[torch.dtype, int, list[int] | None]] = {
-    "Sgd": (torch.float32, 3, None), "Adagrad": (torch.float64, 2, [2]),
-    "RowwiseAdagrad": (torch.float16, 3, []), "Adam": (torch.bfloat16, 3, [2, 3]),
+    "Sgd": (torch.float32, 3, None),
+    "Adagrad": (torch.float64, 2, [2]),
+    "RowwiseAdagrad": (torch.float16, 3, []),
+    "Adam": (torch.bfloat16, 3, [2, 3]),
     "Ftrl": (torch.float32, 1, [2, 1]),
 }
 KEYS = [0, 2**64 - 1, *(0x9E3779B97F4A7C15 * (number + 1) % 2**64 for number in range(2, 11))]
@@ -40,11 +50,13 @@ def values(dtype: torch.dtype, shape: list[int], generation: int = 1) -> torch.T
 
 def table(name: str) -> Tensors:
     dtype, width, state = TABLES[name]
-    tensors = {"keys": torch.tensor(KEYS, dtype=torch.uint64),
-               "rows": values(dtype, [len(KEYS), width]),
-               "idle_steps": torch.arange(len(KEYS)) % 5,
-               "steps": torch.tensor(5),
-               "seed": torch.tensor(2**64 - 2, dtype=torch.uint64)}
+    tensors = {
+        "keys": torch.tensor(KEYS, dtype=torch.uint64),
+        "rows": values(dtype, [len(KEYS), width]),
+        "idle_steps": torch.arange(len(KEYS)) % 5,
+        "steps": torch.tensor(5),
+        "seed": torch.tensor(2**64 - 2, dtype=torch.uint64),
+    }
     if state is not None:
         tensors["state"] = values(torch.promote_types(dtype, torch.float32), [len(KEYS), *state], 2)
     return tensors
@@ -87,8 +99,11 @@ def check_checkpoint(directory: Path) -> None:
             if expected.ndim == 0:
                 require_same(parts[0][stored], expected, stored)
             else:
-                require_same(torch.cat([part[stored] for part in parts]),
-                             torch.stack([expected[row] for row in order]), stored)
+                require_same(
+                    torch.cat([part[stored] for part in parts]),
+                    torch.stack([expected[row] for row in order]),
+                    stored,
+                )
 
 
 def check_loads(program: str, folder: Path) -> None:
@@ -96,14 +111,16 @@ def check_loads(program: str, folder: Path) -> None:
     tensors |= {f"Sgd.{column}": tensor for column, tensor in table("Sgd").items()}
     ignored = {"float8": torch.ones(3).to(torch.float8_e4m3fn), "complex": torch.ones(2) * 1j}
     signed_keys = {"Sgd.keys": tensors["Sgd.keys"].view(torch.int64)}
-    safetensors.torch.save_file(tensors | ignored | signed_keys, folder / "torch.safetensors",
-                                metadata={"format": "pt"})
+    safetensors.torch.save_file(
+        tensors | ignored | signed_keys, folder / "torch.safetensors", metadata={"format": "pt"}
+    )
     subprocess.run([program, "load-sample", folder / "torch.safetensors"], check=True)
 
     arrays = {name: tensor.numpy() for name, tensor in tensors.items() if name != "BF16"}
     safetensors.numpy.save_file(arrays, folder / "numpy.safetensors")
-    subprocess.run([program, "load-sample", folder / "numpy.safetensors", "without-bf16"],
-                   check=True)
+    subprocess.run(
+        [program, "load-sample", folder / "numpy.safetensors", "without-bf16"], check=True
+    )
 
 
 def main(program: str) -> None:
