@@ -5,31 +5,17 @@ import json
 from collections import defaultdict
 from statistics import geometric_mean, median
 
-BOOKKEEPING = {
-    "family_index",
-    "per_family_instance_index",
-    "repetitions",
-    "repetition_index",
-    "threads",
-    "iterations",
-    "real_time",
-    "cpu_time",
-}
+BOOKKEEPING = {"family_index", "per_family_instance_index", "repetitions", "repetition_index",
+               "threads", "iterations", "real_time", "cpu_time"}
 
 # (operator, rival, how the shapes are summed up, the ratio to reach)
 TARGETS = [
     *[(f"batch_fc {way}", "PyTorch", geometric_mean, 1.8) for way in ("forward", "backward")],
-    *[
-        (f"batch_fc {way}", peer, min, 1)
-        for way in ("forward", "backward")
-        for peer in ("PyTorch", "LIBXSMM", "oneDNN", "OpenBLAS")
-    ],
+    *[(f"batch_fc {way}", peer, min, 1) for way in ("forward", "backward")
+      for peer in ("PyTorch", "LIBXSMM", "oneDNN", "OpenBLAS")],
     *[(f"batch_fc {way}/(8, 1024", "of FMA peak", min, 0.8) for way in ("forward", "backward")],
-    *[
-        (f"rank_attention {way}", "PyTorch", how, goal)
-        for way in ("forward", "backward")
-        for how, goal in ((geometric_mean, 4.5), (min, 1.2))
-    ],
+    *[(f"rank_attention {way}", "PyTorch", how, goal) for way in ("forward", "backward")
+      for how, goal in ((geometric_mean, 4.5), (min, 1.2))],
     ("c_embedding forward", "PyTorch", geometric_mean, 2),
     ("c_embedding add_to", "PyTorch", geometric_mean, 2),
     ("c_embedding sparse", "PyTorch", geometric_mean, 3),
@@ -69,11 +55,8 @@ def load(paths):
                 continue
             if row.get("label"):
                 notes.add(f"{operator}: {row['label']}")
-            ratios = {
-                key: value
-                for key, value in row.items()
-                if isinstance(value, float) and key not in BOOKKEEPING
-            }
+            ratios = {key: value for key, value in row.items()
+                      if isinstance(value, float) and key not in BOOKKEEPING}
             time = {"µs": row["real_time"]} if "real_time" in row else {}
             for column, value in (time | ratios).items():
                 samples[group, operator, shape, int(threads[-1])][column].append(value)
@@ -101,58 +84,30 @@ def print_tables(tables):
     families = defaultdict(list)
     for (group, operator), shapes in tables.items():
         family, _, way = operator.partition(" ")
-        families[group, family] += [
-            (f"{way} {shape}".strip(), runs) for shape, runs in shapes.items()
-        ]
+        families[group, family] += [(f"{way} {shape}".strip(), runs) for shape, runs in shapes.items()]
     for (group, family), rows in sorted(families.items()):
-        columns = list(
-            dict.fromkeys(key for _, runs in rows for run in runs.values() for key in run)
-        )
+        columns = list(dict.fromkeys(key for _, runs in rows for run in runs.values() for key in run))
         print(f"### {family}: {group}\n")
-        print_table(
-            [family, *columns],
-            [
-                [
-                    name,
-                    *(
-                        " / ".join(cell(key, run[key]) for run in runs.values() if key in run)
-                        for key in columns
-                    ),
-                ]
-                for name, runs in rows
-            ],
-        )
+        print_table([family, *columns], [
+            [name, *(" / ".join(cell(key, run[key]) for run in runs.values() if key in run)
+                     for key in columns)] for name, runs in rows])
 
 
 def ratios_of(tables, prefix, rival, threads):
-    return [
-        runs[threads][rival]
-        for (group, operator), shapes in tables.items()
-        if group == "main"
-        for shape, runs in shapes.items()
-        if f"{operator}/{shape}".startswith(prefix) and rival in runs.get(threads, {})
-    ]
+    return [runs[threads][rival] for (group, operator), shapes in tables.items() if group == "main"
+            for shape, runs in shapes.items()
+            if f"{operator}/{shape}".startswith(prefix) and rival in runs.get(threads, {})]
 
 
 def print_targets(tables):
     rows = []
     for prefix, rival, how, goal in TARGETS:
-        results = [
-            how(ratios)
-            for threads in (1, 2)
-            if (ratios := ratios_of(tables, prefix, rival, threads))
-        ]
+        results = [how(ratios) for threads in (1, 2)
+                   if (ratios := ratios_of(tables, prefix, rival, threads))]
         if results:
-            rows.append(
-                [
-                    prefix.partition("/")[0],
-                    rival,
-                    "worst" if how is min else "geometric mean",
-                    cell(rival, goal),
-                    " / ".join(cell(rival, value) for value in results),
-                    "yes" if min(results) >= goal else "**no**",
-                ]
-            )
+            rows.append([prefix.partition("/")[0], rival, "worst" if how is min else "geometric mean",
+                         cell(rival, goal), " / ".join(cell(rival, value) for value in results),
+                         "yes" if min(results) >= goal else "**no**"])
     print("### Targets\n")
     print_table(["Operator", "Against", "Over the shapes", "Target", "Measured", "Reached"], rows)
 
@@ -164,16 +119,9 @@ def draw_chart(tables, path):
     names = [op for group, op in tables if group == "main" and ratios_of(tables, op, "PyTorch", 1)]
     figure, axes = pyplot.subplots(figsize=(7.5, 0.45 * len(names) + 1), layout="constrained")
     for threads, shift, colour in ((1, -0.2, "#1f5fa8"), (2, 0.2, "#8fbce6")):
-        means = [
-            geometric_mean(ratios_of(tables, name, "PyTorch", threads) or [1]) for name in names
-        ]
-        bars = axes.barh(
-            [at + shift for at in range(len(names))],
-            means,
-            0.38,
-            color=colour,
-            label=("one thread", "two threads")[threads - 1],
-        )
+        means = [geometric_mean(ratios_of(tables, name, "PyTorch", threads) or [1]) for name in names]
+        bars = axes.barh([at + shift for at in range(len(names))], means, 0.38, color=colour,
+                         label=("one thread", "two threads")[threads - 1])
         axes.bar_label(bars, fmt="%.1f×", padding=3, fontsize=8)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(names)), names)

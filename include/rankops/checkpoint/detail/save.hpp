@@ -171,6 +171,7 @@ inline void save_entries(Team& team, const Entries& entries, const Path& path, b
         {file_of(rank), receipts[rank].bytes, hexadecimal(receipts[rank].checksum)});
   }
   directory->commit(manifest);
+  directory.reset();  // so that it is free by the time that any rank returns
 }
 
 }  // namespace rankops::detail::inline RANKOPS_ISA
