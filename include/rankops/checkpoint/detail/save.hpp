@@ -23,8 +23,9 @@ class PartWriter {
     }
     for (const auto& [name, table] : entries.tables) add_table(name, table, rank == 0);
     // Wide elements first, so that each is aligned for a reader that maps the file.
-    std::stable_sort(tensors_.begin(), tensors_.end(),
-                     [](const auto& a, const auto& b) { return a.type.bytes > b.type.bytes; });
+    std::sort(tensors_.begin(), tensors_.end(), [](const auto& a, const auto& b) {
+      return a.type.bytes != b.type.bytes ? a.type.bytes > b.type.bytes : a.name < b.name;
+    });
   }
 
   PartWriter(const PartWriter&) = delete;
