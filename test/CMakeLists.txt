@@ -133,6 +133,7 @@ add_test(NAME example.keyed COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:tra
 set_tests_properties(example.keyed PROPERTIES ENVIRONMENT "${RANKOPS_MPI_ENVIRONMENT}" PROCESSORS 3)
 add_test(NAME example.resumed COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_keyed>
   -DMODEL=${CMAKE_CURRENT_BINARY_DIR}/resumed_model -P ${CMAKE_CURRENT_SOURCE_DIR}/example/resumed_loss.cmake)
+set_tests_properties(example.resumed PROPERTIES PROCESSORS 3)
 add_test(NAME example.own_communicator COMMAND own_communicator)
 set_tests_properties(example.own_communicator PROPERTIES PASS_REGULAR_EXPRESSION "^sums: 6 6 6\n$")
 
