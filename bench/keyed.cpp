@@ -84,7 +84,7 @@ void add_keyed_rows() {
   for (const Index rows : {2'000'000, 20'000'000}) {
     add_step("scale", {rows, 16, 200'000, Spread::zipf});
   }
-  add_step("scale", {20'000'000, 16, 2'000'000, Spread::zipf});
+  add_step("scale", {2'000'000, 16, 20'000, Spread::zipf});
   add_find("main", 20'000'000, "random", key_of);
   add_find("scale", 2'000'000, "random", key_of);
   add_find("sweep", 20'000'000, "counting", [](Index id) -> std::uint64_t { return id; });

@@ -33,19 +33,37 @@ void follow_plain_map(
   });
 }
 
-template <class T, class... Optimizers>
-void follow_plain_map() {
-  (follow_plain_map([](const KeyedTableOptions& options) -> std::unique_ptr<AnyKeyed> {
-     return std::unique_ptr<AnyKeyed>(new Keyed<Optimizers, T>(options));
-   }),
-   ...);
+template <class... Optimizers>
+struct EachOptimizer {
+  template <class T>
+  static void follows_plain_map() {
+    (follow_plain_map([](const KeyedTableOptions& options) {
+       return std::unique_ptr<AnyKeyed>(new Keyed<Optimizers, T>(options));
+     }),
+     ...);
+  }
+};
+
+TEMPLATE_TEST_CASE("a keyed table follows a plain map, with every optimiser", "[keyed]", float,
+                   double, Fp16, Bf16) {
+  detail::Optimizers::Into<EachOptimizer>::follows_plain_map<TestType>();
 }
 
-TEST_CASE("a keyed table follows a plain map, with every optimiser and type", "[keyed]") {
-  follow_plain_map<float, Sgd, Adagrad, RowwiseAdagrad, Adam, Ftrl>();
-  follow_plain_map<double, Sgd, Ftrl>();
-  follow_plain_map<Fp16, Sgd, Adam>();
-  follow_plain_map<Bf16, Sgd, RowwiseAdagrad>();
+TEST_CASE("gradients too large for the cache are zero after a pull too", "[keyed]") {
+  for (const Index width : {128, 300, 301}) {
+    Table table({.width = width, .init_scale = 0});
+    Pulled<> pulled;
+    const Keys keys = keys_from(0, 4'300'000 / width);
+    const auto gradient_bytes = [&] {
+      return std::as_writable_bytes(
+          std::span(pulled.grad_rows().data(), keys.size() * detail::to_size(width)));
+    };
+    pull(table, pulled, keys, /*create=*/false);
+    std::memset(gradient_bytes().data(), 1, gradient_bytes().size());
+    pull(table, pulled, keys, /*create=*/false);
+    const std::vector<std::byte> zeros(gradient_bytes().size());
+    CHECK(std::memcmp(gradient_bytes().data(), zeros.data(), zeros.size()) == 0);
+  }
 }
 
 TEST_CASE("all 64 bits of a key count, and signed keys are sign-extended", "[keyed]") {

@@ -3,6 +3,7 @@
 
 #include "rankops/cpu/detail/keyed/slots.hpp"
 #include "rankops/cpu/detail/ranks/in_step.hpp"
+#include "rankops/cpu/detail/tables/lookup.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
@@ -92,6 +93,15 @@ void return_rows(Ranks<C>& ranks, const AllToAll<C>& exchange, const KeyedRows& 
                  rows + routes.asked[ranks.rank] * bytes);
 }
 
+/// Gradients that no cache would keep are a lookup in an empty table, which writes past the cache.
+inline void zero_gradients(Workspace& work, const AskedKeys& asked, Index row_bytes,
+                           std::byte* gradients) {
+  const Index bytes = asked.count() * row_bytes;
+  if (!is_streamed(bytes / 2)) return zero_view(work, View<std::byte>(gradients, {bytes}));
+  look_up<std::byte>(work, {}, reinterpret_cast<const Index*>(asked.keys()), asked.count(),
+                     {.rows = 0}, row_bytes, {gradients, row_bytes});
+}
+
 /// Until the last `agree` it writes only scratch, and records that are no rows yet. The table takes
 /// those in as the very last thing.
 template <class C>
@@ -126,7 +136,7 @@ void pull(Ranks<C>& ranks, const PullCall& call, PullState& state) {
   const Index gradient_bytes = asked.count() * table.options().width * call.gradient_bytes;
   return_rows(ranks, exchange, table, {asked.starts(), served.starts}, slots,
               arrays.gradients + gradient_bytes, arrays.rows);
-  zero_view(work, View<std::byte>(arrays.gradients, {gradient_bytes}));
+  zero_gradients(work, asked, table.options().width * call.gradient_bytes, arrays.gradients);
   asked.write_places(work, arrays.ids);
   const auto keep = []<class E>(const E* from, Index count, E* to) {
     copy_matrix<E>({from}, {to}, 1, count);
