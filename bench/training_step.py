@@ -43,14 +43,17 @@ class Problem:
         draws = torch.multinomial(popularity, BATCHES * size.ids, replacement=True)
         self.batches = torch.randperm(size.vocab_size)[draws].view(BATCHES, size.ids)
         ends = torch.randint(1, 41, (size.ids,)).cumsum(0)
-        self.offsets = torch.cat([torch.tensor([0]), ends[ends < size.ids], torch.tensor([size.ids])])
+        self.offsets = torch.cat(
+            [torch.tensor([0]), ends[ends < size.ids], torch.tensor([size.ids])]
+        )
         # Far from zero, where it would matter that SparseAdam places epsilon elsewhere.
         self.grad_output = torch.rand(len(self.offsets) - 1, size.width) + 0.5
         self.table = torch.rand(size.vocab_size, size.width)
 
 
-def our_step(library: ctypes.CDLL, problem: Problem, optimizer: str,
-             weight_decay: float = 0) -> tuple[Step, torch.Tensor]:
+def our_step(
+    library: ctypes.CDLL, problem: Problem, optimizer: str, weight_decay: float = 0
+) -> tuple[Step, torch.Tensor]:
     """Returns the step, and the copy of the table that it trains."""
     table = problem.table.clone()
     rows, width = table.shape
@@ -61,17 +64,22 @@ def our_step(library: ctypes.CDLL, problem: Problem, optimizer: str,
     def step(ids: torch.Tensor) -> None:
         numbers = (torch.get_num_threads(), next(steps), rows, width, len(ids), len(output))
         tensors = (table, state, ids, problem.offsets, output, problem.grad_output)
-        library.bag_step(optimizer.encode(), *map(ctypes.c_double, (LEARNING_RATE, weight_decay)),
-                         *map(ctypes.c_int64, numbers),
-                         *(ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors))
+        library.bag_step(
+            optimizer.encode(),
+            *map(ctypes.c_double, (LEARNING_RATE, weight_decay)),
+            *map(ctypes.c_int64, numbers),
+            *(ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors),
+        )
 
     return step, table
 
 
-def pytorch_step(problem: Problem, make_optimizer: MakeOptimizer,
-                 sparse: bool) -> tuple[Step, torch.Tensor]:
+def pytorch_step(
+    problem: Problem, make_optimizer: MakeOptimizer, sparse: bool
+) -> tuple[Step, torch.Tensor]:
     bags = torch.nn.EmbeddingBag.from_pretrained(
-        problem.table.clone(), freeze=False, mode="sum", sparse=sparse, include_last_offset=True)
+        problem.table.clone(), freeze=False, mode="sum", sparse=sparse, include_last_offset=True
+    )
     optimizer = make_optimizer(bags.parameters(), lr=LEARNING_RATE)
 
     def step(ids: torch.Tensor) -> None:
@@ -88,7 +96,10 @@ def fbgemm_step(problem: Problem) -> tuple[Step, torch.Tensor]:
 
     bags = ops.SplitTableBatchedEmbeddingBagsCodegen(
         [(*problem.table.shape, ops.EmbeddingLocation.HOST, ops.ComputeDevice.CPU)],
-        optimizer=ops.OptimType.EXACT_ROWWISE_ADAGRAD, learning_rate=LEARNING_RATE, eps=1e-8)
+        optimizer=ops.OptimType.EXACT_ROWWISE_ADAGRAD,
+        learning_rate=LEARNING_RATE,
+        eps=1e-8,
+    )
     table = bags.split_embedding_weights()[0].copy_(problem.table)
     return lambda ids: bags(ids, problem.offsets).backward(problem.grad_output), table
 
@@ -103,32 +114,49 @@ def compare_with_pytorch(library: ctypes.CDLL) -> None:
     """Dense optimisers step every row, so every batch touches every row."""
     problem = Problem(Size(50, 21, 3000, "uniform"))
     peers: list[tuple[str, MakeOptimizer, float]] = [
-        ("Sgd", torch.optim.SGD, 0.1), ("Adagrad", torch.optim.Adagrad, 0), ("Adam", torch.optim.AdamW, 0.1)]
+        ("Sgd", torch.optim.SGD, 0.1),
+        ("Adagrad", torch.optim.Adagrad, 0),
+        ("Adam", torch.optim.AdamW, 0.1),
+    ]
     for ours, theirs, decay in peers:
-        compare(problem.batches, our_step(library, problem, ours, decay),
-                pytorch_step(problem, partial(theirs, weight_decay=decay), sparse=False))
+        compare(
+            problem.batches,
+            our_step(library, problem, ours, decay),
+            pytorch_step(problem, partial(theirs, weight_decay=decay), sparse=False),
+        )
         print(f"{ours} agrees with PyTorch after {BATCHES} steps")
 
 
 def race(problem: Problem, ours: Step, theirs: Step) -> tuple[float, float]:
-    """Our median time in µs, and the median of theirs over ours. A turn starts with an untimed step."""
+    """Our median time in µs, and the median of theirs over ours. A turn times its second step."""
     batches = cycle(problem.batches)
 
     def turn(step: Step) -> float:
         return timeit.repeat(lambda: step(next(batches)), number=1, repeat=2)[-1]
 
     rounds = [(turn(ours), turn(theirs)) for _ in range(ROUNDS)]
-    return (1e6 * statistics.median(mine for mine, _ in rounds),
-            statistics.median(other / mine for mine, other in rounds))
+    return (
+        1e6 * statistics.median(mine for mine, _ in rounds),
+        statistics.median(other / mine for mine, other in rounds),
+    )
 
 
 def races(library: ctypes.CDLL, wanted: str) -> Iterator[dict[str, object]]:
-    wide = [Size(4_000_000, 16, 200_000, "Zipf"), Size(2_000_000, 64, 100_000, "Zipf"),
-            Size(1_000_000, 128, 100_000, "uniform")]
+    wide = [
+        Size(4_000_000, 16, 200_000, "Zipf"),
+        Size(2_000_000, 64, 100_000, "Zipf"),
+        Size(1_000_000, 128, 100_000, "uniform"),
+    ]
     # FBGEMM takes only widths that are a multiple of 4, so 12 stands in for 9.
     peers: list[tuple[str, str, Callable[[Problem], tuple[Step, torch.Tensor]], int]] = [
         ("RowwiseAdagrad", "FBGEMM", fbgemm_step, 12),
-        ("Adam", "SparseAdam", partial(pytorch_step, make_optimizer=torch.optim.SparseAdam, sparse=True), 9)]
+        (
+            "Adam",
+            "SparseAdam",
+            partial(pytorch_step, make_optimizer=torch.optim.SparseAdam, sparse=True),
+            9,
+        ),
+    ]
     for optimizer, peer, make_peer, narrow in peers:
         for size in [*wide, Size(1_000_000, narrow, 200_000, "Zipf")]:
             name = f"main/update {optimizer}/{size}"

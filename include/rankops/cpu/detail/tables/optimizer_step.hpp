@@ -53,7 +53,7 @@ class OptimizerStep {
   using Real = Computed<S>;
 
  public:
-  static constexpr Index write_cost = 4;
+  static constexpr Index write_cost = 4;  // a row and its state are both read and written
 
   /// Takes the scratch for up to `most_groups`: room for one sum on each thread.
   OptimizerStep(Workspace& work, const StepSettings<Optimizer, Real>& settings,
