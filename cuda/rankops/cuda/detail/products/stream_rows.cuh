@@ -154,11 +154,15 @@ class StreamedSums {
   Quad<float> sums_[2][std::size_t{Tile::fragments_across}] = {};
 };
 
+/// Two blocks share a multiprocessor where the 128 registers that this leaves need no spills.
+template <TensorArithmetic Arithmetic, class Tile>
+inline constexpr int resident_blocks =
+    Arithmetic::terms == 1 && Tile::width * per_register<typename Arithmetic::Element> <= 32 ? 2
+                                                                                             : 1;
+
 /// Shared memory holds a slab of `slab_chunks` of B. If that is all of it, it is staged only once.
-/// Two blocks share a multiprocessor where that leaves enough registers.
 template <TensorArithmetic Arithmetic, class Tile, class T = typename Arithmetic::Element>
-__global__ void __launch_bounds__(block_threads,
-                                  (Tile::width <= 32 && Arithmetic::terms == 1 ? 2 : 1))
+__global__ void __launch_bounds__(block_threads, (resident_blocks<Arithmetic, Tile>))
     stream_rows(Product<T> product, Tiling tiling, Index slab_chunks) {
   constexpr int staged_per_chunk = Tile::fragments_across * warp_threads;
   Chunk* const shared = shared_memory<Chunk>();

@@ -96,7 +96,7 @@ struct Pool {
 
 /// Fills `level` of the blocks. After the last, `level` is one more, and the bags are pooled.
 template <class T, class U, Form F>
-__global__ void __launch_bounds__(block_threads)
+__global__ void __launch_bounds__(block_threads, 2)
     pool_level(Pool<T, U, F> pool, int level, int levels, RowsIn<U, F> output) {
   const Bags& bags = pool.bags;
   const bool of_bags = level > levels;
