@@ -84,6 +84,8 @@ function(add_test_of_each_file)
   foreach(name IN LISTS names)
     add_test(NAME cpu.${name} COMMAND cpu_tests --filenames-as-tags "[#${name}]")
   endforeach()
+  # Their ranks meet very often, which takes many times as long beside another test.
+  set_tests_properties(cpu.keyed_ranks cpu.keyed_threads PROPERTIES PROCESSORS 3)
 endfunction()
 
 if(RANKOPS_SANITIZE STREQUAL "thread")
@@ -125,6 +127,9 @@ endif()
 add_test(NAME example.clicks COMMAND ${CMAKE_COMMAND} -DON_THREADS=$<TARGET_FILE:train_clicks>
   ${mpi_example} -P ${CMAKE_CURRENT_SOURCE_DIR}/example/same_loss.cmake)
 set_tests_properties(example.clicks PROPERTIES ENVIRONMENT "${RANKOPS_MPI_ENVIRONMENT}" PROCESSORS 3)
+add_test(NAME example.keyed COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_keyed>
+  -DMPIEXEC=$<$<TARGET_EXISTS:rankops::mpi>:${MPIEXEC_EXECUTABLE}> -P ${CMAKE_CURRENT_SOURCE_DIR}/example/keyed_loss.cmake)
+set_tests_properties(example.keyed PROPERTIES ENVIRONMENT "${RANKOPS_MPI_ENVIRONMENT}" PROCESSORS 3)
 add_test(NAME example.own_communicator COMMAND own_communicator)
 set_tests_properties(example.own_communicator PROPERTIES PASS_REGULAR_EXPRESSION "^sums: 6 6 6\n$")
 
