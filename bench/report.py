@@ -30,6 +30,8 @@ TARGETS = [
     ("update fused", "unfused", geometric_mean, 1.3),
     ("update Adam", "SparseAdam", geometric_mean, 10),
     *[(f"unzip {way}", "of memcpy", min, 0.7) for way in ("forward", "backward")],
+    ("checkpoint", "of write and fsync", min, 0.7),
+    *[("checkpoint", f"of read, {where}", min, 0.4) for where in ("cached", "from the disk")],
     ("c_concat on threads", "MPI_Allgather", min, 1.5),
     ("c_concat on MPI", "MPI_Allgather", min, 1.1),
     *[(f"sharded_embedding on {comm}", "MPI_Allreduce", min, 2) for comm in ("threads", "MPI")],
