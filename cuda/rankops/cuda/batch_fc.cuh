@@ -88,7 +88,7 @@ void write_weight_gradients(Call& call, const BatchFcBackwardArgs<T, Device>& ar
   }
 }
 
-}  // namespace detail::on_gpu::inline RANKOPS_ISA
+}  // namespace detail::on_gpu
 
 inline namespace RANKOPS_ISA {
 
@@ -130,5 +130,5 @@ void batch_fc_backward(Cuda& gpu, const BatchFcBackwardArgs<T, Device>& args) {
   write_weight_gradients(call, args);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

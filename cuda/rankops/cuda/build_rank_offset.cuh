@@ -51,7 +51,7 @@ __global__ void describe_items(Marks marks, RowGroups sorted, Rows<std::uint32_t
   }
 }
 
-}  // namespace detail::on_gpu::inline RANKOPS_ISA
+}  // namespace detail::on_gpu
 
 inline namespace RANKOPS_ISA {
 
@@ -68,5 +68,5 @@ void build_rank_offset(Cuda& gpu, const BasicBuildRankOffsetArgs<Space>& args) {
               group_rows(call, marks, 2 * lines.count, max_rank + 1), lines);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

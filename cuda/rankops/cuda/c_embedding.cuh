@@ -34,4 +34,4 @@ void c_embedding_backward_sparse(Cuda& gpu, const CEmbeddingBackwardSparseArgs<T
   sum_lookup_gradient(call, rules, args, SparseGradient<T>(call.op(), args));
 }
 
-}  // namespace rankops::inline RANKOPS_ISA
+}  // namespace rankops

@@ -27,7 +27,7 @@ void take_own_columns(Cuda& gpu, C& comm, const char* op, const Args& args,
   copy_rows(call, rows.columns(own_shard(comm, rows.width)), rows_of(part), how);
 }
 
-}  // namespace detail::on_gpu::inline RANKOPS_ISA
+}  // namespace detail::on_gpu
 
 inline namespace RANKOPS_ISA {
 
@@ -114,5 +114,5 @@ void sharded_embedding_forward(Cuda& gpu, C& comm,
   in_step(gpu, comm, op, header, checks, look_up_and_sum, args.ids);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

@@ -36,7 +36,7 @@ void write_weight_gradients(Call& call, const Bags& bags, const Args& args) {
               args.grad_weights.accumulates());
 }
 
-}  // namespace detail::on_gpu::inline RANKOPS_ISA
+}  // namespace detail::on_gpu
 
 inline namespace RANKOPS_ISA {
 
@@ -75,5 +75,5 @@ void embedding_bag_backward_sparse(Cuda& gpu,
   sum_bag_gradient(call, bags, args, gradient);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

@@ -187,7 +187,7 @@ __global__ void write_ins_rank(Indices rank_offset, Index rows, Index columns, R
   }
 }
 
-}  // namespace detail::on_gpu::inline RANKOPS_ISA
+}  // namespace detail::on_gpu
 
 inline namespace RANKOPS_ISA {
 
@@ -238,5 +238,5 @@ void rank_attention_backward(Cuda& gpu, const RankAttentionBackwardArgs<T, Devic
   }
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

@@ -82,7 +82,7 @@ class ThroughTheHost {
   bool overran_ = false;
 };
 
-}  // namespace detail::on_gpu::inline RANKOPS_ISA
+}  // namespace detail::on_gpu
 
 inline namespace RANKOPS_ISA {
 
@@ -97,5 +97,5 @@ void test_communicator(Cuda& gpu, C& comm) {
   }
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

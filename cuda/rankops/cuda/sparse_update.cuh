@@ -27,4 +27,4 @@ void rowwise_adagrad_update(Cuda& gpu, const RowwiseAdagradUpdateArgs<T, Device>
   detail::on_gpu::update_named_rows(gpu, update.names, update.args, update.optimizer);
 }
 
-}  // namespace rankops::inline RANKOPS_ISA
+}  // namespace rankops

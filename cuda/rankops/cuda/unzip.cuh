@@ -142,7 +142,7 @@ void clear_unread(Call& call, const PaddedSegments& /*segments*/, const Rows<T>&
   fill_zeros(call, grad_input);
 }
 
-}  // namespace detail::on_gpu::inline RANKOPS_ISA
+}  // namespace detail::on_gpu
 
 inline namespace RANKOPS_ISA {
 
@@ -173,5 +173,5 @@ void unzip_backward(Cuda& gpu, const UnzipBackwardArgs<T, Device>& args) {
   });
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

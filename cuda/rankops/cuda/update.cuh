@@ -41,7 +41,7 @@ void update_named_rows(Cuda& gpu, UpdateNames names, const UpdateRowsArgs<T, Dev
              Terms<Stored<U>>{rows_of(args.grad_rows)}, step);
 }
 
-}  // namespace detail::on_gpu::inline RANKOPS_ISA
+}  // namespace detail::on_gpu
 
 inline namespace RANKOPS_ISA {
 
@@ -91,5 +91,5 @@ void embedding_bag_update(Cuda& gpu, const EmbeddingBagUpdateArgs<T, Device, U>&
   sum_bag_gradient(call, checked_bags(call, args, rules), args, step);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

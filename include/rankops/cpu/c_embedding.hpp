@@ -44,5 +44,5 @@ Index c_embedding_backward_sparse(Cpu& cpu, const CEmbeddingBackwardSparseArgs<T
                                   {args.rows, args.grad_rows, args.count});
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

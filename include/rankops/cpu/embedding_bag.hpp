@@ -52,7 +52,7 @@ void differentiate_bags(Cpu& cpu, const char* op, const Args& args, const WriteT
   grad_weights.commit();
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -89,5 +89,5 @@ Index embedding_bag_backward_sparse(Cpu& cpu, const EmbeddingBagBackwardSparseAr
   return count;
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

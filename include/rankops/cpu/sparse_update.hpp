@@ -27,4 +27,4 @@ void rowwise_adagrad_update(Cpu& cpu, const RowwiseAdagradUpdateArgs<T, Host>& a
   detail::update_listed_rows(cpu, update.names, update.args, update.optimizer);
 }
 
-}  // namespace rankops::inline RANKOPS_ISA
+}  // namespace rankops

@@ -47,7 +47,7 @@ void update_listed_rows(Cpu& cpu, UpdateNames names, const UpdateRowsArgs<T, Hos
   step_table(work, args, args.start_index, settings, grouped, count);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -103,5 +103,5 @@ void embedding_bag_update(Cpu& cpu, const EmbeddingBagUpdateArgs<T, Host, U>& ar
              group_terms(work, bag_gradient(work, bags, args.grad_output)), bags.ids.count);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

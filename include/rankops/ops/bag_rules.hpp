@@ -126,6 +126,6 @@ BagRules bag_rules(const char* op, const IdRules& ids, const Args& args, bool st
                    ", but that must lie in [0, vocab_size) = [0, ", vocab_size, ')');
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace detail
 }  // namespace rankops

@@ -68,7 +68,7 @@ constexpr Shape c_embedding_grad_shape(const Shape& table, const Shape& ids,
   return {table[0], output.back()};
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 
 namespace detail::inline RANKOPS_ISA {
 
@@ -120,5 +120,5 @@ IdRules check(const CEmbeddingBackwardSparseArgs<T, Space>& args, bool strict) {
   return id_rules(op, table[0], args, strict);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

@@ -85,7 +85,7 @@ constexpr bool holds_bags(const Shape& shape, const Shape& plain) {
   return matches(bags, plain[0]) && matches(shape.back(), plain[1]);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -122,7 +122,7 @@ constexpr EmbeddingBagGradShapes embedding_bag_grad_shape(const Shape& table, co
   return embedding_bag_grad_shape(table, ids, offsets, {dynamic}, grad_output);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 
 namespace detail::inline RANKOPS_ISA {
 
@@ -206,5 +206,5 @@ BagRules check(const EmbeddingBagBackwardSparseArgs<T, Space>& args, bool strict
   return bag_rules(op, id_rules(op, table[0], args, strict), args, strict);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

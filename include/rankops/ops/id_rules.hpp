@@ -82,6 +82,6 @@ constexpr void require_table_rows(const char* op, Index table_rows) {
           table_rows);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace detail
 }  // namespace rankops

@@ -266,5 +266,5 @@ constexpr Shape state_shape(const Optimizer& /*optimizer*/, const Shape& table) 
   return {rows, Rule::element_states == 1 ? width : 0};
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

@@ -52,5 +52,5 @@ RANKOPS_HOST_DEVICE Floats round_stochastically(Floats value, std::uint32_t row_
   return __builtin_bit_cast(Floats, result);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

@@ -64,5 +64,5 @@ RowUpdate<T, Space, RowwiseAdagrad> row_update(const RowwiseAdagradUpdateArgs<T,
           {args.learning_rate, args.epsilon}};
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

@@ -104,5 +104,5 @@ RANKOPS_HOST_DEVICE constexpr double whole_power(double base, std::uint64_t expo
   return result;
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

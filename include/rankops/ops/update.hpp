@@ -179,5 +179,5 @@ RANKOPS_HOST_DEVICE constexpr bool is_bad_row(Index row, Index table_rows) {
                    ", but rows must be -1 or lie in the table's [0, ", table_rows, ')');
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

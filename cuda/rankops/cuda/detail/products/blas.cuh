@@ -119,4 +119,4 @@ class BlasProduct {
   BlasMatrix c_;
 };
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

@@ -134,4 +134,4 @@ template <class A>
 concept TensorArithmetic =
     std::same_as<A, ThreeTerms> || std::same_as<A, OneTerm<typename A::Element>>;
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

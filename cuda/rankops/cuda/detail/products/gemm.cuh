@@ -80,4 +80,4 @@ void multiply(Call& call, const Product<T>& product) {
   }
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

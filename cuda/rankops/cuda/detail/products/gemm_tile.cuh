@@ -236,5 +236,5 @@ void multiply_tiled(Call& call, Product<T> product) {
                   });
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail::on_gpu

@@ -158,5 +158,5 @@ void multiply_outer(Call& call, Product<T> product) {
   });
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail::on_gpu

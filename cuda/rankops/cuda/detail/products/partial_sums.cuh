@@ -97,4 +97,4 @@ void sum_columns(Call& call, Product<T> product) {
   });
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

@@ -230,4 +230,4 @@ __device__ Job job_of(const Product<T>& product, const Tiling& tiling, Index num
   return {piece.group, piece_number, rows, columns, piece.range};
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

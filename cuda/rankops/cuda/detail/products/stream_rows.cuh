@@ -222,5 +222,5 @@ void multiply_streamed(Call& call, Product<T> product) {
               slab_chunks);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail::on_gpu

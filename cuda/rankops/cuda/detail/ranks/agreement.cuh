@@ -79,4 +79,4 @@ void in_step(Cuda& gpu, C& comm, const char* op, const CallHeader& header, const
   }
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

@@ -153,4 +153,4 @@ void sum_everywhere(Call& call, C& comm, const Rows<const T>& input, const Rows<
   });
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

@@ -105,4 +105,4 @@ void check_all(Call& call, const Checker& checker) {
   call.launch(check_each<Checker>, threads_for(checker.size()), checker, checker.size());
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

@@ -79,5 +79,5 @@ class FaultSink {
   FaultLog::Refuse refuse_ = &refuse;
 };
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail::on_gpu

@@ -162,4 +162,4 @@ __device__ Index partition_point(Index count, const Predicate& holds) {
   return low;
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

@@ -111,5 +111,5 @@ inline void download_bytes(const char* op, Resources& shared, void* to, const vo
   wait_for_stream(op, shared);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail::on_gpu

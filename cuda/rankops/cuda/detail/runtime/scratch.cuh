@@ -24,7 +24,7 @@ inline DeviceMemory allocate(const char* op, Index bytes) {
   return DeviceMemory(memory);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 
 /// All borrowers use one stream, so a buffer can be lent again while kernels that use it are still
 /// queued. Nothing is freed before the pool is: captured graphs keep pointers into it.

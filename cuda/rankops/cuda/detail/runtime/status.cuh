@@ -24,4 +24,4 @@ inline void check_status(const char* op, const char* step, cublasStatus_t status
   fail<CudaError>(op, step, " failed: ", cublasGetStatusString(status));
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

@@ -179,4 +179,4 @@ void sum_bag_gradient(Call& call, const Bags& bags, const Args& args, const Sink
              Terms<U>{rows_of(args.grad_output), entries.sources, entries.scales}, sink);
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

@@ -122,4 +122,4 @@ class SparseGradient {
   Index* count_;
 };
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

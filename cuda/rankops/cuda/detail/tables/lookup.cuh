@@ -89,4 +89,4 @@ void sum_lookup_gradient(Call& call, const IdRules& rules, const Args& args, con
              Terms<U>{rows_of(args.grad_output)}, sink);
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

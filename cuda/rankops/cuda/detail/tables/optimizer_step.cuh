@@ -150,4 +150,4 @@ class OptimizerStep {
   bool stochastic_;
 };
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

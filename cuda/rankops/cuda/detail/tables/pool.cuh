@@ -140,4 +140,4 @@ void pool_bags(Call& call, const Bags& bags, const Rows<const T>& table,
   with_best_form<vector_lanes<T>>(pool_in, bags, table, output);
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

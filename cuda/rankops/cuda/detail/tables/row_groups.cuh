@@ -118,4 +118,4 @@ RowGroups group_rows(Call& call, const Resolve& resolve, Index count, Index limi
   return groups;
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

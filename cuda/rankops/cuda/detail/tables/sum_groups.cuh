@@ -201,4 +201,4 @@ void sum_groups(Call& call, const RowGroups& groups, const Terms<In>& terms, con
       named, terms.rows, sink);
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

@@ -130,5 +130,5 @@ __device__ void deliver(T& target, SumType<T> sum, bool adds) {
   target = narrow<T>(adds ? sum + widen(target) : sum);
 }
 
-}  // namespace detail::on_gpu::inline RANKOPS_ISA
+}  // namespace detail::on_gpu
 }  // namespace rankops

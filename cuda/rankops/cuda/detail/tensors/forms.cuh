@@ -34,4 +34,4 @@ void with_best_form(const Body& body, const Operands&... operands) {
   }
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

@@ -180,4 +180,4 @@ void write_packed(Call& call, const Rows<T>& rows, const Write& write) {
   if (!rows.is_packed()) copy_rows(call, packed.read_only(), rows);
 }
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

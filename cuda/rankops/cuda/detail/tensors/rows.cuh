@@ -255,4 +255,4 @@ class Indices {
   OffsetMap offsets_;
 };
 
-}  // namespace rankops::detail::on_gpu::inline RANKOPS_ISA
+}  // namespace rankops::detail::on_gpu

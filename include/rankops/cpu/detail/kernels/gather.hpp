@@ -165,5 +165,5 @@ inline void execute(const GatherRows& job) {
 #endif
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

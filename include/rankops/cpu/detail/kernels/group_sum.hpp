@@ -71,5 +71,5 @@ template <class S>
   }
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

@@ -97,4 +97,4 @@ template <class T, class Term>
   return Lanes<T>::total(vectors) + scalars;
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

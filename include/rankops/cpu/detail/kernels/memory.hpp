@@ -162,5 +162,5 @@ template <int Most, class Body>
   body.template operator()<Most>();
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

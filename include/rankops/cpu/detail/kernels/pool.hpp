@@ -160,5 +160,5 @@ void execute(const PoolRows<S, To>& job) {
   }
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

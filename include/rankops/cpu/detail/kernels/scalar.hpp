@@ -59,4 +59,4 @@ struct Scalar : OneLane<T> {
   }
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -90,5 +90,5 @@ inline void execute(const AnyBadStep& job) {
   *job.found = signs >> 63U != 0;
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

@@ -112,5 +112,5 @@ void execute(const DotRows<S>& shared_job) {
   }
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

@@ -194,4 +194,4 @@ struct Simd {
   }
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

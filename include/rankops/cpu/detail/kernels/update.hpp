@@ -151,5 +151,5 @@ void execute(const StepRows<Optimizer, S, U>& shared_job) {
   }
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

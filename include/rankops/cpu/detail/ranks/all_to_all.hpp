@@ -96,4 +96,4 @@ class AllToAll {
   std::byte* pieces_ = nullptr;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

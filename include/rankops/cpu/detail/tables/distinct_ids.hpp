@@ -63,4 +63,4 @@ class IdNumbering {
   Index* numbers_;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

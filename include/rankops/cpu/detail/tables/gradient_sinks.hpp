@@ -99,4 +99,4 @@ Index write_sparse_gradient(Workspace& work, const TableGradient<Stored<T>>& gra
   return grouped.groups.count;
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

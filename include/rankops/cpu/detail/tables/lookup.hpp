@@ -77,4 +77,4 @@ void pool_bags(Workspace& work, Matrix<const S> table, const Bags<Computed<S>>& 
   });
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

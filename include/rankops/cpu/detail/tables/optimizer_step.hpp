@@ -108,4 +108,4 @@ class OptimizerStep {
   Real* sums_;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -172,4 +172,4 @@ Bags<Sum> resolve_bags(Workspace& work, const char* op, const Args& args, const 
   return bags;
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

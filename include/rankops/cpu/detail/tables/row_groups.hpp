@@ -192,4 +192,4 @@ inline RowGroups group_listed_rows(Workspace& work, const Index* rows, Index cou
   return {.count = listed, .rows = rows};
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -56,4 +56,4 @@ class Segments {
   int workers_;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -66,4 +66,4 @@ class CountingSort {
   Index* starts_;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

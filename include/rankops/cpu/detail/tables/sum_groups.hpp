@@ -114,4 +114,4 @@ void sum_groups(Workspace& work, const GroupedTerms<S>& grouped, const Sink& sin
       .for_each([&](Range part, int worker) { sink.take(grouped, part, worker); });
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail
