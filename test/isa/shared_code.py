@@ -13,8 +13,9 @@ import sys
 HEADING = re.compile(r"^[0-9a-f]+ <(.*)>:$", re.MULTILINE)
 OURS = re.compile(r"_ZZ?NK?7rankops")
 # Padding, and the numbers of constants and of places, differ without meaning anything.
-NOISE = re.compile(r"^.*\b(nop\w*|xchg +%ax,%ax)\b.*\n|^\s*[0-9a-f]+:|\.LC\d+|[-+]0x\w+$|\w+ <.*>",
-                   re.MULTILINE)
+NOISE = re.compile(
+    r"^.*\b(nop\w*|xchg +%ax,%ax)\b.*\n|^\s*[0-9a-f]+:|\.LC\d+|[-+]0x\w+$|\w+ <.*>", re.MULTILINE
+)
 
 
 def output_of(*command: str) -> str:
@@ -25,9 +26,11 @@ def weak_functions(objdump: str, path: str) -> dict[str, str]:
     """The code of each of our functions that the linker merges, by its mangled name."""
     weak = set(re.findall(r"^\w+  w +F .*\s(\S+)$", output_of(objdump, "-t", path), re.MULTILINE))
     parts = HEADING.split(output_of(objdump, "-dr", "--no-show-raw-insn", path))
-    return {name: NOISE.sub("", code.split("\n\n")[0] + "\n")
-            for name, code in zip(parts[1::2], parts[2::2], strict=True)
-            if name in weak and OURS.match(name)}
+    return {
+        name: NOISE.sub("", code.split("\n\n")[0] + "\n")
+        for name, code in zip(parts[1::2], parts[2::2], strict=True)
+        if name in weak and OURS.match(name)
+    }
 
 
 def main() -> None:

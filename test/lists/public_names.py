@@ -10,14 +10,18 @@ from headers import public_code
 DECLARATION = re.compile(
     r"^(?:(?:struct|class|enum class|concept|using) (\w+)\b(?!::)"
     r"|inline constexpr [\w:]+ (\w+) ="
-    r"|(?!template|static_assert|return)[a-zA-Z][\w:<>, ]*[ &](\w+)\()", re.MULTILINE)
+    r"|(?!template|static_assert|return)[a-zA-Z][\w:<>, ]*[ &](\w+)\()",
+    re.MULTILINE,
+)
 # Written as a type, a call or a name of several words: not as a mere variable.
 API_NAME = re.compile(r"(?<![\w:])(?!std::|xt::)([A-Z][a-z]\w+|\w+_\w+|\w+(?=\())")
 
 root = Path(sys.argv[1])
 code = public_code(root)
 declared = {"".join(groups) for groups in DECLARATION.findall(code)}
-assert {"View", "batch_fc_forward", "dynamic", "Cuda"} <= declared, "the headers were not understood"
+assert {"View", "batch_fc_forward", "dynamic", "Cuda"} <= declared, (
+    "the headers were not understood"
+)
 
 page = (root / "docs/reference.md").read_text(encoding="utf-8")
 spans = re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", page, flags=re.DOTALL))
