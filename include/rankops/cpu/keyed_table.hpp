@@ -4,6 +4,7 @@
 
 #include <concepts>
 
+#include "rankops/core/element.hpp"
 #include "rankops/cpu/detail/keyed/pull_state.hpp"
 
 namespace rankops {

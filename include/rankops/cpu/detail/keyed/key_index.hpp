@@ -70,6 +70,7 @@ class KeyBucket {
 class KeyIndex {
  public:
   RANKOPS_PER_ISA KeyIndex() = default;
+  RANKOPS_PER_ISA ~KeyIndex() = default;
 
   Index bytes() const { return memory_.bytes(); }
   RANKOPS_PER_ISA bool has_room_for(Index keys) const { return keys <= size_ * fullest; }

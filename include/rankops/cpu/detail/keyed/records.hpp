@@ -25,6 +25,10 @@ struct RecordFormat {
 /// Finds a record by its slot. Loops copy it, to keep it in registers.
 struct RecordMap {
   struct Chunk {
+    RANKOPS_PER_ISA Chunk() = default;
+    RANKOPS_PER_ISA Chunk& operator=(Chunk&&) noexcept = default;
+    RANKOPS_PER_ISA ~Chunk() = default;
+
     std::byte* data = nullptr;
     Pages slab;  // of the first chunk of each allocation
   };
