@@ -38,6 +38,9 @@ add_executable(bench_operators main.cpp batch_fc.cpp c_embedding.cpp embedding_b
   keyed.cpp update.cpp)
 target_link_libraries(bench_operators PRIVATE bench_peers)
 
+add_executable(bench_checkpoint checkpoint.cpp)
+target_link_libraries(bench_checkpoint PRIVATE bench_race rankops::checkpoint)
+
 add_library(bench_step MODULE step_library.cpp)
 target_link_libraries(bench_step PRIVATE rankops::dispatch)
 
