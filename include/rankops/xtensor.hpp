@@ -132,7 +132,9 @@ template <detail::Expression X, detail::IndexExpression I, detail::IndexExpressi
           class T = detail::ValueOf<X>>
 xt::xarray<T> embedding_bag(const X& table, const I& ids, const O& offsets,
                             Pooling pooling = Pooling::sum, Index start_index = 0,
-                            Index vocab_size = dynamic, BadIds bad_ids = BadIds::error) {
+                            Index vocab_size = dynamic, BadIds bad_ids = BadIds::error,
+                            const IndexView<Host>& features = {},
+                            std::optional<Index> padding_id = {}) {
   using detail::in_memory;
   return detail::embedding_bag_array<T>({in_memory(table),
                                          in_memory(ids),
@@ -142,14 +144,18 @@ xt::xarray<T> embedding_bag(const X& table, const I& ids, const O& offsets,
                                          pooling,
                                          start_index,
                                          vocab_size,
-                                         bad_ids});
+                                         bad_ids,
+                                         features,
+                                         padding_id});
 }
 
 template <detail::Expression X, detail::IndexExpression I, detail::IndexExpression O,
           detail::Expression W, class T = detail::ValueOf<X>>
 xt::xarray<T> embedding_bag(const X& table, const I& ids, const O& offsets, const W& weights,
                             Pooling pooling = Pooling::sum, Index start_index = 0,
-                            Index vocab_size = dynamic, BadIds bad_ids = BadIds::error) {
+                            Index vocab_size = dynamic, BadIds bad_ids = BadIds::error,
+                            const IndexView<Host>& features = {},
+                            std::optional<Index> padding_id = {}) {
   using detail::in_memory;
   return detail::embedding_bag_array<T>({in_memory(table),
                                          in_memory(ids),
@@ -159,7 +165,9 @@ xt::xarray<T> embedding_bag(const X& table, const I& ids, const O& offsets, cons
                                          pooling,
                                          start_index,
                                          vocab_size,
-                                         bad_ids});
+                                         bad_ids,
+                                         features,
+                                         padding_id});
 }
 
 /// Ranks first tell each other their widths, so these may be uneven, as `c_split` leaves them.

@@ -85,6 +85,11 @@ TEST_CASE("the one-line forms take any expression", "[xtensor]") {
   CHECK(c_embedding(table, Ids{0, 2} + 1, 1, 4) == Matrix{{1}, {100}});
   CHECK(embedding_bag(table, Ids{0, 2}, Ids{0, 2}, Pooling::mean) == Matrix{{50.5F}});
   CHECK(embedding_bag(table, Ids{0, 2}, Ids{0, 2}, Array{2, 3}) == Matrix{{302}});
+  const xt::xarray<int> from_row_one = {{1, 2}};
+  CHECK(embedding_bag(table, Ids{0, -1, 1}, Ids{0, 3}, Pooling::mean, 0, dynamic, BadIds::error,
+                      from_row_one, -1) == Matrix{{55}});
+  CHECK(embedding_bag(table, Ids{0, 7}, Ids{0, 2}, Array{2, 3}, Pooling::mean, 0, 3, BadIds::error,
+                      {}, 7) == Matrix{{2}});
 }
 
 TEST_CASE("the one-line collectives handle uneven ranks and faults", "[xtensor][threads]") {
