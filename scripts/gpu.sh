@@ -40,7 +40,7 @@ build_kit() {
   [[ -z ${CI:-} ]] || tolerance=
   configure gpu $tolerance
   cmake --build "$made" --parallel "$jobs" --target rankops_gpu_tests rankops_gpu_bench \
-    train_clicks_cuda cuda_training_step rankops_older_gpus
+    train_clicks_cuda cuda_training_step keyed_gpu rankops_older_gpus
   pack "$kit" "$made/bench/gpu/librankops_gpu_bench.so" \
     "$made"/docs/examples/{train_clicks_cuda,cuda_training_step} "$made/test/cuda/rankops_gpu_tests"
   LD_LIBRARY_PATH=$kit/lib:${LD_LIBRARY_PATH:-} "$kit/bin/tests" '[host]'
@@ -55,7 +55,9 @@ case ${1:-} in
   rehearse)
     made=$root/build/emulated
     install_peers
-    build emulated --target rankops_gpu_bench train_clicks_emulated training_step_emulated
+    build emulated --target rankops_gpu_bench train_clicks_emulated training_step_emulated \
+      keyed_gpu_emulated
+    ctest --test-dir "$made" --output-on-failure --no-tests=error -R cuda.emulated.keyed_gpu
     pack "$made/kit" "$made/bench/gpu/librankops_gpu_bench.so" \
       "$made"/test/cuda/emulation/{train_clicks_emulated,training_step_emulated}
     "$root/build/peers/bin/python" "$made/kit/run" --emulated --seconds 1800 "${@:2}"

@@ -26,7 +26,7 @@ PullCall pull_call(const KeyedTable<Optimizer, T>& table, KeyedRows* writable,
           .draw = draw_row<Stored<T>>};
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 
 inline namespace RANKOPS_ISA {
 
@@ -100,5 +100,5 @@ void assign_rows(Cpu& cpu, KeyedTable<Optimizer, T>& table,
   assign_rows(cpu, alone, table, args);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops

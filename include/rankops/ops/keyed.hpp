@@ -87,5 +87,5 @@ void check(const AssignRowsArgs<T>& args, Index width) {
   check_shape(op, "rows", args.rows, rows);
 }
 
-}  // namespace detail::inline RANKOPS_ISA
+}  // namespace detail
 }  // namespace rankops

@@ -51,4 +51,4 @@ void assign(Ranks<C>& ranks, KeyedRows& table, const KeyedTerms& terms, const In
   table.admit(made, placement);
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -167,4 +167,4 @@ void pull_in_step(Cpu& cpu, C& comm, const PullCall& call, PullState& state) {
           [&](Ranks<C>& ranks) { pull(ranks, call, state); });
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

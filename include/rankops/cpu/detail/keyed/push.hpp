@@ -142,4 +142,4 @@ void push(Ranks<C>& ranks, KeyedRows& table, PullState& pulled, const Optimizer&
   table.count_step();
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

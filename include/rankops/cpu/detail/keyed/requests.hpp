@@ -140,4 +140,4 @@ ServedKeys send_keys(Ranks<C>& ranks, const AllToAll<C>& exchange, const KeyedTe
   return {keys, starts, starts[ranks.size], most, received[0].ticket};
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

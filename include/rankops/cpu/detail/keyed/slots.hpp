@@ -67,4 +67,4 @@ inline Index find_or_prepare(Workspace& work, const char* op, KeyedRows& table,
   return fresh.count;
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -98,4 +98,4 @@ void agree_on_terms(Ranks<C>& ranks, const KeyedTerms& terms) {
   refuse_other_terms(ranks.op, other, both[0], both[1]);
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail
