@@ -50,4 +50,4 @@ inline std::vector<Shape> whole_shapes(Team& team, const Entries& entries) {
   return shapes;
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -75,5 +75,5 @@ BorrowedTable borrowed(Table& table) {
                             Index width) { return state_shape(Optimizer{}, {rows, width}); }};
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

@@ -33,4 +33,4 @@ std::uint64_t checksum_of(const Produce& produce) {
   return XXH3_64bits_digest(&state);
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -116,4 +116,4 @@ class SaveDirectory {
   bool finished_ = false;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -43,7 +43,7 @@ constexpr Dtype dtype_named(std::string_view name) {
   return {};
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 
 template <class T>
 concept StoredElement = dtype_of<T>().bytes > 0;

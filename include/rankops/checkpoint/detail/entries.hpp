@@ -96,5 +96,5 @@ inline void add_table(Entries& entries, std::string_view name, const BorrowedTab
   entries.tables.emplace(name, table);
 }
 
-}  // namespace RANKOPS_ISA
+}  // namespace
 }  // namespace rankops::detail

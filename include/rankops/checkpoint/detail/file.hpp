@@ -169,4 +169,4 @@ class File {
   int descriptor_;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

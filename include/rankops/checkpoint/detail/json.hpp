@@ -278,4 +278,4 @@ inline void read_json(const Path& file, std::string_view text, JsonMembers::Choo
   JsonMembers(file, choose, visit).parse(text);
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -119,4 +119,4 @@ inline void load_entries(Team& team, const Entries& entries, const Path& path) {
   }
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -240,4 +240,4 @@ class TableLoad {
   std::vector<Share> shares_;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -156,4 +156,4 @@ inline Manifest parse_manifest(const Path& path, std::string_view text, const En
   return manifest;
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -168,4 +168,4 @@ void stream_in(const BorrowedTensor& tensor, const Box& own, const Box& stored, 
   });
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

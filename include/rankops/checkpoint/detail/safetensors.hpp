@@ -173,4 +173,4 @@ class SafetensorsHeader {
   }
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -175,4 +175,4 @@ inline void save_entries(Team& team, const Entries& entries, const Path& path, b
   directory.reset();  // so that it is free by the time that any rank returns
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

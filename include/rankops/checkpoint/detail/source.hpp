@@ -160,4 +160,4 @@ class Source {
   std::map<Index, Opened> opened_;
 };
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

@@ -141,4 +141,4 @@ void as_team(Cpu& cpu, C& comm, const char* op, const Job& job) {
   if (!failure.empty()) fail<FileError>(op, failure);
 }
 
-}  // namespace rankops::detail::inline RANKOPS_ISA
+}  // namespace rankops::detail

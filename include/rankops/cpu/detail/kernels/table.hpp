@@ -45,14 +45,17 @@ using KernelTable =
                  RowKernels<Bf16Bits>, HalfKernels<Fp16Bits>, HalfKernels<Bf16Bits>,
                  Optimizers::Into<StepKernels>>;
 
+template <class S>
+inline constexpr bool has_no_lanes =
+    std::is_arithmetic_v<S> && !std::is_same_v<S, float> && !std::is_same_v<S, double>;
+
 /// Whether a job is for an element type without vector lanes. Every other job must be in
 /// the table: left out, it would run as scalar code under rankops::dispatch.
 template <class Job>
 inline constexpr bool is_scalar_job = false;
 
 template <template <class...> class Job, class... S>
-inline constexpr bool is_scalar_job<Job<S...>> =
-    ((std::is_arithmetic_v<S> && !std::is_same_v<S, float> && !std::is_same_v<S, double>) || ...);
+inline constexpr bool is_scalar_job<Job<S...>> = (has_no_lanes<S> || ...);
 
 /// The best table for this processor. Defined by rankops::dispatch.
 const KernelTable& dispatched_kernels();
