@@ -98,7 +98,8 @@ void run(Cuda& gpu, std::string_view op, const Tensor* tensors) {
     c_split_forward<T>(gpu, comm, {real(0), real(1)});
   } else if (std::same_as<T, float> && (op == "sgd_step" || op == "adam_step")) {
     if constexpr (std::same_as<T, float>) {
-      op == "sgd_step" ? update_bags(Sgd{learning_rate}) : update_bags(Adam{learning_rate, 0.9, 0.999, 1});
+      op == "sgd_step" ? update_bags(Sgd{learning_rate})
+                       : update_bags(Adam{learning_rate, 0.9, 0.999, 1});
     }
   } else if (!run_batch_fc<T>(gpu, op, tensors)) {
     throw Error("the benchmark has no operator " + std::string(op));
