@@ -38,6 +38,8 @@ if(RANKOPS_BUILD_TESTS)
     "$<$<COMPILE_LANGUAGE:CXX>:${RANKOPS_WARNINGS}>")
   if(RANKOPS_SANITIZE)
     set_property(TARGET ${examples} PROPERTY EXCLUDE_FROM_ALL ON)
+    # Optimised and sanitized, GCC 12 warns of its own <regex>, with which xtensor reads .npy files.
+    target_compile_options(click_log PRIVATE -O0)
   endif()
   add_subdirectory(test)
   if(RANKOPS_TEST_CUDA OR RANKOPS_TEST_EMULATION)
