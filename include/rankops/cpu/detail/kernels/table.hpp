@@ -55,7 +55,7 @@ template <class Job>
 inline constexpr bool is_scalar_job = false;
 
 template <template <class...> class Job, class... S>
-inline constexpr bool is_scalar_job<Job<S...>> = (has_no_lanes<S> || ...);
+inline constexpr bool is_scalar_job<Job<S...>> = (0 + ... + has_no_lanes<S>) > 0;
 
 /// The best table for this processor. Defined by rankops::dispatch.
 const KernelTable& dispatched_kernels();
