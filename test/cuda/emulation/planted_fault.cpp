@@ -61,8 +61,10 @@ int main(int argc, char** argv) try {
   chosen_fault = argc > 1 ? argv[1] : "";
   rankops::Cuda gpu;
   // Each twice, as threads take their turns forwards in one launch and backwards in the next.
-  const bool right = multiplies_rightly<double>(gpu) && multiplies_rightly<double>(gpu) &&
-                     multiplies_rightly<__half>(gpu) && multiplies_rightly<__half>(gpu);
+  bool right = true;
+  for (const auto check : {multiplies_rightly<double>, multiplies_rightly<__half>}) {
+    for (int launch = 0; launch < 2; ++launch) right = right && check(gpu);
+  }
   std::cout << (right ? "right result\n" : "wrong result\n");
   owned.clear();
   return 0;
