@@ -21,7 +21,7 @@ target_link_libraries(rankops INTERFACE Threads::Threads ${RANKOPS_DEPENDENCIES}
 set(RANKOPS_DISPATCH_DIR ${PROJECT_SOURCE_DIR}/src/dispatch)
 include(cmake/rankops-dispatch.cmake)
 include(cmake/rankops-mpi.cmake)
-include(cmake/rankops-checkpoint.cmake)
+include(cmake/rankops-optional-headers.cmake)
 add_subdirectory(cuda)
 
 if(RANKOPS_INSTALL)

@@ -21,7 +21,7 @@ write_basic_package_version_file(rankops-config-version.cmake
 install(FILES
   ${PROJECT_BINARY_DIR}/rankops-config.cmake
   ${PROJECT_BINARY_DIR}/rankops-config-version.cmake
-  cmake/rankops-checkpoint.cmake
+  cmake/rankops-optional-headers.cmake
   cmake/rankops-dispatch.cmake
   cmake/rankops-mpi.cmake
   cuda/rankops-cuda.cmake

@@ -26,7 +26,7 @@ conda_prefix() {
 
 # Without conda, CMake finds or fetches the same versions.
 install_dependencies() {
-  [[ -z $conda ]] || conda_prefix deps xtensor=0.27.1 xsimd=13.2 catch2=3.16 nlohmann_json=3.12 xxhash=0.8
+  [[ -z $conda ]] || conda_prefix deps xtensor=0.27.1 xsimd=13.2 catch2=3.16 nlohmann_json=3.12 xxhash=0.8 dlpack=1.3
 }
 
 # Makes build/peers hold PyTorch and the other peers of the benchmarks.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rankops/comm/thread.hpp"
+#include "rankops/core/aligned_vector.hpp"
 #include "rankops/cpu/all_reduce_sum.hpp"
 #include "rankops/cpu/batch_fc.hpp"
 #include "rankops/cpu/build_rank_offset.hpp"

@@ -11,7 +11,7 @@ namespace detail {
 struct Accumulate {};
 }  // namespace detail
 
-/// Absent: not computed. From a view or an array: overwritten. From `add_to(...)`: added to.
+/// Absent: not computed. From a view, or what makes one: overwritten. From `add_to`: added to.
 template <class T, MemorySpace Space = Host>
 class Grad {
  public:
@@ -24,9 +24,13 @@ class Grad {
   RANKOPS_PER_ISA constexpr Grad(T* data, const Shape& shape, const detail::AxisList& strides)
       : view_(data, shape, strides) {}
 
-  template <detail::StridedArray X>
+  template <detail::Source X>
     requires std::constructible_from<View<T, Space>, X>
-  RANKOPS_PER_ISA Grad(X&& array) : view_(array) {}
+  RANKOPS_PER_ISA constexpr Grad(X&& source) : view_(source) {}
+
+  template <detail::FlatSource X>
+    requires std::constructible_from<View<T, Space>, X>
+  RANKOPS_PER_ISA constexpr Grad(X&& range, const Shape& shape) : view_(range, shape) {}
 
   RANKOPS_PER_ISA constexpr Grad(const View<T, Space>& view, detail::Accumulate /*tag*/)
       : view_(view), accumulates_(true) {}
@@ -49,9 +53,9 @@ constexpr Grad<T, Space> add_to(const View<T, Space>& target) {
   return {target, detail::Accumulate{}};
 }
 
-template <detail::StridedArray X>
+template <detail::Source X>
   requires(!std::is_const_v<detail::ElementOf<X>>)
-Grad<detail::ElementOf<X>> add_to(X&& target) {
+constexpr Grad<detail::ElementOf<X>> add_to(X&& target) {
   return add_to(View<detail::ElementOf<X>>(target));
 }
 

@@ -29,8 +29,9 @@ struct IndexValue {
 
 }  // namespace detail
 
-/// Read-only 32- or 64-bit integers, signed or not. Default-constructed it is absent.
-template <MemorySpace Space = Host>
+/// Read-only 32- or 64-bit integers, signed or not. Default-constructed it is absent. `Space` is
+/// `Host` by default.
+template <MemorySpace Space>
 class IndexView {
  public:
   RANKOPS_PER_ISA constexpr IndexView() = default;
@@ -42,9 +43,14 @@ class IndexView {
         type_(detail::index_type_of<T>),
         present_(view.present()) {}
 
-  template <detail::StridedArray X>
+  template <detail::Source X>
     requires std::same_as<Space, Host> && IndexElement<detail::ElementOf<X>>
-  RANKOPS_PER_ISA IndexView(X&& array) : IndexView(View<detail::ElementOf<X>>(array)) {}
+  RANKOPS_PER_ISA constexpr IndexView(X&& source) : IndexView(View<detail::ElementOf<X>>(source)) {}
+
+  template <detail::FlatSource X>
+    requires std::same_as<Space, Host> && IndexElement<detail::ElementOf<X>>
+  RANKOPS_PER_ISA constexpr IndexView(X&& range, const Shape& shape)
+      : IndexView(View<detail::ElementOf<X>>(range, shape)) {}
 
   /// Row-major.
   template <IndexElement T>

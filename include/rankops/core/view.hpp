@@ -4,50 +4,17 @@
 #include <concepts>
 #include <type_traits>
 
-#include "rankops/core/layout.hpp"
+#include "rankops/core/sources.hpp"
 
 namespace rankops {
 
-/// Memory spaces: a view of one does not convert to a view of the other.
-struct Host {};
-struct Device {};
-
-template <class S>
-concept MemorySpace = std::same_as<S, Host> || std::same_as<S, Device>;
-
 namespace detail {
-
-/// The storage of `xt::flatten`: iterators, which are pointers only for some operands.
-template <class S>
-concept IteratorStorage =
-    requires { typename S::temporary_type; } && !requires { typename S::destructor_type; };
-
-/// An xtensor container, adaptor or view with strided memory of its own. Views that lack it still
-/// declare `data()`, and fail inside it, so the storage is asked first.
-template <class X>
-concept StridedArray = requires(X& x) {
-  requires !IteratorStorage<std::remove_cvref_t<decltype(x.storage())>>;
-  { x.storage().data() } -> std::convertible_to<const void*>;
-  { x.data() } -> std::convertible_to<const void*>;
-  x.data_offset();
-  { x.shape() } -> IntegerRange;
-  { x.strides() } -> IntegerRange;
-};
-
-template <StridedArray X>
-using ElementOf = std::remove_pointer_t<decltype(std::declval<X&>().data())>;
-
-/// The same type, or with const added.
-template <class From, class To>
-concept ViewableAs = std::same_as<To, From> || std::same_as<To, const From>;
-
 struct ViewAccess;
-
 }  // namespace detail
 
 /// A tensor in memory that someone else owns. Default-constructed it is *absent*, which differs
-/// from empty.
-template <class T, MemorySpace Space = Host>
+/// from empty. `Space` is `Host` by default.
+template <class T, MemorySpace Space>
 class View {
  public:
   using element_type = T;
@@ -66,13 +33,20 @@ class View {
   RANKOPS_PER_ISA constexpr View(const View<U, Space>& other)
       : data_(other.data_), layout_(other.layout_), present_(other.present_) {}
 
-  /// From an xtensor container, adaptor or strided view. The lists are converted explicitly,
-  /// because those of `xt::row` offer a conversion of their own to every range.
-  template <detail::StridedArray X>
+  /// From an xtensor array or an mdspan, with its axes; from any other contiguous range, with one.
+  template <detail::Source X>
     requires std::same_as<Space, Host> && detail::ViewableAs<detail::ElementOf<X>, T>
-  RANKOPS_PER_ISA View(X&& array)
-      : View(array.data(), Shape(array.shape()), detail::AxisList(array.strides())) {
-    if (size() > 0) data_ += array.data_offset();
+  RANKOPS_PER_ISA constexpr View(X&& source)
+      : data_(detail::origin_of(source)), layout_(detail::source_layout(source)), present_(true) {}
+
+  /// Row-major. A `ShapeError` unless the range has exactly the shape's number of elements.
+  template <detail::FlatSource X>
+    requires std::same_as<Space, Host> && detail::ViewableAs<detail::ElementOf<X>, T>
+  RANKOPS_PER_ISA constexpr View(X&& range, const Shape& shape)
+      : View(std::ranges::data(range), shape) {
+    detail::require(size() == std::ranges::ssize(range), "View",
+                    "the range must have as many elements as the shape", "size",
+                    std::ranges::size(range), "shape", shape);
   }
 
   constexpr bool present() const { return present_; }
@@ -129,8 +103,11 @@ class View {
   bool present_ = false;
 };
 
-template <detail::StridedArray X>
+template <detail::Container X>
 View(X&&) -> View<detail::ElementOf<X>>;
+
+template <detail::FlatRange X>
+View(X&&, const Shape&) -> View<detail::ElementOf<X>>;
 
 template <class T>
 using DeviceView = View<T, Device>;

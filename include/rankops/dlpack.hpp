@@ -1,0 +1,89 @@
+// Views of the tensors that frameworks hand over as DLPack. The target is rankops::dlpack.
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "rankops/core/element.hpp"
+#include "rankops/core/view.hpp"
+
+namespace rankops {
+
+namespace detail::inline RANKOPS_ISA {
+
+template <class T>
+concept DlpackElement =
+    HalfElement<T> || std::integral<T> || std::same_as<T, float> || std::same_as<T, double>;
+
+// By number, as older versions of DLPack's header lack the names.
+inline constexpr int dlpack_bool = 6;
+inline constexpr int dlpack_cuda_managed = 13;
+
+template <DlpackElement T>
+constexpr DLDataType dlpack_type() {
+  int code = kDLFloat;
+  if (half_format<T> == HalfFormat::bf16) code = kDLBfloat;
+  if (std::integral<T>) code = std::is_signed_v<T> ? kDLInt : kDLUInt;
+  if (std::same_as<T, bool>) code = dlpack_bool;
+  return {.code = static_cast<std::uint8_t>(code), .bits = 8 * sizeof(T), .lanes = 1};
+}
+
+/// Such as "float32", or "int8x4" for four lanes. No two types have one name.
+inline std::string dlpack_name(DLDataType type) {
+  constexpr const char* kinds[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
+  std::string name =
+      type.code <= dlpack_bool ? kinds[type.code] : "code " + std::to_string(type.code) + ", bits ";
+  name += std::to_string(type.bits);
+  return type.lanes == 1 ? name : name + 'x' + std::to_string(type.lanes);
+}
+
+template <MemorySpace Space>
+void require_dlpack_device(const char* op, int type) {
+  if constexpr (std::same_as<Space, Host>) {
+    require(type == kDLCPU || type == kDLCUDAHost || type == dlpack_cuda_managed, op,
+            "a Host view needs memory that the CPU can read", "DLPack device type", type);
+  } else {
+    require(type == kDLCUDA || type == dlpack_cuda_managed, op,
+            "a Device view needs the memory of a CUDA device", "DLPack device type", type);
+  }
+}
+
+}  // namespace detail
+
+inline namespace RANKOPS_ISA {
+
+/// Borrows a tensor with its shape and strides. It is a `ShapeError` if its elements are not T,
+/// or do not lie in `Space`.
+template <class T, MemorySpace Space = Host>
+  requires detail::DlpackElement<std::remove_const_t<T>>
+View<T, Space> view_of(const DLTensor& tensor) {
+  using namespace detail;
+  constexpr const char* op = "view_of";
+  constexpr DLDataType wanted = dlpack_type<std::remove_const_t<T>>();
+  const DLDataType type = tensor.dtype;
+  if (type.code != wanted.code || type.bits != wanted.bits || type.lanes != wanted.lanes) {
+    fail<ShapeError>(op, "the tensor's element type must be ", dlpack_name(wanted), " (got ",
+                     dlpack_name(type), ')');
+  }
+  require_dlpack_device<Space>(op, static_cast<int>(tensor.device.device_type));
+  require(tensor.ndim >= 0 && tensor.ndim <= max_ndim, op, "a tensor has 0 to 9 axes", "ndim",
+          tensor.ndim);
+  require(tensor.ndim == 0 || tensor.shape != nullptr, op, "shape must not be null", "ndim",
+          tensor.ndim);
+
+  auto* const bytes = static_cast<std::byte*>(tensor.data);
+  void* const first = bytes == nullptr ? nullptr : bytes + tensor.byte_offset;
+  require(reinterpret_cast<std::uintptr_t>(first) % alignof(T) == 0, op,
+          "the data must be aligned for its element type", "address", first, "alignment",
+          alignof(T));
+  const Shape shape(std::span(tensor.shape, to_size(tensor.ndim)));
+  if (tensor.strides == nullptr) return {static_cast<T*>(first), shape};
+  return {static_cast<T*>(first), shape, std::span(tensor.strides, to_size(tensor.ndim))};
+}
+
+}  // namespace
+}  // namespace rankops
