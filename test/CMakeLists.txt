@@ -74,7 +74,7 @@ function(add_cpu_tests)
   add_executable(cpu_tests ${ARGN})
   rankops_precompile_support(cpu_tests)
   target_include_directories(cpu_tests PRIVATE ${PROJECT_SOURCE_DIR}/docs/examples)
-  target_link_libraries(cpu_tests PRIVATE click_log counted_allocations)
+  target_link_libraries(cpu_tests PRIVATE click_log counted_allocations rankops::dlpack)
 endfunction()
 
 # Tests are picked by their file's name, so that there is no list of tags that could miss one.

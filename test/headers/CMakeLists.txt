@@ -3,7 +3,7 @@ file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/inclu
   ${PROJECT_SOURCE_DIR}/include/*.hpp)
 add_library(each_header_alone OBJECT)
 target_compile_options(each_header_alone PRIVATE -O0)
-target_link_libraries(each_header_alone PRIVATE rankops::dispatch rankops_warnings)
+target_link_libraries(each_header_alone PRIVATE rankops::dispatch rankops::dlpack rankops_warnings)
 # Only what core/error.hpp brings to nearly every header anyway, so it hides no other missing include.
 target_precompile_headers(each_header_alone PRIVATE <sstream> <stdexcept>)
 if(TARGET rankops::mpi)
