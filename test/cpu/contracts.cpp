@@ -20,6 +20,7 @@ class Workload {
     add_rank_attention({2500, 12, 17, 2});
     add_rank_attention({150, 280, 20, 3});
     add_tables();
+    add_quantized();
     add_keyed();
     add_unzip();
   }
@@ -137,6 +138,24 @@ class Workload {
       std::fill_n(history.data(), vocab, 0);
       rowwise_adagrad_update<T>(cpu, {table, {history.data(), {vocab}}, rows, bag_sparse, 0.1});
     });
+  }
+
+  void add_quantized() {
+    constexpr Index count = 20'000;
+    constexpr Index vocab = 5000;
+    constexpr Index width = 18;
+    const IndexView<> ids = keep<int>({count}, random_.integers(count, 0, vocab - 1));
+    for (const int bits : {8, 4}) {
+      const Shape shape{vocab, quantized_row_bytes(width, bits)};
+      calls_.emplace_back([=, table = input({vocab, width}), weights = input({count}),
+                           bytes = keep<std::uint8_t>(shape, Integers::zeros(size_of(shape))),
+                           decoded = output({vocab, width}),
+                           bags = output({count, width})](Cpu& cpu) {
+        quantize_rows<T>(cpu, {table, bytes, bits});
+        dequantize_rows<T>(cpu, {bytes, decoded, bits});
+        quantized_bag_forward<T>(cpu, {bytes, ids, {}, weights, bags, bits});
+      });
+    }
   }
 
   void add_keyed() {

@@ -27,7 +27,7 @@ constexpr Bits narrow_bf16(Floats value) {
 }
 
 template <class Floats, class Bits>
-constexpr Floats widen_fp16(Bits bits) {
+RANKOPS_HOST_DEVICE constexpr Floats widen_fp16(Bits bits) {
   const Bits shifted = (bits & 0x7FFFU) << 13U;
   const Bits normal = shifted + (112U << 23U);
   const Bits not_finite = shifted | 0x7F800000U;

@@ -69,12 +69,13 @@ struct BagRules {
 
 inline namespace RANKOPS_ISA {
 
-/// For a call whose `ids` and `offsets` have passed their shape rules.
+/// For a call whose `ids` and `offsets` have passed their shape rules. Without `offsets`, each id
+/// is a bag.
 template <class Args>
 BagRules bag_rules(const char* op, const IdRules& ids, const Args& args, bool strict) {
   BagRules rules{.ids = ids,
                  .id_count = args.ids.size(),
-                 .bags = args.offsets.size() - 1,
+                 .bags = args.offsets.present() ? args.offsets.size() - 1 : args.ids.size(),
                  .padding_id = args.padding_id.value_or(0),
                  .has_padding = args.padding_id.has_value(),
                  .mean = args.pooling == Pooling::mean,

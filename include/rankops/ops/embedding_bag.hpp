@@ -75,6 +75,17 @@ struct EmbeddingBagGradShapes {
 
 namespace detail::inline RANKOPS_ISA {
 
+constexpr Shape pooled_shape(const char* op, const Shape& table, const Shape& ids,
+                             const Shape& offsets, const Shape& weights) {
+  require(table.ndim() == 2, op, "table must have 2 axes, [V, D]", "table", table);
+  require(ids.ndim() == 1, op, "ids must have one axis", "ids", ids);
+  require(offsets.ndim() == 1 && offsets[0] != 0, op, "offsets must have shape [B + 1]", "offsets",
+          offsets);
+  require(matches(weights, ids), op, "weights must have one entry for each id", "weights", weights,
+          "ids", ids);
+  return {offsets[0] == dynamic ? dynamic : offsets[0] - 1, table[1]};
+}
+
 /// Whether `shape` is [bags..., D] for the plain output [B, D].
 constexpr bool holds_bags(const Shape& shape, const Shape& plain) {
   if (shape.ndim() < 2) return false;
@@ -92,15 +103,7 @@ inline namespace RANKOPS_ISA {
 /// The output's plain shape, [B, D].
 constexpr Shape embedding_bag_shape(const Shape& table, const Shape& ids, const Shape& offsets,
                                     const Shape& weights = {dynamic}) {
-  using namespace detail;
-  constexpr const char* op = "embedding_bag";
-  require(table.ndim() == 2, op, "table must have 2 axes, [V, D]", "table", table);
-  require(ids.ndim() == 1, op, "ids must have one axis", "ids", ids);
-  require(offsets.ndim() == 1 && offsets[0] != 0, op, "offsets must have shape [B + 1]", "offsets",
-          offsets);
-  require(matches(weights, ids), op, "weights must have one entry for each id", "weights", weights,
-          "ids", ids);
-  return {offsets[0] == dynamic ? dynamic : offsets[0] - 1, table[1]};
+  return detail::pooled_shape("embedding_bag", table, ids, offsets, weights);
 }
 
 constexpr EmbeddingBagGradShapes embedding_bag_grad_shape(const Shape& table, const Shape& ids,

@@ -1,8 +1,7 @@
 // Sums segments of picked rows in registers: bags of a table, and gradients of repeated ids.
 #pragma once
 
-#include "rankops/cpu/detail/kernels/gather.hpp"
-#include "rankops/cpu/detail/kernels/lanes.hpp"
+#include "rankops/cpu/detail/kernels/row_reader.hpp"
 #include "rankops/ops/id_rules.hpp"
 
 namespace rankops::detail {
@@ -17,35 +16,34 @@ struct PoolRows {
   Matrix<const S> source{};
   const Index* ids = nullptr;
   IdRules rules{};
-  const Computed<S>* weights = nullptr;
+  const Computed<To>* weights = nullptr;
   const Index* starts = nullptr;
   Index known_ids = 0;  // how far `ids` may be read ahead: at least starts[end]
   Matrix<To> target{};
   const Index* target_rows = nullptr;
   bool mean = false;
   const Index* lengths = nullptr;  // what a mean divides by, if not the segments' own lengths
-  Computed<S> zero = 0;            // sums start from it; −0 keeps the sign of a single term
+  Computed<To> zero = 0;           // sums start from it; −0 keeps the sign of a single term
   bool accumulate = false;
 };
 
 inline namespace RANKOPS_ISA {
 
-static_assert(most_summed_vectors * cache_line <= zero_row_bytes);
-
 /// Where the rows of the next ids start, and their weights. Finding these apart leaves the loop
 /// that sums them few instructions, and no branch on whether a row is missing.
-template <class S>
+template <class Sum>
 class PoolWindow {
  public:
   explicit PoolWindow(Index position) : first(position), end(position) {}
 
   /// Moves on to the ids after `end`, up to `stop` at most.
-  template <class To>
-  [[gnu::noinline]] void advance(const PoolRows<S, To>& job, const S* source, Index stop) {
+  template <class S, class To>
+  [[gnu::noinline]] void advance(const PoolRows<S, To>& job,
+                                 const AdjacentRows<const std::byte> source, Index stop) {
     first = end;
     end = lesser(first + length, stop);
     const Index known = lesser(end + rows_ahead, job.known_ids) - first;
-    find_rows(byte_rows(source, job.source.row_stride), job.ids + first, job.rules, known, rows);
+    find_rows(source, job.ids + first, job.rules, known, rows);
     for (Index at = known; at < end - first + rows_ahead; ++at) rows[at] = zero_row;
     for (Index at = 0; job.weights != nullptr && at < end - first; ++at) {
       weights[at] = rows[at] != zero_row ? job.weights[first + at] : 0;
@@ -56,7 +54,7 @@ class PoolWindow {
   Index first;
   Index end;
   const std::byte* rows[length + rows_ahead];
-  Computed<S> weights[length];
+  Sum weights[length];
 };
 
 /// Columns [first, first + columns) of segments [begin, end). The last vector ends where the
@@ -69,14 +67,8 @@ template <class L, int Vectors, bool Partial, class S, class To>
   const auto offset = [&](int v) __attribute__((always_inline)) {
     return v + 1 < Vectors || Partial ? v * L::width : columns - L::width;
   };
-  const auto load = [&](const auto* from) __attribute__((always_inline)) {
-    return Partial ? L::load_first(from, columns) : L::load(from);
-  };
-  constexpr int lines = static_cast<int>(ceil_div(Vectors * L::width * bytes_of<S>, cache_line));
-  const Index bytes = (Partial ? L::width : columns) * bytes_of<S>;  // masked lanes are fetched too
-  const S* const source = job.rules.rows > 0 ? job.source.at(0, first) : nullptr;
-  const bool straddles = may_straddle(source, job.source.row_stride * bytes_of<S>);
-  PoolWindow<S> window(job.starts[begin]);
+  const RowReader<L, Partial, S> reader(job.source, job.columns, first, columns);
+  PoolWindow<Computed<To>> window(job.starts[begin]);
 
   for (Index segment = begin; segment < end; ++segment) {
     Vector sums[Vectors];
@@ -86,21 +78,21 @@ template <class L, int Vectors, bool Partial, class S, class To>
     const Index stop = job.starts[segment + 1];
     for (Index k = job.starts[segment]; k < stop;) {
       if (k == window.end) [[unlikely]] {
-        window.advance(shared_job, source, job.starts[end]);
+        window.advance(shared_job, reader.rows, job.starts[end]);
       }
       Index at = k - window.first;
       k = lesser(stop, window.end);
       for (const Index last = k - window.first; at < last; ++at) {
-        prefetch_lines<lines>(window.rows[at + rows_ahead], bytes, straddles);
-        const S* const from = reinterpret_cast<const S*>(window.rows[at]);
+        reader.template prefetch<Vectors>(window.rows[at + rows_ahead]);
+        const auto row = reader.open(window.rows[at]);
         if (job.weights == nullptr) {
           RANKOPS_UNROLL
-          for (int v = 0; v < Vectors; ++v) sums[v] += load(from + offset(v));
+          for (int v = 0; v < Vectors; ++v) sums[v] += row(offset(v));
         } else {
           const Vector weight = L::splat(window.weights[at]);
           RANKOPS_UNROLL
           for (int v = 0; v < Vectors; ++v) {
-            sums[v] = L::multiply_add(weight, load(from + offset(v)), sums[v]);
+            sums[v] = L::multiply_add(weight, row(offset(v)), sums[v]);
           }
         }
       }
@@ -110,17 +102,21 @@ template <class L, int Vectors, bool Partial, class S, class To>
       const Index length =
           greater(job.lengths != nullptr ? job.lengths[segment] : stop - job.starts[segment], 1);
       RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[v] /= L::splat(static_cast<Computed<S>>(length));
+      for (int v = 0; v < Vectors; ++v) sums[v] /= L::splat(static_cast<Computed<To>>(length));
     }
     if (job.target_rows != nullptr && segment + rows_ahead < job.end) {
-      prefetch_lines<lines>(job.target.at(job.target_rows[segment + rows_ahead], first), bytes,
-                            true);
+      constexpr Index bytes = Vectors * L::width * bytes_of<To>;
+      prefetch_lines<ceil_div(bytes, cache_line)>(
+          job.target.at(job.target_rows[segment + rows_ahead], first), columns * bytes_of<To>,
+          true);
     }
     To* const to =
         job.target.at(job.target_rows != nullptr ? job.target_rows[segment] : segment, first);
     if (job.accumulate) {
       RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[v] += load(to + offset(v));
+      for (int v = 0; v < Vectors; ++v) {
+        sums[v] += Partial ? L::load_first(to, columns) : L::load(to + offset(v));
+      }
     }
     if constexpr (Partial) {
       L::store_first(to, sums[0], columns);
@@ -150,9 +146,9 @@ void pool_in_passes(const PoolRows<S, To>& job) {
 
 template <class S, class To>
 void execute(const PoolRows<S, To>& job) {
-  using L = Lanes<Computed<S>>;
+  using L = Lanes<Computed<To>>;
   if (job.source.column_stride != 1 || job.target.column_stride != 1) {
-    pool_in_passes<Scalar<Computed<S>>, 1>(job);
+    pool_in_passes<Scalar<Computed<To>>, 1>(job);
   } else if (job.columns < L::width) {
     pool_columns<L, 1, true>(job, job.begin, job.end, 0, job.columns);
   } else {

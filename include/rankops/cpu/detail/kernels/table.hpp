@@ -5,6 +5,7 @@
 #include "rankops/cpu/detail/kernels/gather.hpp"
 #include "rankops/cpu/detail/kernels/gemm.hpp"
 #include "rankops/cpu/detail/kernels/pool.hpp"
+#include "rankops/cpu/detail/kernels/quantize.hpp"
 #include "rankops/cpu/detail/kernels/scan.hpp"
 #include "rankops/cpu/detail/kernels/scatter.hpp"
 #include "rankops/cpu/detail/kernels/update.hpp"
@@ -23,7 +24,8 @@ template <class T>
 using MatrixKernels = Kernels<Multiply<T>, OuterSum<T>, ScatterAdd<T>>;
 
 template <class S>
-using RowKernels = Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>>;
+using RowKernels = Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>, QuantizeRows<S>,
+                           PoolRows<Quantized<8>, S>, PoolRows<Quantized<4>, S>>;
 
 template <HalfBits S>
 using HalfKernels = Kernels<Convert<S, float>, Convert<float, S>, PoolRows<S, float>>;

@@ -35,32 +35,39 @@ void look_up(Workspace& work, Matrix<const S> table, const Index* ids, Index cou
   });
 }
 
-/// The same from a 16-bit table into float, as bags of one id.
-template <HalfBits S>
-void look_up(Workspace& work, Matrix<const S> table, const Index* ids, Index count,
-             const IdRules& rules, Index columns, Matrix<float> output) {
+/// The same into another type, as bags of one id. Without `ids`, output[i] = table[i].
+template <class S, class To>
+void convert_rows(Workspace& work, Matrix<const S> table, const Index* ids, Index count,
+                  const IdRules& rules, Index columns, Matrix<To> output) {
   if (columns == 0) return;
-  work.for_ranges(count, 2 * cycles_to_move(count, columns * bytes_of<float>), [&](Range range) {
+  work.for_ranges(count, 2 * cycles_to_move(count, columns * bytes_of<To>), [&](Range range) {
     in_index_blocks(range, [&](Range block) {
-      run_kernel(PoolRows<S, float>{.end = block.size(),
-                                    .columns = columns,
-                                    .source = table,
-                                    .ids = ids + block.begin,
-                                    .rules = rules,
-                                    .starts = counting.values,
-                                    .known_ids = range.end - block.begin,
-                                    .target = output.from(block.begin, 0),
-                                    .zero = -0.F});
+      const bool picked = ids != nullptr;
+      run_kernel(PoolRows<S, To>{.end = block.size(),
+                                 .columns = columns,
+                                 .source = picked ? table : table.from(block.begin, 0),
+                                 .ids = picked ? ids + block.begin : counting.values,
+                                 .rules = rules,
+                                 .starts = counting.values,
+                                 .known_ids = picked ? range.end - block.begin : block.size(),
+                                 .target = output.from(block.begin, 0),
+                                 .zero = -0.F});
     });
   });
 }
 
+template <HalfBits S>
+void look_up(Workspace& work, Matrix<const S> table, const Index* ids, Index count,
+             const IdRules& rules, Index columns, Matrix<float> output) {
+  convert_rows(work, table, ids, count, rules, columns, output);
+}
+
 /// output[b] = the weighted sum or mean of the rows of bag b.
 template <class S, class To>
-void pool_bags(Workspace& work, Matrix<const S> table, const Bags<Computed<S>>& bags, Index columns,
-               Matrix<To> output) {
+void pool_bags(Workspace& work, Matrix<const S> table, const Bags<Computed<To>>& bags,
+               Index columns, Matrix<To> output) {
   if (columns == 0) return;
-  const Segments segments(work, bags.offsets, bags.count, columns * bytes_of<S>);
+  const Segments segments(work, bags.offsets, bags.count, bytes_across(table.data, columns));
   segments.for_each([&](Range part, int /*worker*/) {
     run_kernel(PoolRows<S, To>{.begin = part.begin,
                                .end = part.end,

@@ -57,8 +57,17 @@ inline const Index* read_bits(Workspace& work, const IndexView<Host>& view) {
       work, {static_cast<const Index*>(view.data()), view.shape(), layout_of(view).strides});
 }
 
+/// The offsets 0, 1, ..., bags.
+inline const Index* one_id_each(Workspace& work, Index bags) {
+  if (bags <= index_block) return counting.values;
+  Index* const offsets = work.take<Index>(bags + 1);
+  in_blocks(bags + 1, [offsets](Index at) { offsets[at] = at; });
+  return offsets;
+}
+
 inline const Index* checked_offsets(Workspace& work, const char* op, const IndexView<Host>& view,
                                     const BagRules& rules) {
+  if (!view.present()) return one_id_each(work, rules.bags);
   const Index* const offsets = read_bits(work, view);
   bool suspect = false;
   run_kernel(AnyBadStep{rules.bags, offsets, rules.id_count, false, &suspect});
