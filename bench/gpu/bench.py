@@ -29,6 +29,7 @@ WORKLOADS: list[tuple[Workload, list[str]]] = [
     (products.batch_fc, ["float", "tf32x3", "tf32", "bf16"]),
     (products.rank_attention, ["float", "tf32x3", "tf32", "bf16"]),
     (tables.embedding_bag, ["float", "bf16"]),
+    (tables.quantized_bag, ["float"]),
     (tables.c_embedding, ["float", "bf16"]),
     (tables.copies, ["float", "bf16"]),
     (tables.ten_tables, ["float"]),

@@ -5,7 +5,7 @@
 
 using namespace rankops;
 
-/// A row-major tensor of the call's real type, of float, or of int64.
+/// A row-major tensor of the call's real type, of float, of int64 or of bytes.
 struct Tensor {
   void* data;
   Index ndim;
@@ -101,6 +101,10 @@ void run(Cuda& gpu, std::string_view op, const Tensor* tensors) {
       op == "sgd_step" ? update_bags(Sgd{learning_rate})
                        : update_bags(Adam{learning_rate, 0.9, 0.999, 1});
     }
+  } else if (op == "quantized_bag_forward") {
+    const auto table = tensors[0].as<std::uint8_t>();
+    const int bits = table.shape()[1] == quantized_row_bytes(real(3).shape()[1], 8) ? 8 : 4;
+    quantized_bag_forward<T>(gpu, {table, index(1), index(2), {}, real(3), bits});
   } else if (!run_batch_fc<T>(gpu, op, tensors)) {
     throw Error("the benchmark has no operator " + std::string(op));
   }

@@ -136,6 +136,34 @@ def embedding_bag(rankops: Rankops, tiny: bool, sweeps: bool) -> Iterator[Race]:
         yield Race("embedding_bag_forward", (*shape, 1), inputs, ours, [], least, refresh)
 
 
+def our_quantized_bags(
+    rankops: Rankops, width: int, table: Tensor, ids: Tensor, offsets: Tensor
+) -> Call:
+    y = torch.empty(len(offsets) - 1, width)
+    return returning(rankops.bind("quantized_bag_forward", table, ids, offsets, y), [y])
+
+
+def their_quantized_bags(name: str, table: Tensor, ids: Tensor, offsets: Tensor) -> Call:
+    pool = getattr(torch.ops.quantized, f"embedding_bag_{name}_rowwise_offsets")
+    return lambda: [pool(table, ids, offsets, include_last_offset=True)]
+
+
+def quantized_bag(rankops: Rankops, tiny: bool, _sweeps: bool) -> Iterator[Race]:
+    for table, ids, refresh in tables(rankops, tiny):
+        width, offsets = table.shape[1], segments(len(ids), 40)
+        if width % 8 != 0:  # PyTorch refuses such rows on a GPU
+            continue
+        for bits, name in [(8, "byte"), (4, "4bit")]:
+            with torch.device("cpu"):
+                rows = getattr(torch.ops.quantized, f"embedding_bag_{name}_prepack")(table.cpu())
+            rows = rows.to(table.device)
+            least = size_of(ids, offsets) + touched_bytes(rows, ids) + 4 * width * len(offsets)
+            ours = partial(our_quantized_bags, rankops, width)
+            peers = [Peer(f"embedding_bag_{name}", partial(their_quantized_bags, name))]
+            op, shape = f"quantized_bag_forward, {bits} bits", (*table.shape, len(ids))
+            yield Race(op, shape, [rows, ids, offsets], ours, peers, least, refresh)
+
+
 def our_feature_step(
     rankops: Rankops, op: str, features: Tensor, start: Tensor, ids: Tensor, dy: Tensor
 ) -> Call:

@@ -7,6 +7,7 @@
 #include "rankops/cuda/collectives.cuh"
 #include "rankops/cuda/context.cuh"
 #include "rankops/cuda/embedding_bag.cuh"
+#include "rankops/cuda/quantized.cuh"
 #include "rankops/cuda/rank_attention.cuh"
 #include "rankops/cuda/sparse_update.cuh"
 #include "rankops/cuda/unzip.cuh"

@@ -46,8 +46,8 @@ void embedding_bag_forward(Cuda& gpu, const EmbeddingBagForwardArgs<T, Device, U
   using namespace detail::on_gpu;
   const detail::BagRules rules = detail::check(args, gpu.options().strict);
   Call call(gpu, "embedding_bag_forward");
-  pool_bags(call, checked_bags(call, args, rules), rows_of(args.table), strand_of(args.weights),
-            rows_of(args.output));
+  pool_bags(call, checked_bags(call, args, rules), RealTable<Stored<T>>{rows_of(args.table)},
+            strand_of(args.weights), rows_of(args.output));
 }
 
 /// Queues the gradients that are asked for: the table's whole, and the weights'.

@@ -9,7 +9,7 @@ namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 /// Whatever the offsets and features hold, no member reads outside a tensor.
 struct Bags {
   Indices ids;
-  Indices offsets;
+  Indices offsets;  // none if each id is a bag
   Indices features;
   BagRules rules;
   unsigned long long* padding = nullptr;  // how much each bag has, if a mean must know
@@ -20,6 +20,7 @@ struct Bags {
 
   template <Form F = AnyLayout>
   __device__ Index start(Index bag, F form = {}) const {
+    if (offsets.size() == 0) return bag;
     return lesser(greater(offsets.exact(bag, form).bits, 0), rules.id_count);
   }
 
@@ -99,12 +100,12 @@ struct BagCheck {
     const BagRules& rules = bags.rules;
     const bool reads_ids =
         rules.ids.vocab_size != dynamic || rules.has_features() || bags.padding != nullptr;
-    return greater(greater(rules.bags + 1, bags.features.size() / 2),
+    return greater(greater(bags.offsets.size(), bags.features.size() / 2),
                    reads_ids ? rules.id_count : 0);
   }
 
   __device__ void operator()(Index at) const {
-    if (at <= bags.rules.bags) check_offset(at);
+    if (at < bags.offsets.size()) check_offset(at);
     if (at < bags.features.size() / 2 && bags.feature(at).is_bad()) {
       bad_features.report(at, {at, bags.features.exact(2 * at), bags.features.exact(2 * at + 1)});
     }

@@ -6,18 +6,20 @@
 #pragma once
 
 #include "rankops/cuda/detail/tables/bags.cuh"
+#include "rankops/cuda/detail/tables/table_readers.cuh"
 
 namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
 
-template <class T, class U, Form F>
+template <TableReader Reader, class U, Form F>
 struct Pool {
-  using Sum = SumType<T>;
+  using Sum = SumType<U>;
   using Sums = Pack<Sum, F::lanes>;
 
   Bags bags;
-  RowsIn<const T, F> table;
+  Reader table;
   Strand<const U> weights;
   Sums* blocks;  // the rows of level 1, then those of level 2, and so on
+  Index width;   // in packs
   int block_bits;
 
   /// Level 0 is the ids.
@@ -66,7 +68,7 @@ struct Pool {
     for (Index at = 0; at < rest.size(); at += loads_in_flight) {
       Index rows[loads_in_flight];
       Sum scales[loads_in_flight] = {};
-      Pack<T, F::lanes> values[loads_in_flight] = {};
+      typename Reader::Loaded values[loads_in_flight] = {};
 #pragma unroll
       for (int k = 0; k < loads_in_flight; ++k) {
         // Reading the last id again keeps these loads free of branches, and so in flight together.
@@ -76,28 +78,30 @@ struct Pool {
 #pragma unroll
       for (int k = 0; k < loads_in_flight; ++k) {
         if (rows[k] < 0) continue;
-        values[k] = table(rows[k], column);
+        values[k] = table.load(rows[k], column);
         scales[k] = weight_at(weights, rest[at + k]);
       }
 #pragma unroll
-      for (int k = 0; k < loads_in_flight; ++k) total.add_scaled(scales[k], widen(values[k]));
+      for (int k = 0; k < loads_in_flight; ++k) {
+        total.add_scaled(scales[k], Reader::decode(values[k], column));
+      }
     }
     return total;
   }
 
   __device__ Sums sum_blocks(const Remainder& rest, int level, Index column) const {
-    const Sums* const first = blocks + first_block_of(level) * table.width + column;
+    const Sums* const first = blocks + first_block_of(level) * width + column;
     Sums total{};
 #pragma unroll 4
-    for (Index at = 0; at < rest.size(); ++at) total += Sums(first[rest[at] * table.width]);
+    for (Index at = 0; at < rest.size(); ++at) total += Sums(first[rest[at] * width]);
     return total;
   }
 };
 
 /// Fills `level` of the blocks. After the last, `level` is one more, and the bags are pooled.
-template <class T, class U, Form F>
+template <TableReader Reader, class U, Form F>
 __global__ void __launch_bounds__(block_threads, 2)
-    pool_level(Pool<T, U, F> pool, int level, int levels, RowsIn<U, F> output) {
+    pool_level(Pool<Reader, U, F> pool, int level, int levels, RowsIn<U, F> output) {
   const Bags& bags = pool.bags;
   const bool of_bags = level > levels;
   const int bits = of_bags ? 0 : level * pool.block_bits;
@@ -114,30 +118,32 @@ __global__ void __launch_bounds__(block_threads, 2)
       continue;
     }
     if (bags.rules.mean) {
-      const auto divisor = static_cast<SumType<T>>(bags.divisor(bag, F()));
+      const auto divisor = static_cast<SumType<U>>(bags.divisor(bag, F()));
       for (int lane = 0; lane < F::lanes; ++lane) sum[lane] /= divisor;
     }
     deliver(output[cell], sum, false);
   }
 }
 
-template <class T, class U>
-void pool_bags(Call& call, const Bags& bags, const Rows<const T>& table,
-               const Strand<const U>& weights, const Rows<U>& output) {
+/// `table` is a `RealTable` or a `QuantizedTable`.
+template <class Table, class U>
+void pool_bags(Call& call, const Bags& bags, const Table& table, const Strand<const U>& weights,
+               const Rows<U>& output) {
   const auto pool_in = [&]<Form F>(F form) {
+    using Reader = decltype(table.in(form));
     const int block_bits = static_cast<int>(call.tuning().bag_block_bits);
-    Pool<T, U, F> pool{bags, table.in(form), weights, nullptr, block_bits};
+    const Index width = output.width / F::lanes;
+    Pool<Reader, U, F> pool{bags, table.in(form), weights, nullptr, width, block_bits};
     int levels = 0;
     while ((pool.blocks_in(levels) >> block_bits) > 1) ++levels;
-    const Index width = output.width / F::lanes;
-    pool.blocks = call.scratch<Pack<SumType<T>, F::lanes>>(pool.first_block_of(levels + 1), width);
+    pool.blocks = call.scratch<Pack<SumType<U>, F::lanes>>(pool.first_block_of(levels + 1), width);
     for (int level = 1; level <= levels + 1; ++level) {
       const Index rows = level > levels ? output.count : pool.blocks_in(level);
-      call.launch(pool_level<T, U, F>, threads_for(rows * width), pool, level, levels,
+      call.launch(pool_level<Reader, U, F>, threads_for(rows * width), pool, level, levels,
                   output.in(form));
     }
   };
-  with_best_form<vector_lanes<T>>(pool_in, bags, table, output);
+  with_best_form<Table::plain_lanes>(pool_in, bags, table, output);
 }
 
 }  // namespace rankops::detail::on_gpu

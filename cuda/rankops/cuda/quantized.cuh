@@ -1,0 +1,22 @@
+// Pooled lookups from quantised tables on CUDA. The tables themselves are made on the CPU.
+#pragma once
+
+#include "rankops/cuda/detail/tables/pool.cuh"
+#include "rankops/ops/quantized.hpp"
+
+namespace rankops::inline RANKOPS_ISA {
+
+/// Queues the sum or mean of each bag's rows, which are decoded in registers.
+template <RealElement T = float>
+void quantized_bag_forward(Cuda& gpu, const QuantizedBagForwardArgs<T, Device>& args) {
+  using namespace detail::on_gpu;
+  const detail::BagRules rules = detail::check(args, gpu.options().strict);
+  Call call(gpu, "quantized_bag_forward");
+  const Bags bags = checked_bags(call, args, rules);
+  detail::with_bits(args.bits, [&]<int Bits>() {
+    pool_bags(call, bags, QuantizedTable<Bits, SumType<T>>{rows_of(args.table)},
+              strand_of(args.weights), rows_of(args.output));
+  });
+}
+
+}  // namespace rankops
