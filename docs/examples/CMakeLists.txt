@@ -11,6 +11,9 @@ target_link_libraries(train_keyed PRIVATE click_log rankops::checkpoint rankops:
 add_executable(own_communicator own_communicator.cpp)
 target_link_libraries(own_communicator PRIVATE rankops::rankops)
 
+add_executable(score_pytorch_model EXCLUDE_FROM_ALL pytorch/score.cpp)
+target_link_libraries(score_pytorch_model PRIVATE rankops::checkpoint rankops::dispatch)
+
 if(TARGET rankops::mpi)
   add_executable(train_clicks_mpi clicks/on_mpi.cpp)
   target_link_libraries(train_clicks_mpi PRIVATE click_log rankops::mpi rankops::dispatch)

@@ -1,0 +1,67 @@
+// Declares torch.ops.rankops, and lets the Python side call the shape helpers.
+#include <torch/csrc/stable/library.h>
+
+#include <optional>
+#include <rankops/ops/batch_fc.hpp>
+#include <rankops/ops/c_embedding.hpp>
+#include <rankops/ops/rank_attention.hpp>
+#include <rankops/ops/unzip.hpp>
+#include <vector>
+
+namespace {
+
+using Extents = std::vector<rankops::Index>;
+
+Extents extents_of(const rankops::Shape& shape) { return {shape.begin(), shape.end()}; }
+
+Extents batch_fc_shape(const Extents& input, const Extents& weight, const Extents& bias) {
+  return extents_of(rankops::batch_fc_shape(input, weight, bias));
+}
+
+Extents rank_attention_shape(const Extents& input, const Extents& offset, const Extents& param) {
+  return extents_of(rankops::rank_attention_shape(input, offset, param).output);
+}
+
+Extents unzip_shape(const Extents& input, const Extents& lod, const Extents& len) {
+  return extents_of(rankops::unzip_shape(input, lod, len.at(0)));
+}
+
+Extents c_embedding_shape(const Extents& table, const Extents& ids) {
+  return extents_of(rankops::c_embedding_shape(table, ids));
+}
+
+STABLE_TORCH_LIBRARY(rankops, library) {
+  library.def("batch_fc(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor");
+  library.def("rank_attention(Tensor input, Tensor rank_offset, Tensor rank_param) -> Tensor");
+  library.def("unzip(Tensor input, Tensor lod, SymInt? len=None, bool truncate=False) -> Tensor");
+  library.def(
+      "c_embedding(Tensor table, Tensor ids, SymInt start_index=0, SymInt vocab_size=-1) "
+      "-> Tensor");
+
+  library.def(
+      "_batch_fc_backward(Tensor grad_output, Tensor input, Tensor weight, bool for_input, "
+      "bool for_weight, bool for_bias) -> (Tensor, Tensor, Tensor)");
+  library.def(
+      "_rank_attention_backward(Tensor grad_output, Tensor input, Tensor rank_offset, "
+      "Tensor rank_param, bool for_input, bool for_param) -> (Tensor, Tensor)");
+  library.def(
+      "_unzip_backward(Tensor grad_output, SymInt[] input_shape, Tensor lod, bool truncate) "
+      "-> Tensor");
+  library.def(
+      "_c_embedding_backward(Tensor grad_output, SymInt[] table_shape, Tensor ids, "
+      "SymInt start_index, SymInt vocab_size) -> Tensor");
+
+  library.def("_batch_fc_shape(int[] input, int[] weight, int[] bias) -> int[]");
+  library.def("_rank_attention_shape(int[] input, int[] rank_offset, int[] rank_param) -> int[]");
+  library.def("_unzip_shape(int[] input, int[] lod, int[] len) -> int[]");
+  library.def("_c_embedding_shape(int[] table, int[] ids) -> int[]");
+}
+
+STABLE_TORCH_LIBRARY_IMPL(rankops, CompositeExplicitAutograd, library) {
+  library.impl("_batch_fc_shape", TORCH_BOX(&batch_fc_shape));
+  library.impl("_rank_attention_shape", TORCH_BOX(&rank_attention_shape));
+  library.impl("_unzip_shape", TORCH_BOX(&unzip_shape));
+  library.impl("_c_embedding_shape", TORCH_BOX(&c_embedding_shape));
+}
+
+}  // namespace

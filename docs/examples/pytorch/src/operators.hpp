@@ -1,0 +1,189 @@
+// The operators, written once for both back ends. Include the back end's own header first.
+#pragma once
+
+#include <torch/csrc/stable/library.h>
+
+#include <tuple>
+#include <vector>
+
+#include "tensors.hpp"
+
+namespace rankops_torch {
+
+/// A back end is made for one call, from its first tensor, and holds the context meanwhile.
+template <class B>
+concept BackEnd = rankops::MemorySpace<typename B::Space> && requires(const Tensor& first, B held) {
+  typename B::Float16;
+  typename B::BFloat16;
+  B(first);
+  held.context();
+  held.report_bad_indices();
+};
+
+/// Calls body(back end, tensors) for the element type of `first`.
+template <BackEnd B, class Body>
+void run(const char* op, const Tensor& first, const Body& body) {
+  using Space = typename B::Space;
+  B back_end(first);
+  switch (first.scalar_type()) {
+    case ScalarType::Float:
+      return body(back_end, Tensors<float, Space>(op, first));
+    case ScalarType::Double:
+      return body(back_end, Tensors<double, Space>(op, first));
+    case ScalarType::Half:
+      return body(back_end, Tensors<typename B::Float16, Space>(op, first));
+    case ScalarType::BFloat16:
+      return body(back_end, Tensors<typename B::BFloat16, Space>(op, first));
+    default:
+      refuse_type(op, "the first argument", "Float, Double, Half or BFloat16", first);
+  }
+}
+
+/// The backward passes get indices that their forward passes checked, so they do not wait to
+/// report bad ones.
+template <BackEnd B>
+struct Operators {
+  template <class T>
+  using Call = Tensors<T, typename B::Space>;
+
+  static Tensor batch_fc(const Tensor& input, const Tensor& weight,
+                         const std::optional<Tensor>& bias) {
+    const Shape shape = rankops::batch_fc_shape(shape_of(input), shape_of(weight));
+    Tensor output;
+    run<B>("batch_fc", input, [&]<class T>(B& on, const Call<T>& call) {
+      rankops::batch_fc_forward<T>(on.context(), {.input = call.read("input", input),
+                                                  .weight = call.read("weight", weight),
+                                                  .bias = call.read("bias", bias),
+                                                  .output = call.make(output, shape)});
+    });
+    return output;
+  }
+
+  static std::tuple<Tensor, Tensor, Tensor> batch_fc_backward(const Tensor& grad_output,
+                                                              const Tensor& input,
+                                                              const Tensor& weight, bool for_input,
+                                                              bool for_weight, bool for_bias) {
+    const auto shapes =
+        rankops::batch_fc_grad_shape(shape_of(input), shape_of(weight), shape_of(grad_output));
+    Tensor grad_input, grad_weight, grad_bias;
+    run<B>("batch_fc", grad_output, [&]<class T>(B& on, const Call<T>& call) {
+      rankops::batch_fc_backward<T>(
+          on.context(), {.input = call.read("input", input),
+                         .weight = call.read("weight", weight),
+                         .grad_output = call.read("grad_output", grad_output),
+                         .grad_input = call.make(grad_input, shapes.grad_input, for_input),
+                         .grad_weight = call.make(grad_weight, shapes.grad_weight, for_weight),
+                         .grad_bias = call.make(grad_bias, shapes.grad_bias, for_bias)});
+    });
+    return {grad_input, grad_weight, grad_bias};
+  }
+
+  static Tensor rank_attention(const Tensor& input, const Tensor& rank_offset,
+                               const Tensor& rank_param) {
+    const auto shapes =
+        rankops::rank_attention_shape(shape_of(input), shape_of(rank_offset), shape_of(rank_param));
+    Tensor output;
+    run<B>("rank_attention", input, [&]<class T>(B& on, const Call<T>& call) {
+      rankops::rank_attention_forward<T>(on.context(),
+                                         {.input = call.read("input", input),
+                                          .rank_offset = call.indices("rank_offset", rank_offset),
+                                          .rank_param = call.read("rank_param", rank_param),
+                                          .output = call.make(output, shapes.output)});
+      on.report_bad_indices();
+    });
+    return output;
+  }
+
+  static std::tuple<Tensor, Tensor> rank_attention_backward(const Tensor& grad_output,
+                                                            const Tensor& input,
+                                                            const Tensor& rank_offset,
+                                                            const Tensor& rank_param,
+                                                            bool for_input, bool for_param) {
+    const auto shapes = rankops::rank_attention_grad_shape(
+        shape_of(input), shape_of(rank_offset), shape_of(rank_param), shape_of(grad_output));
+    Tensor grad_input, grad_param;
+    run<B>("rank_attention", grad_output, [&]<class T>(B& on, const Call<T>& call) {
+      rankops::rank_attention_backward<T>(
+          on.context(),
+          {.input = call.read("input", input),
+           .rank_offset = call.indices("rank_offset", rank_offset),
+           .rank_param = call.read("rank_param", rank_param),
+           .grad_output = call.read("grad_output", grad_output),
+           .grad_input = call.make(grad_input, shapes.grad_input, for_input),
+           .grad_rank_param = call.make(grad_param, shapes.grad_rank_param, for_param)});
+    });
+    return {grad_input, grad_param};
+  }
+
+  static Tensor unzip(const Tensor& input, const Tensor& lod, std::optional<Index> len,
+                      bool truncate) {
+    const Shape shape =
+        rankops::unzip_shape(shape_of(input), shape_of(lod), len.value_or(rankops::dynamic));
+    if (shape[1] == rankops::dynamic) throw rankops::ShapeError("unzip: a flat input needs len");
+    Tensor output;
+    run<B>("unzip", input, [&]<class T>(B& on, const Call<T>& call) {
+      rankops::unzip_forward<T>(on.context(), {.input = call.read("input", input),
+                                               .lod = call.indices("lod", lod),
+                                               .output = call.make(output, shape),
+                                               .truncate = truncate});
+      on.report_bad_indices();
+    });
+    return output;
+  }
+
+  static Tensor unzip_backward(const Tensor& grad_output, const std::vector<Index>& input_shape,
+                               const Tensor& lod, bool truncate) {
+    Tensor grad_input;
+    run<B>("unzip", grad_output, [&]<class T>(B& on, const Call<T>& call) {
+      rankops::unzip_backward<T>(on.context(),
+                                 {.lod = call.indices("lod", lod),
+                                  .grad_output = call.read("grad_output", grad_output),
+                                  .grad_input = call.make(grad_input, input_shape),
+                                  .truncate = truncate});
+    });
+    return grad_input;
+  }
+
+  static Tensor c_embedding(const Tensor& table, const Tensor& ids, Index start_index,
+                            Index vocab_size) {
+    const Shape shape = rankops::c_embedding_shape(shape_of(table), shape_of(ids));
+    Tensor output;
+    run<B>("c_embedding", table, [&]<class T>(B& on, const Call<T>& call) {
+      rankops::c_embedding_forward<T>(on.context(), {.table = call.read("table", table),
+                                                     .ids = call.indices("ids", ids),
+                                                     .output = call.make(output, shape),
+                                                     .start_index = start_index,
+                                                     .vocab_size = vocab_size});
+      if (vocab_size != rankops::dynamic) on.report_bad_indices();
+    });
+    return output;
+  }
+
+  static Tensor c_embedding_backward(const Tensor& grad_output,
+                                     const std::vector<Index>& table_shape, const Tensor& ids,
+                                     Index start_index, Index vocab_size) {
+    Tensor grad_table;
+    run<B>("c_embedding", grad_output, [&]<class T>(B& on, const Call<T>& call) {
+      rankops::c_embedding_backward<T>(on.context(),
+                                       {.ids = call.indices("ids", ids),
+                                        .grad_output = call.read("grad_output", grad_output),
+                                        .grad_table = call.make(grad_table, table_shape),
+                                        .start_index = start_index,
+                                        .vocab_size = vocab_size});
+    });
+    return grad_table;
+  }
+
+  static void register_in(auto& library) {
+    library.impl("batch_fc", TORCH_BOX(&batch_fc));
+    library.impl("_batch_fc_backward", TORCH_BOX(&batch_fc_backward));
+    library.impl("rank_attention", TORCH_BOX(&rank_attention));
+    library.impl("_rank_attention_backward", TORCH_BOX(&rank_attention_backward));
+    library.impl("unzip", TORCH_BOX(&unzip));
+    library.impl("_unzip_backward", TORCH_BOX(&unzip_backward));
+    library.impl("c_embedding", TORCH_BOX(&c_embedding));
+    library.impl("_c_embedding_backward", TORCH_BOX(&c_embedding_backward));
+  }
+};
+
+}  // namespace rankops_torch

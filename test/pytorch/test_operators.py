@@ -1,0 +1,238 @@
+"""Tests the installed rankops_torch on every device there is, against plain PyTorch."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import rankops_torch  # noqa: F401
+import torch
+from torch.testing import assert_close
+
+ops = torch.ops.rankops
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+needs_cuda = pytest.mark.skipif("cuda" not in DEVICES, reason="there is no GPU")
+
+
+def plain_batch_fc(input, weight, bias=None):
+    return input @ weight if bias is None else input @ weight + bias[:, None]
+
+
+def plain_rank_attention(input, rank_offset, rank_param):
+    ranks = rank_offset.shape[1] // 2
+    blocks = rank_param.reshape(ranks, ranks, input.shape[1], -1)
+    own, position, peer = rank_offset[:, :1], rank_offset[:, 1::2], rank_offset[:, 2::2]
+    counts = (own > 0) & (position > 0)
+    return torch.einsum(
+        "ns,nsd,nsdo->no", counts.to(input), input[peer], blocks[own - 1, position - 1]
+    )
+
+
+def plain_unzip(input, lod, len=None, truncate=False):
+    width = input.shape[1] if len is None else len
+    segments = [input.flatten()[a:b][:width] for a, b in zip(lod[:-1], lod[1:], strict=True)]
+    return torch.stack([torch.nn.functional.pad(s, (0, width - s.numel())) for s in segments])
+
+
+def plain_c_embedding(table, ids, start_index, vocab_size):
+    rows = ids.long() - start_index
+    inside = (rows >= 0) & (rows < table.shape[0])
+    return table[rows * inside] * inside[..., None]
+
+
+class Call:
+    """A case at a batch size of n, with tensors that are not contiguous."""
+
+    def __init__(self, case, device, n=5, dtype=torch.double):
+        random = torch.Generator().manual_seed(n)
+
+        def real(*shape):
+            values = torch.randn(shape[::-1], generator=random).to(device, dtype)
+            return values.permute(*reversed(range(len(shape)))).requires_grad_()
+
+        def integers(limit, *shape):
+            return torch.randint(limit, shape, generator=random).to(device)
+
+        def offsets(lengths):
+            return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+
+        rank_offset = integers(3, n, 5)
+        rank_offset[:, 2::2] = integers(n, n, 2)
+        name, self.args = {
+            "batch_fc": ("batch_fc", (real(2, n, 3), real(2, 3, 4), real(2, 4))),
+            "no_bias": ("batch_fc", (real(2, n, 3), real(2, 3, 4))),
+            "rank_attention": ("rank_attention", (real(n, 3), rank_offset, real(12, 4))),
+            "unzip": ("unzip", (real(n, 3), offsets(3 * integers(2, n)))),
+            "flat": ("unzip", (real(4 * n), offsets(integers(5, n)), 2, True)),
+            "c_embedding": ("c_embedding", (real(6, 3), integers(12, n, 2).int(), 4, 12)),
+        }[case]
+        self.op = getattr(ops, name)
+        self.plain = globals()[f"plain_{name}"]
+
+    def results(self, function):
+        """The output and all gradients."""
+        output = function(*self.args)
+        leaves = [arg for arg in self.args if torch.is_tensor(arg) and arg.requires_grad]
+        grad = torch.arange(output.numel(), device=output.device).reshape(output.shape).cos()
+        return output, *torch.autograd.grad(output, leaves, grad.to(output))
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["batch_fc", "no_bias", "rank_attention", "unzip", "flat", "c_embedding"])
+def case(request):
+    return request.param
+
+
+@pytest.mark.parametrize("dtype", [torch.double, torch.float, torch.half, torch.bfloat16])
+def test_values_and_gradients(case, device, dtype):
+    call, exact = Call(case, device, 9, dtype), Call(case, device, 9)
+    tolerance = 16 * torch.finfo(dtype).eps
+    for got, expected in zip(call.results(call.op), exact.results(exact.plain), strict=True):
+        assert got.dtype == dtype
+        assert_close(got.double(), expected, atol=tolerance, rtol=tolerance)
+
+
+def test_gradcheck(case, device):
+    call = Call(case, device)
+    assert torch.autograd.gradcheck(call.op, call.args)
+
+
+def test_opcheck(case, device):
+    call = Call(case, device)
+    assert set(torch.library.opcheck(call.op, call.args).values()) == {"SUCCESS"}
+
+
+def test_one_compiled_graph_serves_every_batch_size(case, device):
+    torch.compiler.reset()
+    op = Call(case, device).op
+    compiled = torch.compile(
+        lambda *args: op(*args), backend="aot_eager", dynamic=True, fullgraph=True
+    )
+    for n, stance in [(7, "default"), (11, "fail_on_recompile")]:
+        call = Call(case, device, n)
+        with torch.compiler.set_stance(stance):
+            assert_close(call.results(compiled), call.results(call.plain))
+
+
+@pytest.mark.parametrize(
+    "case, at",
+    [
+        ("batch_fc", 0),
+        ("batch_fc", 1),
+        ("batch_fc", 2),
+        ("rank_attention", 0),
+        ("rank_attention", 2),
+    ],
+)
+def test_one_gradient_alone(case, at, device):
+    call = Call(case, device)
+    call.args = [arg if index == at else arg.detach() for index, arg in enumerate(call.args)]
+    assert_close(call.results(call.op), call.results(call.plain))
+
+
+def test_an_empty_batch(device):
+    table = torch.ones(4, 3, device=device, requires_grad=True)
+    output = ops.c_embedding(table, torch.zeros(0, dtype=torch.long, device=device), 0, 4)
+    output.sum().backward()
+    assert output.shape == (0, 3)
+    assert_close(table.grad, torch.zeros_like(table))
+
+
+def test_arguments_are_not_copied(device):
+    table = torch.arange(3.0, device=device).expand(2**40, 3)  # 12 TiB, were it packed
+    output = ops.c_embedding(table, torch.tensor([2**39], device=device), 0, 2**40)
+    assert output.tolist() == [[0, 1, 2]]
+
+
+def test_errors_name_their_cause(device):
+    x, ids = torch.ones(2, 2, device=device), torch.tensor([0, 7], device=device)
+    for words, call in {
+        "id 7 at position 1": lambda: ops.c_embedding(x, ids, 0, 2),
+        r"lod\[1\] is 7": lambda: ops.unzip(x, ids),
+        "rank_offset.* 7": lambda: ops.rank_attention(x, ids[:, None].expand(2, 3), x),
+        "a flat input needs len": lambda: ops.unzip(x[0], ids),
+        "input must have 3 axes": lambda: ops.batch_fc(x, x),
+        "weight must have 3 axes": lambda: ops.batch_fc(x[None].to("meta"), x.to("meta")),
+        "weight must be Float.*got Double": lambda: ops.batch_fc(x[None], x[None].double()),
+        "ids must be integers.*got Float": lambda: ops.c_embedding(x, x, 0, 2),
+        "first argument must be Float.*got Long": lambda: ops.c_embedding(x.long(), ids, 0, 8),
+    }.items():
+        with pytest.raises(RuntimeError, match=words):
+            call()
+    assert ops.c_embedding(x, ids, 0, 8).tolist() == [[1, 1], [0, 0]]
+
+
+def test_a_second_derivative_is_refused(device):
+    input, weight = Call("no_bias", device).args
+    (grad,) = torch.autograd.grad(ops.batch_fc(input, weight).sum(), input, create_graph=True)
+    with pytest.raises(NotImplementedError, match="no second derivatives"):
+        grad.sum().backward()
+
+
+def test_several_threads_at_once(case, device):
+    call = Call(case, device, 3000)
+    expected = call.results(call.op)
+    with ThreadPoolExecutor(4) as pool:
+        for results in pool.map(call.results, [call.op] * 16):
+            assert_close(results, expected, atol=0, rtol=0)
+
+
+def test_calls_follow_set_num_threads():
+    input = torch.ones(8, 256, 256)
+
+    def threads_started(threads):
+        torch.set_num_threads(threads)
+        before = set(os.listdir("/proc/self/task"))
+        output = ops.batch_fc(input, input)
+        started = set(os.listdir("/proc/self/task")) - before
+        assert output.eq(256).all()
+        return len(started)
+
+    usual = torch.get_num_threads()
+    assert threads_started(1) == 0
+    assert threads_started(8 * usual) > 0  # more than OpenMP has kept from the other tests
+    torch.set_num_threads(usual)
+
+
+@needs_cuda
+def test_calls_follow_the_current_stream(case):
+    call = Call(case, "cuda")
+    expected = [result.detach() for result in call.results(call.plain)]
+    first = call.args[0].detach()
+    values = first.clone()
+    stream = torch.cuda.Stream()
+    for _ in range(2):  # a first call allocates and loads kernels, which may wait for every stream
+        first.fill_(torch.nan)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(100_000_000)  # a call on another stream would overtake the copy
+            first.copy_(values)
+            results = call.results(call.op)
+        stream.synchronize()
+        assert_close(list(results), expected)
+
+
+@needs_cuda
+def test_a_cuda_graph_replays_a_call(case):
+    call = Call(case, "cuda")
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.no_grad():
+        with torch.cuda.stream(stream):
+            call.op(*call.args)
+        with torch.cuda.graph(graph, stream=stream):
+            output = call.op(*call.args)
+        call.args[0].mul_(2)
+        graph.replay()
+        assert_close(output, call.plain(*call.args))
+
+
+@needs_cuda
+def test_devices_must_agree():
+    table, ids = torch.ones(2, 2), torch.tensor([0])
+    for args in [(table.cuda(), ids), (table, ids.cuda())]:
+        with pytest.raises(RuntimeError, match="must be on the device"):
+            ops.c_embedding(*args, 0, 2)
