@@ -16,11 +16,12 @@ build/linters/bin/ruff check --no-cache
 git ls-files -z '*.py' ':!test' |
   xargs -0 build/linters/bin/mypy --cache-dir build/mypy --ignore-missing-imports
 
-# The CUDA headers and test/operators are reached through the emulated tests. Generated files that
-# only include one header, and kernels.cpp for a second and third instruction set, would show nothing.
+# The CUDA headers and test/operators are reached through the emulated tests, and most other tests
+# through the files that CMake joins them in. Generated files that only include one header, and
+# kernels.cpp for a second and third instruction set, would show nothing.
 configure lint
 run-clang-tidy-19 -quiet -j "$jobs" -p build/lint \
-  "^$root/(docs|src|test(?!/operators)|bench/gpu)/|/emulated_tests\.cpp$"
+  "^$root/(docs|src|test(?!/operators)|bench/gpu)/|/emulated_tests\.cpp$|/(cpu|mpi)_tests\.dir/Unity/"
 
 # The benchmarks are not part of that build, and bench/peers needs the peers' own headers.
 printf '%s\0' bench/*.cpp | xargs -0 -P "$jobs" -I {} clang-tidy-19 --quiet {} -- -std=c++20 -fopenmp \

@@ -35,7 +35,8 @@ endfunction()
 # Most tests reach the kernels through a table, so that those are compiled once and optimised, while
 # the tests themselves compile quickly. The examples and isa/ use the header-only target.
 add_library(quick_tests INTERFACE)
-target_compile_options(quick_tests INTERFACE -Og)
+# Each compiler's quickest level: Clang's -Og is -O1, and GCC's -O0 writes too much code.
+target_compile_options(quick_tests INTERFACE $<IF:$<CXX_COMPILER_ID:GNU>,-Og,-O0>)
 if(RANKOPS_SANITIZE)
   rankops_add_kernels(native -O1 -march=native)
   rankops_one_table(native)
@@ -61,18 +62,21 @@ function(files_that_match result pattern)
 endfunction()
 files_that_match(collective_tests "on_ranks\\(" ${RANKOPS_OPERATOR_TESTS} ${cpu_only_tests})
 
-# Catch2 and the library take most of a test file's time to parse.
-function(rankops_precompile_support target)
+# Test files use the same templates, so in one translation unit they compile in about half the time.
+# That is why each has a namespace of its own.
+function(compile_together target)
   target_link_libraries(${target} PRIVATE quick_tests)
-  target_precompile_headers(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/support/checks.hpp)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
+# Its point is what the compiler finds with nothing else in sight.
+set_source_files_properties(core/names.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(counted_allocations OBJECT support/allocations.cpp)
 target_link_libraries(counted_allocations PRIVATE quick_tests)
 
 function(add_cpu_tests)
   add_executable(cpu_tests ${ARGN})
-  rankops_precompile_support(cpu_tests)
+  compile_together(cpu_tests)
   target_include_directories(cpu_tests PRIVATE ${PROJECT_SOURCE_DIR}/docs/examples)
   target_link_libraries(cpu_tests PRIVATE click_log counted_allocations rankops::dlpack)
 endfunction()
@@ -100,14 +104,14 @@ add_subdirectory(cuda)
 add_subdirectory(checkpoint)
 
 add_library(operator_objects OBJECT ${RANKOPS_OPERATOR_TESTS})
-rankops_precompile_support(operator_objects)
+compile_together(operator_objects)
 add_cpu_tests($<TARGET_OBJECTS:operator_objects> ${cpu_only_tests})
 add_test_of_each_file(${RANKOPS_OPERATOR_TESTS} ${cpu_only_tests})
 
 if(TARGET rankops::mpi)
   file(GLOB mpi_only_tests CONFIGURE_DEPENDS mpi/*.cpp)
   add_executable(mpi_tests ${mpi_only_tests} ${collective_tests})
-  rankops_precompile_support(mpi_tests)
+  compile_together(mpi_tests)
   target_compile_definitions(mpi_tests PRIVATE RANKOPS_TEST_BACKEND="mpi/mpi_backend.hpp")
   target_link_libraries(mpi_tests PRIVATE counted_allocations rankops::mpi)
   add_test(NAME mpi.quick COMMAND ${MPIEXEC_EXECUTABLE} -n 4 $<TARGET_FILE:mpi_tests> --order decl)

@@ -5,7 +5,7 @@
 
 #include "support/ranks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::bytes_sent_tests {
 namespace {
 
 /// Counts the bytes that this rank's calls bring to other ranks.
@@ -91,4 +91,4 @@ TEST_CASE("ranks send the bytes that the manual says", "[comm][threads]") {
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::bytes_sent_tests

@@ -7,7 +7,7 @@
 #include "support/minimal_comm.hpp"
 #include "support/shortages.hpp"
 
-namespace rankops::test {
+namespace rankops::test::in_step_tests {
 namespace {
 
 using Array = xt::xarray<float>;
@@ -212,4 +212,4 @@ TEST_CASE("refused calls on a closed communicator leave memory flat", "[threads]
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::in_step_tests

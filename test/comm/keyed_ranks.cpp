@@ -1,7 +1,7 @@
 // Keyed tables across ranks: on threads, on a communicator of three members, and on MPI.
 #include "support/keyed_soak.hpp"
 
-namespace rankops::test {
+namespace rankops::test::keyed_ranks_tests {
 namespace {
 
 using Table = KeyedTable<Adagrad>;
@@ -193,4 +193,4 @@ TEST_CASE("keyed steps with faults neither hang nor err", "[keyed][threads]") {
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::keyed_ranks_tests

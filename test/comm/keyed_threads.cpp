@@ -5,7 +5,7 @@
 
 #include "support/keyed_soak.hpp"
 
-namespace rankops::test {
+namespace rankops::test::keyed_threads_tests {
 namespace {
 
 using Table = KeyedTable<Adagrad>;
@@ -133,4 +133,4 @@ TEST_CASE("10,000 keyed steps with faults neither hang nor err", "[keyed][thread
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::keyed_threads_tests

@@ -5,7 +5,7 @@
 #include "rankops/comm/self_test.hpp"
 #include "support/soak.hpp"
 
-namespace rankops::test {
+namespace rankops::test::threads_tests {
 namespace {
 
 using namespace std::chrono_literals;
@@ -142,4 +142,4 @@ TEST_CASE("the self-test passes our communicator and names a faulty one's fault"
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::threads_tests

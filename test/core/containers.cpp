@@ -7,7 +7,7 @@
 
 #include "support/checks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::containers_tests {
 namespace {
 
 using Floats = std::vector<float>;
@@ -127,4 +127,4 @@ TEST_CASE("an AlignedVector starts on a cache line, however it grows", "[core]")
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::containers_tests

@@ -2,7 +2,7 @@
 
 #include "support/checks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::dlpack_tests {
 namespace {
 
 struct Tensors {
@@ -75,4 +75,4 @@ TEST_CASE_METHOD(Tensors, "view_of refuses a malformed tensor", "[core]") {
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::dlpack_tests

@@ -3,7 +3,7 @@
 
 #include "support/checks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::shapes_tests {
 namespace {
 
 static_assert(Shape{2, 3U, std::size_t{4}} == Shape(std::array{2, 3, 4}));
@@ -58,4 +58,4 @@ TEST_CASE("broken rules are ShapeErrors at run time", "[core]") {
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::shapes_tests

@@ -2,7 +2,7 @@
 
 #include "support/checks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::view_tests {
 namespace {
 
 static_assert(std::is_convertible_v<View<float>, View<const float>>);
@@ -72,4 +72,4 @@ TEST_CASE("repeats and reshapes agree with a list of all offsets", "[core]") {
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::view_tests

@@ -8,7 +8,7 @@
 
 #include "support/checks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::context_tests {
 namespace {
 
 /// A layer that is worth waking threads for, with every input `x` and every weight `w`.
@@ -145,4 +145,4 @@ TEMPLATE_TEST_CASE("rank_attention's scratch keeps to the manual's bound", "", f
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::context_tests

@@ -6,7 +6,7 @@
 #include "support/allocations.hpp"
 #include "support/checks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::contracts_tests {
 namespace {
 
 /// Every operator once, on values whose sums depend on their order.
@@ -311,4 +311,4 @@ TEST_CASE("outputs too large for the cache are still exact", "[contracts]") {
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::contracts_tests

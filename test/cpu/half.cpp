@@ -3,7 +3,7 @@
 
 #include "support/checks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::half_tests {
 namespace {
 
 static_assert(half_format<xtl::half_float> == HalfFormat::fp16);
@@ -80,4 +80,4 @@ TEST_CASE("another library's 16-bit type works as it is", "[half]") {
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::half_tests

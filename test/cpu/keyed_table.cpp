@@ -5,7 +5,7 @@
 #include "support/allocations.hpp"
 #include "support/keyed.hpp"
 
-namespace rankops::test {
+namespace rankops::test::keyed_table_tests {
 namespace {
 
 using Table = KeyedTable<Adagrad>;
@@ -316,4 +316,4 @@ TEST_CASE("keys that count up, or differ in their high bits, spread evenly over 
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::keyed_table_tests

@@ -3,7 +3,7 @@
 
 #include "support/quantized.hpp"
 
-namespace rankops::test {
+namespace rankops::test::quantize_tests {
 namespace {
 
 static_assert(quantized_row_bytes(9, 8) == 17 && quantized_row_bytes(16, 4) == 12);
@@ -168,4 +168,4 @@ TEST_CASE("a quantised bag has the bits of its dequantised rows' bag, in any bat
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::quantize_tests

@@ -2,7 +2,7 @@
 #include "support/checks.hpp"
 #include "support/plain_optimizers.hpp"
 
-namespace rankops::test {
+namespace rankops::test::cpu_update_tests {
 namespace {
 
 /// A table, and a batch of values whose sums depend on their order.
@@ -110,4 +110,4 @@ TEST_CASE("a fused update's scratch does not grow with the width", "[update]") {
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::cpu_update_tests

@@ -7,7 +7,7 @@
 
 #include "support/checks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::xtensor_tests {
 namespace {
 
 using Array = xt::xarray<float>;
@@ -110,4 +110,4 @@ TEST_CASE("the one-line collectives handle uneven ranks and faults", "[xtensor][
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::xtensor_tests

@@ -4,7 +4,7 @@
 
 #include "support/checks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::click_log_tests {
 namespace {
 
 /// A sound log of two rows, in a folder of its own.
@@ -82,4 +82,4 @@ TEST_CASE("a click log's faulty value is named, with its row", "[example]") {
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::click_log_tests

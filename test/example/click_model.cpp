@@ -3,7 +3,7 @@
 #include "clicks/model.hpp"
 #include "support/checks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::click_model_tests {
 namespace {
 
 using Model = clicks::Model<double, ThreadComm>;
@@ -102,4 +102,4 @@ TEST_CASE("the click model's logits depend on the history, and not on the ranks"
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::click_model_tests

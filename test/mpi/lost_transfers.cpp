@@ -5,7 +5,7 @@
 #include "rankops/xtensor.hpp"
 #include "support/checks.hpp"
 
-namespace rankops::test {
+namespace rankops::test::lost_transfers_tests {
 namespace {
 
 using namespace std::chrono_literals;
@@ -105,4 +105,4 @@ TEST_CASE("a timeout in the constructor says that the parent is spent, and spare
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::lost_transfers_tests

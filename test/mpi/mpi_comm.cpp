@@ -4,7 +4,7 @@
 #include "rankops/comm/self_test.hpp"
 #include "support/soak.hpp"
 
-namespace rankops::test {
+namespace rankops::test::mpi_comm_tests {
 namespace {
 
 using namespace std::chrono_literals;
@@ -119,4 +119,4 @@ TEST_CASE("a transfer past 2 GiB is exact", "[.][huge]") {
 }
 
 }  // namespace
-}  // namespace rankops::test
+}  // namespace rankops::test::mpi_comm_tests
