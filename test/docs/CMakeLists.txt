@@ -3,6 +3,8 @@
 file(GLOB_RECURSE pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
 list(APPEND pages ${PROJECT_SOURCE_DIR}/README.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+# The guides' blocks make one project together, which ./run portability builds as a user would.
+list(FILTER pages EXCLUDE REGEX "/docs/guides/[^/]*$")
 
 function(add_snippet_program name code)
   file(CONFIGURE OUTPUT ${name}.cpp CONTENT "@code@" @ONLY)
