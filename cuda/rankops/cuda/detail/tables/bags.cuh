@@ -18,15 +18,18 @@ struct Bags {
     return ids.fits(form) && offsets.fits(form) && features.fits(form);
   }
 
+  __host__ __device__ bool each_id_is_a_bag() const { return offsets.size() == 0; }
+
   template <Form F = AnyLayout>
   __device__ Index start(Index bag, F form = {}) const {
-    if (offsets.size() == 0) return bag;
+    if (each_id_is_a_bag()) return bag;
     return lesser(greater(offsets.exact(bag, form).bits, 0), rules.id_count);
   }
 
   /// −1 if the id lies in no bag.
   template <Form F = AnyLayout>
   __device__ Index bag_of(Index position, F form = {}) const {
+    if (each_id_is_a_bag()) return position;
     const auto has_begun = [&](Index bag) { return start(bag, form) <= position; };
     const Index bag = partition_point(rules.bags + 1, has_begun) - 1;
     return bag < rules.bags ? bag : -1;

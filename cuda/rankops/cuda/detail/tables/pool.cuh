@@ -135,7 +135,7 @@ void pool_bags(Call& call, const Bags& bags, const Table& table, const Strand<co
     const Index width = output.width / F::lanes;
     Pool<Reader, U, F> pool{bags, table.in(form), weights, nullptr, width, block_bits};
     int levels = 0;
-    while ((pool.blocks_in(levels) >> block_bits) > 1) ++levels;
+    while (!bags.each_id_is_a_bag() && (pool.blocks_in(levels) >> block_bits) > 1) ++levels;
     pool.blocks = call.scratch<Pack<SumType<U>, F::lanes>>(pool.first_block_of(levels + 1), width);
     for (int level = 1; level <= levels + 1; ++level) {
       const Index rows = level > levels ? output.count : pool.blocks_in(level);
