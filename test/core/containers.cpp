@@ -69,6 +69,39 @@ static_assert(!becomes<std::vector<int>&, IndexView<Device>>);
 static_assert(!becomes<std::deque<float>&, Input> && !becomes<Mdspan<float, float>, Input>);
 static_assert(!becomes<Shape&, IndexView<>> && !becomes<Shaped&, Input>);
 
+// Naming the slips hides nothing from overloads, deduction and requires-expressions.
+struct Overloads {
+  int operator()(Input) const;
+  long operator()(View<const double>) const;
+  char operator()(const IndexView<>&) const;
+};
+[[maybe_unused]] constexpr Overloads chosen;
+[[maybe_unused]] constexpr double* no_doubles = nullptr;
+static_assert(std::same_as<decltype(chosen(std::span<double>())), long>);
+static_assert(std::same_as<decltype(chosen({std::span<double>()})), long>);
+static_assert(std::same_as<decltype(chosen({no_doubles, {2, 2}})), long>);
+static_assert(std::same_as<decltype(chosen(View<int>())), char>);
+static_assert(std::same_as<decltype(IndexView(DeviceView<int>())), IndexView<Device>>);
+static_assert(!std::is_constructible_v<Input, View<double>> &&
+              !std::is_constructible_v<IndexView<>, Floats&> &&
+              !std::is_constructible_v<Grad<float>, const float*, Shape>);
+
+struct OwnDeviceTensor : std::span<float> {
+  operator DeviceView<float>() const;
+};
+static_assert(std::is_constructible_v<DeviceView<float>, OwnDeviceTensor> &&
+              std::is_constructible_v<Grad<float, Device>, OwnDeviceTensor>);
+
+template <class Context, class Table>
+concept LooksUp = requires(Context& cpu, Table table, IndexView<> ids, View<float> output) {
+  c_embedding_forward(cpu, {.table = table, .ids = ids, .output = output});
+};
+struct OwnContext : Cpu {};
+static_assert(LooksUp<Cpu, Floats> && LooksUp<OwnContext, Floats> && !LooksUp<const Cpu, Floats> &&
+              !LooksUp<Cpu, std::vector<double>>);
+static_assert(
+    std::same_as<decltype(&batch_fc_forward<float>), void (*)(Cpu&, const BatchFcForwardArgs<>&)>);
+
 constexpr std::array<int, 6> constants{};
 static_assert(View(constants, {2, 3}).stride(0) == 3 && IndexView<>(constants).size() == 6);
 

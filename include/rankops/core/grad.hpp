@@ -12,7 +12,8 @@ struct Accumulate {};
 }  // namespace detail
 
 /// Absent: not computed. From a view, or what makes one: overwritten. From `add_to`: added to.
-template <class T, MemorySpace Space = Host>
+/// `Space` is `Host` by default.
+template <class T, MemorySpace Space>
 class Grad {
  public:
   RANKOPS_PER_ISA constexpr Grad() = default;
@@ -34,6 +35,8 @@ class Grad {
 
   RANKOPS_PER_ISA constexpr Grad(const View<T, Space>& view, detail::Accumulate /*tag*/)
       : view_(view), accumulates_(true) {}
+
+  RANKOPS_DETAIL_REFUSE_EXPLICIT_SLIPS(Grad, T, Space);
 
   constexpr bool present() const { return view_.present(); }
   constexpr bool accumulates() const { return accumulates_; }
@@ -58,6 +61,8 @@ template <detail::Source X>
 constexpr Grad<detail::ElementOf<X>> add_to(X&& target) {
   return add_to(View<detail::ElementOf<X>>(target));
 }
+
+RANKOPS_DETAIL_REFUSE_SLIPS(true, detail::AnyWritable, Host, void add_to);
 
 }  // namespace
 }  // namespace rankops

@@ -8,10 +8,6 @@
 
 namespace rankops {
 
-/// A 32- or 64-bit integer, signed or not.
-template <class T>
-concept IndexElement = std::integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
-
 namespace detail {
 
 enum class IndexType : std::uint8_t { int32, uint32, int64, uint64 };
@@ -62,6 +58,8 @@ class IndexView {
                                       const detail::AxisList& strides)
       : IndexView(View<const T, Space>(data, shape, strides)) {}
 
+  RANKOPS_DETAIL_REFUSE_EXPLICIT_SLIPS(IndexView, detail::AnyIndex, Space);
+
   constexpr bool present() const { return present_; }
   constexpr const void* data() const { return data_; }
   constexpr const Shape& shape() const { return layout_.shape; }
@@ -77,6 +75,11 @@ class IndexView {
   detail::IndexType type_ = detail::IndexType::int64;
   bool present_ = false;
 };
+
+// Or the space would be deduced as Host, by the constructor that refuses device memory there.
+template <class X>
+  requires std::same_as<typename detail::Held<X>::Space, Device>
+IndexView(X&&) -> IndexView<Device>;
 
 namespace detail::inline RANKOPS_ISA {
 

@@ -15,7 +15,7 @@ struct Device {};
 
 namespace detail {
 
-/// A mark on Host or Device, for the overloads that name slips. See core/slips.hpp.
+/// A mark on Host or Device, for the overloads that name slips. See ops/slips.hpp.
 template <class Space>
 struct NamingSlips;
 
@@ -31,6 +31,13 @@ class View;
 
 template <MemorySpace Space = Host>
 class IndexView;
+
+template <class T, MemorySpace Space = Host>
+class Grad;
+
+/// A 32- or 64-bit integer, signed or not.
+template <class T>
+concept IndexElement = std::integral<T> && (sizeof(T) == 4 || sizeof(T) == 8);
 
 namespace detail {
 

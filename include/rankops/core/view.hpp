@@ -4,6 +4,7 @@
 #include <concepts>
 #include <type_traits>
 
+#include "rankops/core/slips.hpp"
 #include "rankops/core/sources.hpp"
 
 namespace rankops {
@@ -48,6 +49,8 @@ class View {
                     "the range must have as many elements as the shape", "size",
                     std::ranges::size(range), "shape", shape);
   }
+
+  RANKOPS_DETAIL_REFUSE_EXPLICIT_SLIPS(View, T, Space);
 
   constexpr bool present() const { return present_; }
   constexpr T* data() const { return data_; }
