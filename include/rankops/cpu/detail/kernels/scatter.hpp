@@ -18,6 +18,7 @@ struct Terms {
 template <class T>
 struct ScatterAdd {
   Index count = 0;
+  Index known = 0;  // how far `rows` may be read ahead: at least `count`
   Index columns = 0;
   const Index* rows = nullptr;
   const Index* positions = nullptr;
@@ -45,14 +46,16 @@ inline namespace RANKOPS_ISA {
 template <int Lines, class T>
 void scatter_rows(const ScatterAdd<T> job, bool adjacent) {
   constexpr Index unrolled = Lines * cache_line / bytes_of<T>;
+  // The terms need room in the first cache too. On a Zen 3, 64 rows were up to a tenth slower.
+  constexpr Index distance = Lines > most_near_lines ? rows_ahead : 96 / (Lines + 2);
   const auto& [sources, row_at, weights] = job.terms;
   const Index bytes = adjacent ? job.columns * bytes_of<T> : 1;
   const bool has_rest = job.columns > unrolled;
   const bool straddles =
       has_rest || may_straddle(job.table.data, job.table.row_stride * bytes_of<T>);
   for (Index k = 0; k < job.count; ++k) {
-    if (k + rows_ahead < job.count) {
-      prefetch_lines<Lines == 0 ? 1 : Lines>(job.table.at(job.rows[k + rows_ahead]), bytes,
+    if (k + distance < job.known) {
+      prefetch_lines<Lines == 0 ? 1 : Lines>(job.table.at(job.rows[k + distance]), bytes,
                                              straddles);
     }
     const Index position = job.positions[k];
@@ -78,6 +81,9 @@ void scatter_columns(const ScatterAdd<T> job) {
   const auto& [sources, row_at, weights] = job.terms;
   for (Index column = 0; column < job.columns; ++column) {
     for (Index k = 0; k < job.count; ++k) {
+      if (k + rows_ahead < job.known) {
+        __builtin_prefetch(job.table.at(job.rows[k + rows_ahead], column));
+      }
       const Index position = job.positions[k];
       const T term = *sources.at(row_at != nullptr ? row_at[position] : position, column);
       *job.table.at(job.rows[k], column) += weights != nullptr ? weights[position] * term : term;

@@ -47,32 +47,59 @@ struct SparseGradient {
   }
 };
 
-/// Groups without a sort: each worker reads all ids, and adds those whose rows hash to it.
+/// The rows that hash to one of several owners: 16 at a time, so that few cache lines have two.
+class OwnedRows {
+ public:
+  OwnedRows(Index owner, Index owners)
+      : first_(static_cast<std::uint32_t>(hashes * owner / owners)),
+        last_(static_cast<std::uint32_t>(hashes * (owner + 1) / owners - 1)) {}
+
+  bool has(Index row) const {
+    return static_cast<std::uint32_t>(to_size(row) / 16) * golden_ratio - first_ <= last_ - first_;
+  }
+
+ private:
+  static constexpr Index hashes = Index{1} << 32U;
+  std::uint32_t first_;
+  std::uint32_t last_;
+};
+
+/// Adds the terms of one owner's rows, in the order of their ids.
+template <class T>
+void scatter_owned(const TableGradient<T>& gradient, Matrix<T> table, const OwnedRows owned) {
+  const auto [ids, id_count, used, rules] = gradient.ids;
+  Index rows[rows_ahead + index_block];
+  Index positions[rows_ahead + index_block];
+  Index waiting = 0;
+  for (Index first = used.begin; first < used.end; first += index_block) {
+    const Index end = lesser(first + index_block, used.end);
+    Index known = waiting;
+    for (Index at = first; at < end; ++at) {
+      const auto row = static_cast<Index>(to_size(ids[at]) - to_size(rules.start));
+      rows[known] = row;
+      positions[known] = at;
+      known += static_cast<Index>(is_below(row, rules.rows)) & static_cast<Index>(owned.has(row));
+    }
+    // The last few wait for the next block, so that they too are prefetched in time.
+    waiting = end < used.end ? lesser(known, rows_ahead) : 0;
+    const Index count = known - waiting;
+    run_kernel(
+        ScatterAdd<T>{count, known, gradient.columns, rows, positions, gradient.terms, table});
+    for (Index at = 0; at < waiting; ++at) {
+      rows[at] = rows[count + at];
+      positions[at] = positions[count + at];
+    }
+  }
+}
+
+/// Groups without a sort: each worker reads all ids, and adds those whose rows it owns. Adding the
+/// narrowest rows costs less than picking them out, so one worker does it all.
 template <class T>
 void scatter_add(Workspace& work, const TableGradient<T>& gradient, Matrix<T> table) {
-  const Range used = gradient.ids.used;
-  const int workers =
-      work.workers_for(2 * cycles_to_move(used.size(), gradient.columns * bytes_of<T>));
+  const Cycles cost = 2 * cycles_to_move(gradient.ids.used.size(), gradient.columns * bytes_of<T>);
+  const int workers = gradient.columns < fewest_masked ? 1 : work.workers_for(cost);
   work.for_each(workers, workers, [&](Index owner, int /*worker*/) {
-    const IdRules rules = gradient.ids.rules;
-    const auto owner_of = [workers](Index row) {
-      // 16 rows at a time, so that few cache lines have two owners.
-      const std::uint32_t hash = static_cast<std::uint32_t>(row >> 4) * golden_ratio;
-      return (Index{hash} * workers) >> 32;
-    };
-    in_index_blocks(used, [&, ids = gradient.ids.values](Range block) {
-      Index rows[index_block];
-      Index positions[index_block];
-      Index count = 0;
-      for (Index at = block.begin; at < block.end; ++at) {
-        const Index row = rules.row_of(ids[at]);
-        rows[count] = row;
-        positions[count] = at;
-        count += static_cast<Index>(row >= 0) &
-                 static_cast<Index>(workers == 1 || owner_of(row) == owner);
-      }
-      run_kernel(ScatterAdd<T>{count, gradient.columns, rows, positions, gradient.terms, table});
-    });
+    scatter_owned(gradient, table, OwnedRows(owner, workers));
   });
 }
 
