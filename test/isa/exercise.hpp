@@ -96,6 +96,27 @@ void exercise_rows(Cpu& cpu, Index d) {
   }
 }
 
+/// Each row runs from 0 to the largest code, so its scale is 1 and its codes are its elements.
+void exercise_quantized(Cpu& cpu, Index d, int bits) {
+  static Numbers<float> table(1), decoded(1), bag(1);
+  static std::uint8_t packed[3000];
+  const Index largest = (1 << bits) - 1;
+  for (Index at = 0; at < 2 * d; ++at) {
+    const Index code = at % d < 2 ? at % d * largest : at * 37 % (largest + 1);
+    table.values[at] = static_cast<float>(code - at / d);
+  }
+  const View<std::uint8_t> bytes(packed, {2, quantized_row_bytes(d, bits)});
+  const int ids[] = {1, 0, 1};
+  const int bounds[] = {0, 3};
+  quantize_rows(cpu, {table.view({2, d}), bytes, bits});
+  dequantize_rows(cpu, {bytes, decoded.view({2, d}), bits});
+  quantized_bag_forward(cpu, {bytes, {ids, {3}}, {bounds, {2}}, {}, bag.view({1, d}), bits});
+  for (Index j = 0; j < d; ++j) {
+    require_equal("dequantised row", decoded[d + j], table[d + j]);
+    require_equal("quantised bag", bag[j], table[j] + 2 * table[d + j]);
+  }
+}
+
 /// What is shared between files whatever their flags: contexts, threads, errors.
 void exercise_plumbing() {
   run_ranks(2, [](ThreadComm& comm) {
@@ -123,6 +144,8 @@ void exercise() {
     (exercise_products<Types>(cpu, 1 + width % 17, width, 1 + width % 5), ...);
     (exercise_rows<Types>(cpu, width), ...);
     (exercise_rows<Types>(cpu, 100 + width), ...);
+    exercise_quantized(cpu, 1 + width, 8);
+    exercise_quantized(cpu, 2 * width, 4);
   }
   exercise_plumbing();
   std::printf("right on %s\n", cpu_isa().data());

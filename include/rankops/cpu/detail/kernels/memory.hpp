@@ -115,9 +115,10 @@ auto byte_rows(T* data, Index stride) {
 inline constexpr Index stream_ahead = 2048;
 
 /// Asks for the line that lies `bytes` after `from`, which may be past the end of its array.
+template <int Nearness = 3>
 [[gnu::always_inline]] inline void prefetch_past(const void* from, Index bytes) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(from) + to_size(bytes);
-  __builtin_prefetch(reinterpret_cast<const void*>(address));
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Nearness);
 }
 
 /// Random rows of a large table are bound by page walks, and the processor only overlaps those of
@@ -126,21 +127,30 @@ inline constexpr Index stream_ahead = 2048;
 inline constexpr int most_unrolled_lines = 8;
 inline constexpr Index rows_ahead = 64;
 
-/// As `prefetch`, for a row of at least `Lines` cache lines. Short rows come all the way.
+/// Rows of up to this many cache lines come all the way to the first cache. On a Zen 4, longer ones
+/// are much quicker if they stop at the second.
+inline constexpr int most_near_lines = 4;
+
+/// As `prefetch`, for a row of at least `Lines` cache lines, at any address.
 template <int Lines>
 [[gnu::always_inline]] inline void prefetch_lines(const void* row, Index bytes, bool straddles) {
-  constexpr int nearness = Lines > 4 ? 2 : 3;
-  const char* const first = static_cast<const char*>(row);
+  constexpr int nearness = Lines > most_near_lines ? 2 : 3;
   RANKOPS_UNROLL
-  for (int line = 0; line < Lines; ++line) {
-    __builtin_prefetch(first + line * cache_line, 0, nearness);
-  }
-  if (straddles) __builtin_prefetch(first + bytes - 1, 0, nearness);
+  for (int line = 0; line < Lines; ++line) prefetch_past<nearness>(row, line * cache_line);
+  if (straddles) prefetch_past<nearness>(row, bytes - 1);
 }
 
 /// Whether some row may touch a cache line more than its length needs.
 inline bool may_straddle(const void* first_row, Index stride_bytes) {
   return (reinterpret_cast<std::uintptr_t>(first_row) | to_size(stride_bytes)) % cache_line != 0;
+}
+
+/// For a choice that is too hard to predict, such as whether a shard holds an id. Compilers would
+/// branch around the work of a pointer that is not chosen, so the `asm` claims to need both.
+template <class T>
+[[gnu::always_inline]] inline T* select_without_branch(bool condition, T* chosen, T* otherwise) {
+  asm("" : "+r"(chosen), "+r"(otherwise));
+  return __builtin_expect_with_probability(condition, true, 0.5) ? chosen : otherwise;
 }
 
 /// Calls step(i) for each i < count, in blocks of a fixed length: those vectorise at -O2.

@@ -1,7 +1,7 @@
 // Sums segments of picked rows in registers: bags of a table, and gradients of repeated ids.
 #pragma once
 
-#include "rankops/cpu/detail/kernels/row_reader.hpp"
+#include "rankops/cpu/detail/kernels/row_sum.hpp"
 #include "rankops/ops/id_rules.hpp"
 
 namespace rankops::detail {
@@ -16,6 +16,7 @@ struct PoolRows {
   Matrix<const S> source{};
   const Index* ids = nullptr;
   IdRules rules{};
+  bool all_held = false;  // whether each id of these segments is known to have a row
   const Computed<To>* weights = nullptr;
   const Index* starts = nullptr;
   Index known_ids = 0;  // how far `ids` may be read ahead: at least starts[end]
@@ -29,80 +30,82 @@ struct PoolRows {
 
 inline namespace RANKOPS_ISA {
 
-/// Where the rows of the next ids start, and their weights. Finding these apart leaves the loop
-/// that sums them few instructions, and no branch on whether a row is missing.
-template <class Sum>
-class PoolWindow {
+/// Finds where the row of an id starts.
+class RowFinder {
  public:
-  explicit PoolWindow(Index position) : first(position), end(position) {}
+  RowFinder(const AdjacentRows<const std::byte>& table, const IdRules& rules)
+      : rules_(rules),
+        stride_(to_size(table.stride)),
+        of_id_0_(reinterpret_cast<std::uintptr_t>(table.data) - to_size(rules.start) * stride_) {}
 
-  /// Moves on to the ids after `end`, up to `stop` at most.
-  template <class S, class To>
-  [[gnu::noinline]] void advance(const PoolRows<S, To>& job,
-                                 const AdjacentRows<const std::byte> source, Index stop) {
-    first = end;
-    end = lesser(first + length, stop);
-    const Index known = lesser(end + rows_ahead, job.known_ids) - first;
-    find_rows(source, job.ids + first, job.rules, known, rows);
-    for (Index at = known; at < end - first + rows_ahead; ++at) rows[at] = zero_row;
-    for (Index at = 0; job.weights != nullptr && at < end - first; ++at) {
-      weights[at] = rows[at] != zero_row ? job.weights[first + at] : 0;
-    }
+  /// The row of any other id may only be prefetched.
+  [[gnu::always_inline]] const std::byte* held(Index id) const {
+    return reinterpret_cast<const std::byte*>(of_id_0_ + to_size(id) * stride_);
   }
 
-  static constexpr Index length = 256;
-  Index first;
-  Index end;
-  const std::byte* rows[length + rows_ahead];
-  Sum weights[length];
+  [[gnu::always_inline]] const std::byte* held_or_zeros(Index id) const {
+    return select_without_branch(rules_.holds(id), held(id), +zero_row);
+  }
+
+ private:
+  IdRules rules_;
+  std::uintptr_t stride_;
+  std::uintptr_t of_id_0_;
 };
 
-/// Columns [first, first + columns) of segments [begin, end). The last vector ends where the
-/// columns end, and so may overlap the one before it; only `Partial` rows are shorter than one.
+/// How many ids ahead rows of this many cache lines are asked for. Those that come all the way to
+/// the first cache must leave room in it: on a Zen 3, 64 rows of four lines pushed each other out,
+/// and about 48 rows of one line, 32 of two and 20 of four were best.
+constexpr Index pooled_rows_ahead(int lines) {
+  return lines > most_near_lines ? rows_ahead : 96 / (lines + 1);
+}
+
+/// Columns [first, first + columns) of segments [begin, end).
 template <class L, int Vectors, bool Partial, class S, class To>
-[[gnu::noinline]] void pool_columns(const PoolRows<S, To>& shared_job, Index begin, Index end,
-                                    Index first, Index columns) {
-  using Vector = typename L::Vector;
-  const PoolRows<S, To> job = shared_job;
-  const auto offset = [&](int v) __attribute__((always_inline)) {
-    return v + 1 < Vectors || Partial ? v * L::width : columns - L::width;
-  };
-  const RowReader<L, Partial, S> reader(job.source, job.columns, first, columns);
-  PoolWindow<Computed<To>> window(job.starts[begin]);
+[[gnu::noinline]] void pool_columns(const PoolRows<S, To>& job, Index begin, Index end, Index first,
+                                    Index columns) {
+  using Reader = RowReader<L, Vectors, Partial, S>;
+  static constexpr Computed<To> zero = 0;
+  static constexpr Computed<To> one = 1;
+  constexpr Index distance = pooled_rows_ahead(Reader::lines);
+  const Reader reader(job.source, job.columns, first, columns);
+  const RowFinder finder(reader.rows, job.rules);
+  const Index* const ids = job.ids;
+  const Index prefetching_end = job.known_ids - distance;
+  const bool plain = job.all_held && job.weights == nullptr;
+  const bool aligned =
+      Reader::may_fill_lines && !may_straddle(reader.rows.data, reader.rows.stride);
 
   for (Index segment = begin; segment < end; ++segment) {
-    Vector sums[Vectors];
-    RANKOPS_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[v] = L::splat(job.zero);
-
+    RowSum<L, Vectors, Partial, S, To> sum(reader, columns, job.zero);
     const Index stop = job.starts[segment + 1];
     for (Index k = job.starts[segment]; k < stop;) {
-      if (k == window.end) [[unlikely]] {
-        window.advance(shared_job, reader.rows, job.starts[end]);
-      }
-      Index at = k - window.first;
-      k = lesser(stop, window.end);
-      for (const Index last = k - window.first; at < last; ++at) {
-        reader.template prefetch<Vectors>(window.rows[at + rows_ahead]);
-        const auto row = reader.open(window.rows[at]);
-        if (job.weights == nullptr) {
-          RANKOPS_UNROLL
-          for (int v = 0; v < Vectors; ++v) sums[v] += row(offset(v));
-        } else {
-          const Vector weight = L::splat(window.weights[at]);
-          RANKOPS_UNROLL
-          for (int v = 0; v < Vectors; ++v) {
-            sums[v] = L::multiply_add(weight, row(offset(v)), sums[v]);
-          }
-        }
+      const Index* const upcoming = k < prefetching_end ? ids + distance : ids;
+      const Index last = k < prefetching_end ? lesser(stop, prefetching_end) : stop;
+      // The fewer instructions a row takes, the more rows the processor can wait for at once.
+      const auto add_plainly = [&](bool straddles) __attribute__((always_inline)) {
+        do {
+          prefetch_lines<Reader::lines>(finder.held(upcoming[k]), reader.bytes, straddles);
+          sum.add(finder.held(ids[k]));
+        } while (++k < last);
+      };
+      if (plain && aligned) {
+        add_plainly(false);
+      } else if (plain) {
+        add_plainly(true);
+      } else {
+        do {
+          prefetch_lines<Reader::lines>(finder.held_or_zeros(upcoming[k]), reader.bytes, true);
+          const std::byte* const row = finder.held_or_zeros(ids[k]);
+          const Computed<To>* const weight = job.weights != nullptr ? job.weights + k : &one;
+          sum.add(row, L::splat(*select_without_branch(row != zero_row, weight, &zero)));
+        } while (++k < last);
       }
     }
-
+    sum.finish();
     if (job.mean) {
-      const Index length =
-          greater(job.lengths != nullptr ? job.lengths[segment] : stop - job.starts[segment], 1);
-      RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[v] /= L::splat(static_cast<Computed<To>>(length));
+      sum.divide(
+          greater(job.lengths != nullptr ? job.lengths[segment] : stop - job.starts[segment], 1));
     }
     if (job.target_rows != nullptr && segment + rows_ahead < job.end) {
       constexpr Index bytes = Vectors * L::width * bytes_of<To>;
@@ -110,34 +113,24 @@ template <class L, int Vectors, bool Partial, class S, class To>
           job.target.at(job.target_rows[segment + rows_ahead], first), columns * bytes_of<To>,
           true);
     }
-    To* const to =
-        job.target.at(job.target_rows != nullptr ? job.target_rows[segment] : segment, first);
-    if (job.accumulate) {
-      RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        sums[v] += Partial ? L::load_first(to, columns) : L::load(to + offset(v));
-      }
-    }
-    if constexpr (Partial) {
-      L::store_first(to, sums[0], columns);
-    } else {
-      RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) L::store(to + offset(v), sums[v]);
-    }
+    const Index target_row = job.target_rows != nullptr ? job.target_rows[segment] : segment;
+    sum.store(job.target.at(target_row, first), job.accumulate);
   }
 }
 
-/// Wide rows take several passes over a few segments at a time, whose pages are then still mapped.
+/// Wide rows take several passes over a few ids at a time, whose pages are then still mapped.
 template <class L, int MostVectors, class S, class To>
 void pool_in_passes(const PoolRows<S, To>& job) {
   constexpr Index most = MostVectors * L::width;
-  const Index step = job.columns <= most ? job.end - job.begin : 16;
-  for (Index begin = job.begin; begin < job.end; begin += step) {
+  constexpr Index ids_in_a_pass = 16;  // on a Zen 3, 64 were slower for quantised rows
+  for (Index begin = job.begin, end = 0; begin < job.end; begin = end) {
+    end = job.columns <= most ? job.end : begin + 1;
+    while (end < job.end && job.starts[end] - job.starts[begin] < ids_in_a_pass) ++end;
     for (Index first = 0; first < job.columns;) {
       const Index rest = job.columns - first;
       const Index columns = rest <= most ? rest : rest < most + L::width ? most / 2 : most;
       with_constant<MostVectors>(ceil_div(columns, L::width), [&]<int Vectors>() {
-        pool_columns<L, Vectors, false>(job, begin, lesser(begin + step, job.end), first, columns);
+        pool_columns<L, Vectors, false>(job, begin, end, first, columns);
       });
       first += columns;
     }
@@ -147,7 +140,7 @@ void pool_in_passes(const PoolRows<S, To>& job) {
 template <class S, class To>
 void execute(const PoolRows<S, To>& job) {
   using L = Lanes<Computed<To>>;
-  if (job.source.column_stride != 1 || job.target.column_stride != 1) {
+  if (job.source.column_stride != 1 || job.target.column_stride != 1 || job.columns == 1) {
     pool_in_passes<Scalar<Computed<To>>, 1>(job);
   } else if (job.columns < L::width) {
     pool_columns<L, 1, true>(job, job.begin, job.end, 0, job.columns);

@@ -27,83 +27,81 @@ constexpr Index bytes_across(const Quantized<Bits>* /*type*/, Index columns) {
   return RowFormat<Bits>::byte_of(columns) + RowFormat<Bits>::trailer_bytes;
 }
 
-/// Reads the columns from `first` on, in a table that has rows. A row is known by the address of
-/// that column, and a missing one by `zero_row`. Only `Partial` rows are shorter than a vector.
-template <class L, bool Partial, class S>
+/// Reads `Vectors` vectors from column `first` on, in a table that has rows. A row is known by the
+/// address of that column, and a missing one by `zero_row`. Only `Partial` rows are shorter than a
+/// vector.
+template <class L, int Vectors, bool Partial, class S>
 class RowReader {
+  static constexpr Index most_bytes = Vectors * L::width * bytes_of<S>;
+
  public:
+  static constexpr bool is_quantized = false;
+  static constexpr int lines = static_cast<int>(ceil_div(most_bytes, cache_line));
+  static constexpr bool may_fill_lines = !Partial && most_bytes % cache_line == 0;
+
   RowReader(const Matrix<const S>& table, Index /*all_columns*/, Index first, Index columns)
       : rows(byte_rows(table.data != nullptr ? table.at(0, first) : nullptr, table.row_stride)),
-        columns_(columns),
-        straddles_(may_straddle(rows.data, rows.stride)) {}
+        bytes(Partial ? most_bytes : columns * bytes_of<S>),  // masked lanes are fetched too
+        columns_(columns) {}
 
-  template <int Vectors>
-  [[gnu::always_inline]] void prefetch(const std::byte* row) const {
-    constexpr int lines = static_cast<int>(ceil_div(Vectors * L::width * bytes_of<S>, cache_line));
-    // Masked lanes are fetched too.
-    prefetch_lines<lines>(row, (Partial ? L::width : columns_) * bytes_of<S>, straddles_);
-  }
-
-  /// A function from an offset in columns to the vector that starts there.
-  [[gnu::always_inline]] auto open(const std::byte* row) const {
-    return [this, from = reinterpret_cast<const S*>(row)](Index offset)
-               __attribute__((always_inline)) {
-                 return Partial ? L::load_first(from, columns_) : L::load(from + offset);
-               };
+  /// The vector that starts `offset` columns after `first`.
+  [[gnu::always_inline]] typename L::Vector load(const std::byte* row, Index offset) const {
+    const auto* const from = reinterpret_cast<const S*>(row);
+    return Partial ? L::load_first(from, columns_) : L::load(from + offset);
   }
 
   AdjacentRows<const std::byte> rows;
+  Index bytes;  // from a row's address to the end of what is read
 
  private:
   Index columns_;
-  bool straddles_;
 };
 
-template <class L, bool Partial, int Bits>
-class RowReader<L, Partial, Quantized<Bits>> {
+/// Loads the codes as they are. The kernel applies their scale and bias.
+template <class L, int Vectors, bool Partial, int Bits>
+class RowReader<L, Vectors, Partial, Quantized<Bits>> {
   using Format = RowFormat<Bits>;
   using Codes = CodeLanes<L, Bits>;
 
  public:
+  static constexpr bool is_quantized = true;
+  static constexpr int lines = static_cast<int>(
+      ceil_div(Format::byte_of(Vectors * L::width) + Format::trailer_bytes, cache_line));
+  static constexpr bool may_fill_lines = false;
+
   RowReader(const Matrix<const Quantized<Bits>>& table, Index all_columns, Index first,
             Index columns)
       : rows(byte_rows(table.data != nullptr ? table.at(0, Format::byte_of(first)) : nullptr,
                        table.row_stride)),
+        bytes((Format::byte_of(all_columns) - Format::byte_of(first)) * table.column_stride +
+              Format::trailer_bytes),
         first_(first),
         columns_(columns),
-        byte_stride_(table.column_stride),
-        to_trailer_((Format::byte_of(all_columns) - Format::byte_of(first)) * byte_stride_) {}
+        byte_stride_(table.column_stride) {}
 
-  template <int Vectors>
-  [[gnu::always_inline]] void prefetch(const std::byte* row) const {
-    constexpr Index bytes = Format::byte_of(Vectors * L::width) + Format::trailer_bytes;
-    prefetch_lines<ceil_div(bytes, cache_line)>(row, bytes, false);
-    prefetch_past(row, to_trailer_ + Format::trailer_bytes - 1);
+  [[gnu::always_inline]] typename L::Vector load(const std::byte* row, Index offset) const {
+    const auto* const codes = reinterpret_cast<const std::uint8_t*>(row);
+    if constexpr (Partial && L::width > 1) {
+      return Codes::load_row(codes, columns_);
+    } else {
+      return Codes::load(codes + Format::byte_of(offset), first_ + offset);
+    }
   }
 
-  [[gnu::always_inline]] auto open(const std::byte* row) const {
-    const auto* const codes = reinterpret_cast<const std::uint8_t*>(row);
-    const bool missing = row == zero_row;
-    const RowScale its =
-        Codes::scale_at(codes + (missing ? 0 : to_trailer_), missing ? 0 : byte_stride_);
-    return [this, codes, scale = L::splat(its.scale), bias = L::splat(its.bias)](Index offset)
-               __attribute__((always_inline)) {
-                 if constexpr (Partial && L::width > 1) {
-                   return L::multiply_add(scale, Codes::load_row(codes, columns_), bias);
-                 } else {
-                   const std::uint8_t* const from = codes + Format::byte_of(offset);
-                   return L::multiply_add(scale, Codes::load(from, first_ + offset), bias);
-                 }
-               };
+  /// Zeros for a row that is not `held`, whose trailer might lie past the end of `zero_row`.
+  [[gnu::always_inline]] RowScale scale_of(const std::byte* row, bool held) const {
+    const Index if_held = -static_cast<Index>(held);
+    const std::byte* const trailer = row + ((bytes - Format::trailer_bytes) & if_held);
+    return Codes::scale_at(reinterpret_cast<const std::uint8_t*>(trailer), byte_stride_ & if_held);
   }
 
   AdjacentRows<const std::byte> rows;
+  Index bytes;
 
  private:
   Index first_;
   Index columns_;
   Index byte_stride_;
-  Index to_trailer_;
 };
 
 }  // namespace

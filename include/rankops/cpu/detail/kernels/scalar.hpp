@@ -13,6 +13,15 @@ template <class T>
 struct Scalar : OneLane<T> {
   static T total(T value) { return value; }
 
+  /// Fused wherever vectors are, at every level of optimisation, so that layouts keep the bits.
+  static T multiply_add(T a, T b, T c) {
+#if defined(__FMA__) || defined(__AVX512F__) || defined(__aarch64__)
+    if constexpr (std::same_as<T, float>) return __builtin_fmaf(a, b, c);
+    if constexpr (std::same_as<T, double>) return __builtin_fma(a, b, c);
+#endif
+    return OneLane<T>::multiply_add(a, b, c);
+  }
+
   static T add(T a, T b) {
     if constexpr (std::signed_integral<T>) {
       using Wrapping = std::make_unsigned_t<T>;

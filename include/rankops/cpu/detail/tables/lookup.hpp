@@ -35,6 +35,15 @@ void look_up(Workspace& work, Matrix<const S> table, const Index* ids, Index cou
   });
 }
 
+/// Whether the shard holds each of these ids, which have passed their check.
+inline bool holds_all(const IdRules& rules, const Index* ids, Range positions) {
+  if (rules.start == 0 && rules.rows == rules.vocab_size) return true;
+  bool outside = false;
+  run_kernel(AnyOutside{positions.size(), ids + positions.begin, rules.start,
+                        rules.start + rules.rows - 1, &outside});
+  return !outside;
+}
+
 /// The same into another type, as bags of one id. Without `ids`, output[i] = table[i].
 template <class S, class To>
 void convert_rows(Workspace& work, Matrix<const S> table, const Index* ids, Index count,
@@ -48,6 +57,7 @@ void convert_rows(Workspace& work, Matrix<const S> table, const Index* ids, Inde
                                  .source = picked ? table : table.from(block.begin, 0),
                                  .ids = picked ? ids + block.begin : counting.values,
                                  .rules = rules,
+                                 .all_held = !picked || holds_all(rules, ids, block),
                                  .starts = counting.values,
                                  .known_ids = picked ? range.end - block.begin : block.size(),
                                  .target = output.from(block.begin, 0),
@@ -69,15 +79,17 @@ void pool_bags(Workspace& work, Matrix<const S> table, const Bags<Computed<To>>&
   if (columns == 0) return;
   const Segments segments(work, bags.offsets, bags.count, bytes_across(table.data, columns));
   segments.for_each([&](Range part, int /*worker*/) {
+    const Range positions{bags.offsets[part.begin], bags.offsets[part.end]};
     run_kernel(PoolRows<S, To>{.begin = part.begin,
                                .end = part.end,
                                .columns = columns,
                                .source = table,
                                .ids = bags.ids.values,
                                .rules = bags.ids.rules,
+                               .all_held = holds_all(bags.ids.rules, bags.ids.values, positions),
                                .weights = bags.weights,
                                .starts = bags.offsets,
-                               .known_ids = bags.offsets[part.end],
+                               .known_ids = positions.end,
                                .target = output,
                                .mean = bags.mean,
                                .lengths = bags.lengths});

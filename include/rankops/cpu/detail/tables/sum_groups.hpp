@@ -66,6 +66,7 @@ struct GroupedTerms {
             .source = terms,
             .ids = groups.members,
             .rules = {.rows = max_index},
+            .all_held = true,
             .weights = weights,
             .starts = groups.starts + part.begin,
             .known_ids = groups.starts[part.end],

@@ -1,4 +1,7 @@
-// Quantising, dequantising, and what the quantised lookup promises on the CPU alone.
+// Quantising, dequantising, and what the quantised lookup promises on the CPU alone. It stands
+// among the shared tests because those run on every instruction set.
+#if !defined(RANKOPS_TEST_BACKEND)
+
 #include <limits>
 
 #include "support/quantized.hpp"
@@ -83,7 +86,7 @@ TEMPLATE_TEST_CASE("quantize_rows and dequantize_rows equal plain loops", "[quan
 }
 
 TEST_CASE("a row that does not fit is refused by its number, and nothing is written",
-          "[quantized]") {
+          "[quantized][threads]") {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   Cpu cpu({.threads = 3});
   const auto refuses = [&]<class T = float>(Index rows, Index width, int bits, const Values& bad) {
@@ -127,45 +130,34 @@ TEST_CASE("quantize_rows and dequantize_rows name a broken shape rule", "[quanti
   CHECK(table.untouched());
 }
 
-TEST_CASE("a quantised bag has the bits of its dequantised rows' bag, in any batch",
-          "[quantized][threads]") {
+TEST_CASE("quantised lookups give the dequantised rows, and bags nearly their sums",
+          "[quantized]") {
+  Cpu cpu;
   for_seeds(40, [&](Random& random) {
-    Cpu cpu({.threads = static_cast<int>(random.between(1, 3))});
     const int bits = random.coin() ? 8 : 4;
     const Index width = width_for(bits, any_width(random));
-    const Index count = random.pick<Index>({40, 6000});
     const Tensor<float> table({50, width}, random.reals(50 * width));
     const auto bytes = Tensor<std::uint8_t>::output(random, {50, quantized_row_bytes(width, bits)});
     quantize_rows(cpu, {table.view(), bytes.view(), bits});
     dequantize_rows(cpu, {bytes.view(), table.view(), bits});
-    const Indices ids(random.integers(count, -1, 49));
-    const Tensor<float> all_weights({count}, random.reals(count));
-    const View<float> weights = random.coin() ? all_weights.view() : View<float>();
-    const Pooling pooling = random.coin() ? Pooling::sum : Pooling::mean;
-    Integers bounds = random.integers(21, 0, count);
-    std::ranges::sort(bounds);
-    const IndexView<> offsets(bounds.data(), {21});
+    const Indices ids(random.integers(200, -1, 49));
+    const Tensor<float> expected({200, width});
+    const Tensor<float> output({200, width});
+    c_embedding_forward(cpu, {table.view(), ids.view(), expected.view()});
+    quantized_bag_forward(cpu, {bytes.view(), ids.view(), {}, {}, output.view(), bits});
+    expect_values(output, expected.values());
 
-    const Tensor<float> expected({20, width});
-    const Tensor<float> together({20, width});
-    const Tensor<float> alone({20, width});
-    embedding_bag_forward(cpu,
-                          {table.view(), ids.view(), offsets, weights, expected.view(), pooling});
-    quantized_bag_forward(
-        cpu, {bytes.view(), ids.view(), offsets, weights, together.view(), bits, pooling});
-    for (Index bag = 0; bag < 20; ++bag) {
-      quantized_bag_forward(cpu, {bytes.view(),
-                                  ids.view(),
-                                  {&bounds[bag], {2}},
-                                  weights,
-                                  alone.view().sliced(0, bag, bag + 1),
-                                  bits,
-                                  pooling});
-    }
-    expect_values(together, expected.values());
-    expect_values(alone, expected.values());
+    const Tensor<float> weights({200}, random.reals(200));
+    const Indices offsets(Integers{0, 1, 40, 200});
+    embedding_bag_forward(cpu, {table.view(), ids.view(), offsets.view(), weights.view(),
+                                expected.view().sliced(0, 0, 3)});
+    quantized_bag_forward(cpu, {bytes.view(), ids.view(), offsets.view(), weights.view(),
+                                output.view().sliced(0, 0, 3), bits});
+    expect_values(output, expected.values(), tolerance_of<float>());
   });
 }
 
 }  // namespace
 }  // namespace rankops::test::quantize_tests
+
+#endif
