@@ -57,10 +57,10 @@ struct BagStep {
   }
 };
 
-/// With no state, and the output as its own gradient.
+/// On the next batch of ids, with no state, and with the output as its own gradient.
 inline BagStep step_on(TableProblem& p) {
   return {.table = {p.table.data(), {p.vocab_size, p.width}},
-          .ids = {p.ids.data(), {p.count}},
+          .ids = {p.next_ids(), {p.count}},
           .offsets = {p.offsets.data(), {p.bags + 1}},
           .output = {p.pooled.data(), {p.bags, p.width}},
           .grad_output = {p.pooled.data(), {p.bags, p.width}},

@@ -5,10 +5,10 @@ namespace {
 
 enum class Form : std::uint8_t { forward, add_to, sparse };
 
-void run(Cpu& cpu, TableProblem& p, Form form, Buffer<Index>& id_values, Index vocab_size) {
+void run(Cpu& cpu, TableProblem& p, Form form, const Index* id_values, Index vocab_size) {
   const View<float> table = view(p.table, {p.vocab_size, p.width});
   const View<float> output = view(p.output, {p.count, p.width});
-  const IndexView<> ids = view(id_values, {p.count});
+  const IndexView<> ids(id_values, {p.count});
   if (form == Form::forward) {
     c_embedding_forward(cpu, {table, ids, output, 0, vocab_size});
   } else if (form == Form::add_to) {
@@ -29,26 +29,28 @@ void add(const std::string& group, Form form, const TableSize& size) {
   add_row(row_name(group, form, size), [=](benchmark::State& state, int threads) {
     Cpu cpu = context(threads);
     TableProblem p{size};
-    Buffer<Index> equal_ids = random_ids(p.count, p.vocab_size, Spread::equal);
+    const Buffer<Index> equal_ids(p.count, p.ids.front());
+    // The sparse gradient reads no table, so it gains nothing from meeting the same ids again.
+    const auto ids = [&] { return form == Form::sparse ? p.ids.data() : p.next_ids(); };
     std::vector rivals{memcpy_limit(std::ssize(p.output) * 4, threads)};
     std::vector<Output> outputs;
     if (form == Form::forward) {
       rivals.push_back(pytorch::lookup(p));
-      rivals.push_back({"without checks", [&] { run(cpu, p, form, p.ids, dynamic); }});
-      outputs = {p.output};
+      rivals.push_back({"without checks", [&] { run(cpu, p, form, ids(), dynamic); }});
+      outputs = {p.turn, p.output};
     } else if (form == Form::add_to) {
       rivals.push_back(pytorch::add_to_table(p));
-      outputs = {p.table};
+      outputs = {p.turn, p.table};
     } else {
       rivals.push_back(pytorch::sparse_gradient(p));
       outputs = {p.rows, p.grad_rows};
     }
     if (p.spread == Spread::uniform) {
       rivals.push_back({.name = "with equal ids",
-                        .run = [&] { run(cpu, p, form, equal_ids, p.vocab_size); },
+                        .run = [&] { run(cpu, p, form, equal_ids.data(), p.vocab_size); },
                         .compared = false});
     }
-    race(state, [&] { run(cpu, p, form, p.ids, p.vocab_size); }, rivals, outputs);
+    race(state, [&] { run(cpu, p, form, ids(), p.vocab_size); }, rivals, outputs);
   });
 }
 
@@ -58,7 +60,7 @@ void add_scaling(Form form, const TableSize& size) {
       TableSize scaled = size;
       scaled.count *= factor;
       return [&cpu, form, p = TableProblem{scaled}]() mutable {
-        run(cpu, p, form, p.ids, p.vocab_size);
+        run(cpu, p, form, p.next_ids(), p.vocab_size);
       };
     });
   });

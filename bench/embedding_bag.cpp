@@ -5,13 +5,13 @@ namespace rankops::bench {
 namespace {
 
 void add(const std::string& group, const TableSize& size) {
-  add_row(group + "/embedding_bag forward/" + label(size),
-          [=](benchmark::State& state, int threads) {
-            Cpu cpu = context(threads);
-            TableProblem p{size};
-            race(state, [&, step = step_on(p)] { step.forward(cpu); },
-                 {pytorch::bag(p), memcpy_limit(std::ssize(p.output) * 4, threads)}, {p.pooled});
-          });
+  add_row(group + "/embedding_bag forward/" + label(size), [=](benchmark::State& state,
+                                                               int threads) {
+    Cpu cpu = context(threads);
+    TableProblem p{size};
+    race(state, [&] { step_on(p).forward(cpu); },
+         {pytorch::bag(p), memcpy_limit(std::ssize(p.output) * 4, threads)}, {p.turn, p.pooled});
+  });
   if (group != "main") return;
   add_row(group + "/embedding_bag sparse/" + label(size),
           [=](benchmark::State& state, int threads) {
@@ -25,18 +25,21 @@ void add(const std::string& group, const TableSize& size) {
     TableProblem p{size};
     const Buffer<float> grad_output = p.pooled;
     Buffer<float> accumulator(p.table.size(), 0.1F);
-    BagStep step = step_on(p);
-    step.state = view(accumulator, step.table.shape());
-    step.grad_output = {grad_output.data(), step.output.shape()};
-    race(state, [&] { step.run_unfused(cpu, Adagrad{learning_rate}); },
-         {pytorch::bag_step(p, grad_output, accumulator)}, {p.pooled, p.table, accumulator});
+    const auto ours = [&] {
+      BagStep step = step_on(p);
+      step.state = view(accumulator, step.table.shape());
+      step.grad_output = {grad_output.data(), step.output.shape()};
+      step.run_unfused(cpu, Adagrad{learning_rate});
+    };
+    race(state, ours, {pytorch::bag_step(p, grad_output, accumulator)},
+         {p.turn, p.pooled, p.table, accumulator});
   });
 }
 
 /// Each call takes the next of several batches of ids, so that no row is still in cache.
 template <class T>
 Call cold_lookup(Cpu& cpu, const TableSize& size) {
-  constexpr Index batches = 16;
+  constexpr Index batches = TableProblem::batches;
   const Buffer<Index> offsets = random_bags(size.count);
   const Index bags = std::ssize(offsets) - 1;
   return [&cpu, size, offsets, bags,

@@ -9,6 +9,9 @@ int main(int argc, char** argv) {
   add_rank_attention_rows();
   add_c_embedding_rows();
   add_embedding_bag_rows();
+  add_quantized_rows();
+  add_serving_rows();
+  add_memory_rows();
   add_keyed_rows();
   add_update_rows();
   add_unzip_rows();

@@ -3,29 +3,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <new>
+#include <map>
 #include <numeric>
 #include <random>
+#include <tuple>
 #include <vector>
 
+#include "rankops/core/aligned_vector.hpp"
 #include "rankops/core/index.hpp"
 
 namespace rankops::bench {
 
 /// Aligned as PyTorch aligns its own tensors.
 template <class T>
-struct LineAligned {
-  using value_type = T;
-
-  T* allocate(std::size_t count) {
-    return static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{64}));
-  }
-  void deallocate(T* data, std::size_t /*count*/) { ::operator delete(data, std::align_val_t{64}); }
-  bool operator==(const LineAligned&) const = default;
-};
-
-template <class T>
-using Buffer = std::vector<T, LineAligned<T>>;
+using Buffer = AlignedVector<T>;
 
 template <class T>
 Buffer<T> random_values(Index count) {
@@ -75,7 +66,7 @@ struct AttentionProblem {
 enum class Spread : std::uint8_t { zipf, uniform, equal };
 
 /// Zipf has the exponent 1.05, and its popular ids lie all over the table.
-inline Buffer<Index> random_ids(Index count, Index vocab_size, Spread spread) {
+inline Buffer<Index> draw_ids(Index count, Index vocab_size, Spread spread) {
   std::mt19937_64 engine(1);
   std::vector<double> weights(spread == Spread::equal ? 1 : vocab_size, 1);
   for (Index id = 0; spread == Spread::zipf && id < vocab_size; ++id) {
@@ -88,6 +79,14 @@ inline Buffer<Index> random_ids(Index count, Index vocab_size, Spread spread) {
   Buffer<Index> ids(count);
   for (Index& id : ids) id = place[popularity(engine)];
   return ids;
+}
+
+/// Many rows use the same ids, which take longer to draw than to race.
+inline const Buffer<Index>& random_ids(Index count, Index vocab_size, Spread spread) {
+  static std::map<std::tuple<Index, Index, Spread>, Buffer<Index>> drawn;
+  const auto [entry, is_new] = drawn.try_emplace({count, vocab_size, spread});
+  if (is_new) entry->second = draw_ids(count, vocab_size, spread);
+  return entry->second;
 }
 
 /// Bags of 1 to 40 ids.
@@ -108,7 +107,14 @@ struct TableSize {
 };
 
 struct TableProblem : TableSize {
-  Buffer<Index> ids = random_ids(count, vocab_size, spread);
+  static constexpr Index batches = 16;
+
+  /// Calls that read the table take the batches in turn, so that only popular rows stay in cache.
+  const Index* next_ids() { return &all_ids[turn[0]++ % batches * count]; }
+
+  const Buffer<Index>& all_ids = random_ids(batches * count, vocab_size, spread);
+  Buffer<Index> ids{all_ids.begin(), all_ids.begin() + count};
+  Buffer<Index> turn{0};  ///< an output of the race, so that the compared calls get one batch
   Buffer<Index> offsets = random_bags(count);
   Index bags = std::ssize(offsets) - 1;
   Buffer<float> table = random_values<float>(vocab_size * width);  ///< grad_table in backward

@@ -1,9 +1,9 @@
-"""Prints the benchmarks' JSON files as tables, judges the speed targets, and draws the chart."""
+"""Prints the benchmarks' JSON files as tables, sums them up, and draws the chart."""
 
 import argparse
 import json
 from collections import defaultdict
-from collections.abc import Callable
+from pathlib import Path
 from statistics import geometric_mean, median
 
 BOOKKEEPING = {
@@ -20,46 +20,27 @@ BOOKKEEPING = {
 Runs = dict[int, dict[str, float]]
 Tables = dict[tuple[str, str], dict[str, Runs]]
 
-ATTENTION_GOALS: list[tuple[Callable[..., float], float]] = [(geometric_mean, 4.5), (min, 1.2)]
+# Other libraries that do the same job as we do. The chart shows the fastest of them on each shape.
+PEERS = {
+    "FBGEMM",
+    "LIBXSMM",
+    "OpenBLAS",
+    "PyTorch",
+    "SparseAdam",
+    "linear",
+    "oneDNN",
+}
 
-# (operator, rival, how the shapes are summed up, the ratio to reach)
-TARGETS: list[tuple[str, str, Callable[..., float], float]] = [
-    *[(f"batch_fc {way}", "PyTorch", geometric_mean, 1.8) for way in ("forward", "backward")],
-    *[
-        (f"batch_fc {way}", peer, min, 1)
-        for way in ("forward", "backward")
-        for peer in ("PyTorch", "LIBXSMM", "oneDNN", "OpenBLAS")
-    ],
-    *[(f"batch_fc {way}/(8, 1024", "of FMA peak", min, 0.8) for way in ("forward", "backward")],
-    *[
-        (f"rank_attention {way}", "PyTorch", how, goal)
-        for way in ("forward", "backward")
-        for how, goal in ATTENTION_GOALS
-    ],
-    ("c_embedding forward", "PyTorch", geometric_mean, 2),
-    ("c_embedding add_to", "PyTorch", geometric_mean, 2),
-    ("c_embedding sparse", "PyTorch", geometric_mean, 3),
-    ("embedding_bag forward", "PyTorch", geometric_mean, 1.2),
-    ("embedding_bag sparse", "PyTorch", geometric_mean, 1.2),
-    ("embedding_bag step", "PyTorch", geometric_mean, 3),
-    ("embedding_bag 16-bit", "rankops in float", min, 1.3),
-    ("keyed step/", "plain table", min, 0.5),
-    ("keyed find", "Boost", min, 1.5),
-    ("keyed step on MPI", "one rank", min, 1.5),
-    ("update RowwiseAdagrad", "FBGEMM", geometric_mean, 6.5),
-    ("update fused", "unfused", geometric_mean, 1.3),
-    ("update Adam", "SparseAdam", geometric_mean, 10),
-    *[(f"unzip {way}", "of memcpy", min, 0.7) for way in ("forward", "backward")],
-    ("checkpoint", "of write and fsync", min, 0.7),
-    *[("checkpoint", f"of read, {where}", min, 0.4) for where in ("cached", "from the disk")],
-    ("c_concat on threads", "MPI_Allgather", min, 1.5),
-    ("c_concat on MPI", "MPI_Allgather", min, 1.1),
-    *[(f"sharded_embedding on {comm}", "MPI_Allreduce", min, 2) for comm in ("threads", "MPI")],
-]
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines()
+    fields = {key.strip(): value for key, _, value in (line.partition(": ") for line in lines)}
+    wanted = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+    return ", ".join(f"{key} {fields[key]}" for key in wanted if key in fields)
 
 
 def load(paths: list[str]) -> tuple[Tables, list[str]]:
-    """Returns {(group, operator): {shape: {threads: {column: value}}}}, and what went wrong.
+    """Returns {(group, operator): {shape: {threads: {column: value}}}}, and notes on the runs.
 
     A row that several runs have measured gets the median of each column.
     """
@@ -68,8 +49,10 @@ def load(paths: list[str]) -> tuple[Tables, list[str]]:
     notes = set()
     for path in paths:
         with open(path, encoding="utf-8") as file:
-            rows = json.load(file)["benchmarks"]
-        for row in rows:
+            results = json.load(file)
+        context = results.get("context", {})
+        notes |= {f"{key}: {context[key]}" for key in context if key.startswith("kernels of")}
+        for row in results["benchmarks"]:
             group, operator, shape, threads = row["name"].split("/")[:4]
             if row.get("error_occurred"):
                 notes.add(f"FAILED {row['name']}: {row['error_message']}")
@@ -90,8 +73,12 @@ def load(paths: list[str]) -> tuple[Tables, list[str]]:
     return tables, sorted(notes)
 
 
+def is_ratio(column: str) -> bool:
+    return not any(unit in column for unit in ("µs", "KiB", "bytes"))
+
+
 def cell(column: str, value: float) -> str:
-    if column == "µs" or "KiB" in column:
+    if not is_ratio(column):
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
     if column.startswith("of ") or column == "checks alone":
         return f"{value:.0%}"
@@ -131,61 +118,87 @@ def print_tables(tables: Tables) -> None:
         )
 
 
-def ratios_of(tables: Tables, prefix: str, rival: str, threads: int) -> list[float]:
+def main_operators(tables: Tables) -> dict[str, dict[str, Runs]]:
+    return {operator: shapes for (group, operator), shapes in tables.items() if group == "main"}
+
+
+def summary(rival: str, by_threads: list[dict[str, float]]) -> list[str]:
+    """How many shapes have a ratio, and the geometric mean, the best and the worst of them all."""
+    present = [ratios for ratios in by_threads if ratios]
     return [
-        runs[threads][rival]
-        for (group, operator), shapes in tables.items()
-        if group == "main"
-        for shape, runs in shapes.items()
-        if f"{operator}/{shape}".startswith(prefix) and rival in runs.get(threads, {})
+        str(len(present[0])),
+        *(
+            " / ".join(cell(rival, how(ratios.values())) for ratios in present)
+            for how in (geometric_mean, max, min)
+        ),
+        " / ".join(min(ratios, key=ratios.__getitem__) for ratios in present),
     ]
 
 
-def print_targets(tables: Tables) -> None:
+def print_summaries(tables: Tables) -> None:
+    header = ["Shapes", "Geometric mean", "Best", "Worst", "Where the worst is"]
     rows = []
-    for prefix, rival, how, goal in TARGETS:
-        results = [
-            how(ratios)
-            for threads in (1, 2)
-            if (ratios := ratios_of(tables, prefix, rival, threads))
-        ]
-        if results:
-            rows.append(
-                [
-                    prefix.partition("/")[0],
-                    rival,
-                    "worst" if how is min else "geometric mean",
-                    cell(rival, goal),
-                    " / ".join(cell(rival, value) for value in results),
-                    "yes" if min(results) >= goal else "**no**",
-                ]
-            )
-    print("### Targets\n")
-    print_table(["Operator", "Against", "Over the shapes", "Target", "Measured", "Reached"], rows)
+    for operator, shapes in main_operators(tables).items():
+        columns = (key for runs in shapes.values() for run in runs.values() for key in run)
+        for rival in filter(is_ratio, dict.fromkeys(columns)):
+            by_threads = [
+                {
+                    shape: runs[n][rival]
+                    for shape, runs in shapes.items()
+                    if rival in runs.get(n, {})
+                }
+                for n in (1, 2)
+            ]
+            rows.append([operator, rival, *summary(rival, by_threads)])
+    print("### Summaries of the main shapes\n")
+    print_table(["Operator", "Against", *header], rows)
+
+    gains: dict[str, dict[str, float]] = defaultdict(dict)
+    for (group, operator), shapes in tables.items():
+        for shape, runs in shapes.items():
+            # The threads of a serving row are servers, each with pages of its own.
+            if runs.keys() == {1, 2} and not operator.startswith("serving"):
+                gains[f"{operator}: {group}"][shape] = runs[1]["µs"] / runs[2]["µs"]
+    print("### Our time on one thread over that on two, from separate races\n")
+    print_table(
+        ["Operator", *header], [[name, *summary("", [gains[name]])] for name in sorted(gains)]
+    )
+
+
+def lead_over_fastest(shapes: dict[str, Runs], threads: int) -> float:
+    return geometric_mean(
+        min(ratio for rival, ratio in runs[threads].items() if rival in PEERS)
+        for runs in shapes.values()
+        if threads in runs
+    )
 
 
 def draw_chart(tables: Tables, path: str) -> None:
     from matplotlib import pyplot, rcParams  # only the chart needs it
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "rankops"})
-    names = [op for group, op in tables if group == "main" and ratios_of(tables, op, "PyTorch", 1)]
-    figure, axes = pyplot.subplots(figsize=(7.5, 0.45 * len(names) + 1), layout="constrained")
+    raced = {
+        operator: shapes
+        for operator, shapes in main_operators(tables).items()
+        if all(PEERS & run.keys() for runs in shapes.values() for run in runs.values())
+        and {1, 2} <= {threads for runs in shapes.values() for threads in runs}
+    }
+    figure, axes = pyplot.subplots(figsize=(7.5, 0.4 * len(raced) + 1), layout="constrained")
     for threads, shift, colour in ((1, -0.2, "#1f5fa8"), (2, 0.2, "#8fbce6")):
-        means = [
-            geometric_mean(ratios_of(tables, name, "PyTorch", threads) or [1]) for name in names
-        ]
         bars = axes.barh(
-            [at + shift for at in range(len(names))],
-            means,
+            [at + shift for at in range(len(raced))],
+            [lead_over_fastest(shapes, threads) for shapes in raced.values()],
             0.38,
             color=colour,
             label=("one thread", "two threads")[threads - 1],
         )
-        axes.bar_label(bars, fmt="%.1f×", padding=3, fontsize=8)
+        axes.bar_label(bars, fmt="%.2f×", padding=3, fontsize=8)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(names)), names)
+    axes.set_yticks(range(len(raced)), list(raced))
     axes.invert_yaxis()
-    axes.set_xlabel("times as fast as PyTorch (geometric mean of four shapes)")
+    axes.set_xlabel(
+        "times as fast as each shape's fastest peer\n(geometric mean of the main shapes)"
+    )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(path, metadata={"Date": None, "Creator": None})
@@ -197,10 +210,11 @@ def main() -> bool:
     parser.add_argument("--chart", help="the image to write")
     args = parser.parse_args()
     tables, notes = load(args.results)
+    print(f"Reported on: {processor()}\n")
     print("Each cell is one thread / two threads. A ratio is the rival's time over ours.\n")
     print_tables(tables)
-    print_targets(tables)
-    print("\n".join(notes))
+    print_summaries(tables)
+    print("\n".join(f"- {note}" for note in notes))
     if args.chart:
         draw_chart(tables, args.chart)
     return any(note.startswith("FAILED") for note in notes)

@@ -1,6 +1,6 @@
 // Each operator's rows. They are named group/operator pass/shape, in these groups:
-//   main   the shapes that the speed targets name
-//   sweep  odd widths, one slot, one row and double precision
+//   main   the shapes that docs/performance.md reports
+//   sweep  odd widths, one slot, other precisions and other places in memory
 //   scale  ten times the batch, and tiny calls
 #pragma once
 
@@ -13,6 +13,9 @@ void add_batch_fc_rows();
 void add_rank_attention_rows();
 void add_c_embedding_rows();
 void add_embedding_bag_rows();
+void add_quantized_rows();
+void add_serving_rows();
+void add_memory_rows();
 void add_keyed_rows();
 void add_update_rows();
 void add_unzip_rows();
@@ -50,6 +53,15 @@ inline void for_tables(const std::function<void(const std::string&, const TableS
   for (const Index width : {1, 7, 17, 33, 100}) {
     add("sweep", {1'000'000, width, 100'000, Spread::zipf});
   }
+}
+
+inline Buffer<std::uint8_t> quantized_table(const TableProblem& p, int bits) {
+  const Index row_bytes = quantized_row_bytes(p.width, bits);
+  Buffer<std::uint8_t> bytes(p.vocab_size * row_bytes);
+  Cpu cpu({.threads = 2});
+  quantize_rows(cpu,
+                {{p.table, {p.vocab_size, p.width}}, {bytes, {p.vocab_size, row_bytes}}, bits});
+  return bytes;
 }
 
 inline std::string label(const TableSize& size) {

@@ -7,21 +7,16 @@ namespace {
 
 constexpr RowwiseAdagrad optimizer{.learning_rate = learning_rate};
 
-/// Each step takes the next of several batches of ids, so that few rows are still in cache.
 void add_fused(const std::string& group, const TableSize& size) {
   add_row(group + "/update fused/" + label(size), [=](benchmark::State& state, int threads) {
-    constexpr Index batches = 8;
     Cpu cpu = context(threads);
     Cpu other = context(threads);
     TableProblem p{size};
-    const Buffer<Index> ids = random_ids(batches * p.count, p.vocab_size, p.spread);
     const Buffer<float> grad_output = p.pooled;
     Buffer<float> accumulator(p.vocab_size, 0.1F);
-    Buffer<Index> taken{0};  // an output, so that the compared steps get one batch
     const auto next_step = [&] {
       BagStep step = step_on(p);
       step.state = view(accumulator, {p.vocab_size});
-      step.ids = {&ids[taken[0]++ % batches * p.count], {p.count}};
       step.grad_output = {grad_output.data(), step.output.shape()};
       return step;
     };
@@ -31,7 +26,7 @@ void add_fused(const std::string& group, const TableSize& size) {
       step.update(cpu, optimizer);
     };
     race(state, fused, {{"unfused", [&] { next_step().run_unfused(other, optimizer); }}},
-         {taken, p.pooled, p.table, accumulator});
+         {p.turn, p.pooled, p.table, accumulator});
     state.counters["scratch KiB"] = static_cast<double>(cpu.scratch_bytes()) / 1024;
   });
 }

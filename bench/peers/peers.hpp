@@ -28,6 +28,10 @@ Contender sparse_gradient(TableProblem& problem);
 Contender bag(TableProblem& problem);
 Contender bag_sparse_gradient(TableProblem& problem);
 
+/// PyTorch pools 4-bit rows on one thread, so this gives each thread a call for its share of bags.
+Contender quantized_bag(TableProblem& problem, const Buffer<std::uint8_t>& table, int bits);
+Contender packing(const Buffer<float>& table, Index width, Buffer<std::uint8_t>& bytes, int bits);
+
 /// What EmbeddingBag(sparse=True), its backward pass and optim.Adagrad's step run.
 Contender bag_step(TableProblem& problem, const Buffer<float>& grad_output,
                    Buffer<float>& accumulator);

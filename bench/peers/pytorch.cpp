@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 
 #include <memory>
 
@@ -66,15 +67,32 @@ struct TableTensors {
   Tensor output = wrap(p.output, {p.count, p.width});
   Tensor pooled = wrap(p.pooled, {p.bags, p.width});
 
-  auto pool() const { return at::embedding_bag(table, ids, offsets, false, 0, true, {}, true); }
+  Tensor next_ids() const {
+    return at::from_blob(const_cast<Index*>(p.next_ids()), {p.count}, at::kLong);
+  }
 
-  Tensor bag_gradient(const Tensor& grad, const auto& saved) const {
+  auto pool(const Tensor& batch) const {
+    return at::embedding_bag(table, batch, offsets, false, 0, true, {}, true);
+  }
+
+  Tensor bag_gradient(const Tensor& batch, const Tensor& grad, const auto& saved) const {
     const auto& [unused, offset2bag, bag_size, max_indices] = saved;
-    return at::_embedding_bag_backward(grad, ids, offsets, offset2bag, bag_size, max_indices,
+    return at::_embedding_bag_backward(grad, batch, offsets, offset2bag, bag_size, max_indices,
                                        p.vocab_size, false, 0, true, {})
         .coalesce();
   }
 };
+
+c10::OperatorHandle quantized_operator(int bits, const std::string& job) {
+  const std::string name =
+      (bits == 8 ? "quantized::embedding_bag_byte_" : "quantized::embedding_bag_4bit_") + job;
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), "");
+}
+
+Tensor call(const c10::OperatorHandle& op, torch::jit::Stack arguments) {
+  op.callBoxed(arguments);
+  return arguments.front().toTensor();
+}
 
 /// For a job that returns a new coalesced sparse tensor.
 Contender sparse_contender(TableProblem& p, const std::function<Tensor()>& job) {
@@ -168,12 +186,13 @@ template Contender expanded_attention(AttentionProblem<float>&, Pass);
 template Contender expanded_attention(AttentionProblem<double>&, Pass);
 
 Contender lookup(TableProblem& p) {
-  return {"PyTorch",
-          [t = TableTensors{p}]() mutable { at::index_select_out(t.output, t.table, 0, t.ids); }};
+  return {"PyTorch", [t = TableTensors{p}]() mutable {
+            at::index_select_out(t.output, t.table, 0, t.next_ids());
+          }};
 }
 
 Contender add_to_table(TableProblem& p) {
-  return {"PyTorch", [t = TableTensors{p}] { t.table.index_add_(0, t.ids, t.output); }};
+  return {"PyTorch", [t = TableTensors{p}] { t.table.index_add_(0, t.next_ids(), t.output); }};
 }
 
 Contender sparse_gradient(TableProblem& p) {
@@ -185,12 +204,57 @@ Contender sparse_gradient(TableProblem& p) {
 Contender bag(TableProblem& p) {
   const TableTensors t{p};
   const auto result = std::make_shared<Tensor>();
-  return {"PyTorch", [=] { *result = std::get<0>(t.pool()); }, [=] { t.pooled.copy_(*result); }};
+  return {"PyTorch", [=] { *result = std::get<0>(t.pool(t.next_ids())); },
+          [=] { t.pooled.copy_(*result); }};
 }
 
 Contender bag_sparse_gradient(TableProblem& p) {
   const TableTensors t{p};
-  return sparse_contender(p, [t, saved = t.pool()] { return t.bag_gradient(t.pooled, saved); });
+  return sparse_contender(
+      p, [t, saved = t.pool(t.ids)] { return t.bag_gradient(t.ids, t.pooled, saved); });
+}
+
+Contender quantized_bag(TableProblem& p, const Buffer<std::uint8_t>& table, int bits) {
+  struct Share {
+    Index first_bag;
+    Index end_bag;
+    Tensor offsets;
+    Tensor result{};
+  };
+  const TableTensors t{p};
+  const int count = bits == 4 ? at::get_num_threads() : 1;
+  const auto shares = std::make_shared<std::vector<Share>>();
+  for (Index share = 0; share < count; ++share) {
+    const Index first = p.bags * share / count;
+    const Index end = p.bags * (share + 1) / count;
+    shares->push_back({first, end, t.offsets.slice(0, first, end + 1) - p.offsets[first]});
+  }
+  const auto run = [=, op = quantized_operator(bits, "rowwise_offsets"),
+                    rows = wrap(table, {p.vocab_size, std::ssize(table) / p.vocab_size})] {
+    const Tensor ids = t.next_ids();
+    const auto pool = [&](Share& share) {
+      const Tensor own = ids.slice(0, t.p.offsets[share.first_bag], t.p.offsets[share.end_bag]);
+      share.result = call(op, {rows, own, share.offsets, false, 0, false, {}, {}, true});
+    };
+    if (count == 1) return pool(shares->front());
+#pragma omp parallel for
+    for (Share& share : *shares) pool(share);
+  };
+  const auto publish = [=] {
+    for (const Share& share : *shares) {
+      t.pooled.slice(0, share.first_bag, share.end_bag).copy_(share.result);
+    }
+  };
+  return {"PyTorch", run, publish};
+}
+
+Contender packing(const Buffer<float>& table, Index width, Buffer<std::uint8_t>& bytes, int bits) {
+  const auto result = std::make_shared<Tensor>();
+  const auto run = [=, op = quantized_operator(bits, "prepack"),
+                    rows = wrap(table, {std::ssize(table) / width, width})] {
+    *result = bits == 8 ? call(op, {rows}) : call(op, {rows, false, 0, 0.0});
+  };
+  return {"PyTorch", run, [result, &bytes] { wrap(bytes, result->sizes()).copy_(*result); }};
 }
 
 Contender bag_step(TableProblem& p, const Buffer<float>& grad_output, Buffer<float>& accumulator) {
@@ -198,9 +262,10 @@ Contender bag_step(TableProblem& p, const Buffer<float>& grad_output, Buffer<flo
   const auto result = std::make_shared<Tensor>();
   const auto run = [t, result, dy = wrap(grad_output, t.pooled.sizes()),
                     sum = wrap(accumulator, t.table.sizes())] {
-    const auto saved = t.pool();
+    const Tensor ids = t.next_ids();
+    const auto saved = t.pool(ids);
     *result = std::get<0>(saved);
-    const Tensor grad = t.bag_gradient(dy, saved);
+    const Tensor grad = t.bag_gradient(ids, dy, saved);
     const auto like_grad = [&](const Tensor& values) {
       return at::_sparse_coo_tensor_unsafe(grad._indices(), values, grad.sizes());
     };
