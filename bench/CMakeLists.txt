@@ -18,13 +18,15 @@ target_compile_options(bench_race PUBLIC -Wall -Wextra -Werror PRIVATE -O3 -marc
 target_link_libraries(bench_race PUBLIC rankops::dispatch benchmark::benchmark)
 target_link_options(bench_race INTERFACE -fopenmp)
 
-add_library(bench_peers STATIC peers/boost.cpp peers/libxsmm.cpp peers/onednn.cpp peers/openblas.cpp peers/pytorch.cpp)
+add_library(bench_peers STATIC peers/boost.cpp peers/libxsmm.cpp peers/linear.cpp peers/onednn.cpp
+  peers/openblas.cpp peers/pytorch.cpp)
 target_include_directories(bench_peers SYSTEM PRIVATE ${RANKOPS_PEERS}/include)
 target_compile_options(bench_peers PRIVATE -O3 -march=native -fopenmp)
 target_compile_definitions(bench_peers PRIVATE RANKOPS_BENCH_OPENBLAS="${OPENBLAS_LIBRARY}")
 target_link_libraries(bench_peers PUBLIC bench_race
   PRIVATE ${TORCH_LIBRARY} ${C10_LIBRARY} ${CMAKE_DL_LIBS})
-target_link_options(bench_peers INTERFACE LINKER:--allow-shlib-undefined)
+target_link_options(bench_peers INTERFACE LINKER:--allow-shlib-undefined
+  LINKER:--export-dynamic-symbol=mkl_serv_get_cpu_true) # see peers/linear.cpp
 if(ONEDNN_LIBRARY)
   target_compile_definitions(bench_peers PRIVATE RANKOPS_BENCH_ONEDNN)
   target_link_libraries(bench_peers PRIVATE ${ONEDNN_LIBRARY})

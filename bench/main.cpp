@@ -1,3 +1,4 @@
+#include "peers/products.hpp"
 #include "rows.hpp"
 
 int main(int argc, char** argv) {
@@ -5,6 +6,12 @@ int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
   benchmark::AddCustomContext("isa", std::string(rankops::cpu_isa()));
+  benchmark::AddCustomContext("kernels of rankops", std::string(rankops::cpu_isa()));
+  benchmark::AddCustomContext("kernels of PyTorch", pytorch_kernels());
+  benchmark::AddCustomContext("kernels of MKL", mkl_kernels());
+  benchmark::AddCustomContext("kernels of LIBXSMM", libxsmm_kernels());
+  benchmark::AddCustomContext("kernels of oneDNN", onednn_kernels());
+  benchmark::AddCustomContext("kernels of OpenBLAS", openblas_kernels());
   add_batch_fc_rows();
   add_rank_attention_rows();
   add_c_embedding_rows();

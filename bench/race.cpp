@@ -145,6 +145,20 @@ void race(benchmark::State& state, const Call& ours, const std::vector<Contender
   state.SetLabel(missing);
 }
 
+Call fastest_of(const std::vector<Call>& forms) {
+  if (forms.size() == 1) return forms.front();
+  const Agree alone = std::identity();
+  std::vector<Turns> turns;
+  for (const Call& form : forms) turns.emplace_back(form, alone);
+  std::vector<double> best(forms.size(), INFINITY);
+  for (int round = 0; round < 2; ++round) {
+    for (std::size_t at = 0; at < forms.size(); ++at) {
+      if (turns[at].plays(round)) best[at] = std::min(best[at], turns[at].take());
+    }
+  }
+  return forms[static_cast<std::size_t>(std::ranges::min_element(best) - best.begin())];
+}
+
 void add_one_row(const std::string& name, const std::function<void(benchmark::State&)>& row) {
   benchmark::RegisterBenchmark(name.c_str(), row)
       ->Iterations(1)

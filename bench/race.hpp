@@ -44,6 +44,9 @@ using Agree = std::function<Index(Index)>;
 void race(benchmark::State& state, const Call& ours, const std::vector<Contender>& rivals,
           const std::vector<Output>& outputs, const Agree& agree = std::identity());
 
+/// Of several ways to do one job, the one that is quickest here.
+Call fastest_of(const std::vector<Call>& forms);
+
 void add_one_row(const std::string& name, const std::function<void(benchmark::State&)>& row);
 
 /// Registers "name/threads:T" for one thread and for two.

@@ -1,10 +1,13 @@
-#include "peers/peers.hpp"
+#include "peers/products.hpp"
 
 #if !defined(RANKOPS_BENCH_LIBXSMM)
 
-rankops::bench::Contender rankops::bench::libxsmm_fc(FcProblem<float>&, Pass) {
-  return {"LIBXSMM", {}};
-}
+namespace rankops::bench {
+
+Contender libxsmm_fc(FcProblem<float>&, Pass, Weights) { return {"LIBXSMM", {}}; }
+std::string libxsmm_kernels() { return "missing"; }
+
+}  // namespace rankops::bench
 
 #else
 
@@ -13,58 +16,156 @@ rankops::bench::Contender rankops::bench::libxsmm_fc(FcProblem<float>&, Pass) {
 namespace rankops::bench {
 namespace {
 
-// Kernels are made once for bands of rows that stay in cache. LIBXSMM is column-major, so each
-// product appears transposed.
+using Problem = FcProblem<float>;
+
+/// Kernels are made beforehand, for bands of rows that stay in cache.
 constexpr Index band = 96;
 
-libxsmm_smmfunction kernel(Index m, Index n, Index k, float beta,
+/// LIBXSMM is column-major, so each product appears transposed. A's and C's columns lie `stride`
+/// apart.
+libxsmm_smmfunction kernel(Index m, Index n, Index k, Index stride, float beta,
                            int flags = LIBXSMM_GEMM_FLAG_NONE) {
   const int no_prefetch = LIBXSMM_GEMM_PREFETCH_NONE;
+  const auto lda = static_cast<libxsmm_blasint>(stride);
   const auto ldb = static_cast<libxsmm_blasint>(flags == LIBXSMM_GEMM_FLAG_TRANS_B ? n : k);
-  return libxsmm_smmdispatch(m, n, k, nullptr, &ldb, nullptr, nullptr, &beta, &flags, &no_prefetch);
+  return libxsmm_smmdispatch(m, n, k, &lda, &ldb, &lda, nullptr, &beta, &flags, &no_prefetch);
 }
 
-struct Kernels {
-  const FcProblem<float>& p;
+void transpose(const float* from, Index rows, Index columns, float* to) {
+  libxsmm_otrans(to, from, sizeof(float), columns, rows, columns, rows);
+}
+
+/// A task takes one of a slot's `row_parts` × `column_parts` equal parts.
+Call forward(Problem& p, Index row_parts, Index column_parts, bool threaded) {
+  const Index rows = p.rows / row_parts;
+  const Index columns = p.outputs / column_parts;
+  const auto whole = kernel(columns, band, p.inputs, p.outputs, 1);
+  const auto last = kernel(columns, (rows - 1) % band + 1, p.inputs, p.outputs, 1);
+  const auto multiply = [=, &p](Index slot, Index first_row, Index column) {
+    for (Index row = 0; row < rows; row += band) {
+      const Index at = slot * p.rows + first_row + row;
+      float* const y = &p.output[at * p.outputs + column];
+      fill_with_bias(&p.bias[slot * p.outputs + column], std::min(band, rows - row), columns,
+                     p.outputs, y);
+      (row + band < rows ? whole : last)(&p.weight[slot * p.inputs * p.outputs + column],
+                                         &p.input[at * p.inputs], y);
+    }
+  };
+  const Index parts = row_parts * column_parts;
+  if (parts == 1) {
+    return [=, &p] { for_tasks(p.slots, threaded, [&](Index slot) { multiply(slot, 0, 0); }); };
+  }
+  return [=, &p] {
+    for_tasks(p.slots * parts, threaded, [&](Index task) {
+      multiply(task / parts, task % row_parts * rows, task % parts / row_parts * columns);
+    });
+  };
+}
+
+// Its kernels cannot read A transposed. So weights stored as [O, I] are turned in each call, or
+// else the rows are, before and after.
+Call forward_turning_weights(Problem& p, bool threaded) {
+  return [&p, threaded, multiply = kernel(p.outputs, p.rows, p.inputs, p.outputs, 1)] {
+    for_tasks(p.slots, threaded, [&](Index slot) {
+      thread_local Buffer<float> w;
+      w.resize(p.inputs * p.outputs);
+      transpose(&p.weight[slot * p.inputs * p.outputs], p.outputs, p.inputs, w.data());
+      float* const y = &p.output[slot * p.rows * p.outputs];
+      fill_with_bias(&p.bias[slot * p.outputs], p.rows, p.outputs, p.outputs, y);
+      multiply(w.data(), &p.input[slot * p.rows * p.inputs], y);
+    });
+  };
+}
+
+Call forward_turning_rows(Problem& p, bool threaded) {
+  return [&p, threaded, multiply = kernel(p.rows, p.outputs, p.inputs, p.rows, 0)] {
+    for_tasks(p.slots, threaded, [&](Index slot) {
+      thread_local Buffer<float> turned;
+      turned.resize(p.rows * (p.inputs + p.outputs));
+      float* const x = turned.data();
+      float* const product = x + p.rows * p.inputs;
+      transpose(&p.input[slot * p.rows * p.inputs], p.rows, p.inputs, x);
+      multiply(x, &p.weight[slot * p.inputs * p.outputs], product);
+      float* const y = &p.output[slot * p.rows * p.outputs];
+      transpose(product, p.outputs, p.rows, y);
+      for (Index row = 0; row < p.rows; ++row) {
+        add_rows(&p.bias[slot * p.outputs], 1, p.outputs, y + row * p.outputs);
+      }
+    });
+  };
+}
+
+struct GradientKernels {
+  const Problem& p;
   Index rows;
-  libxsmm_smmfunction output = kernel(p.outputs, rows, p.inputs, 1);
-  libxsmm_smmfunction grad_input = kernel(p.inputs, rows, p.outputs, 0);
-  libxsmm_smmfunction grad_weight = kernel(p.outputs, p.inputs, rows, 1, LIBXSMM_GEMM_FLAG_TRANS_B);
+  libxsmm_smmfunction grad_input = kernel(p.inputs, rows, p.outputs, p.inputs, 0);
+  libxsmm_smmfunction grad_weight =
+      kernel(p.outputs, p.inputs, rows, p.outputs, 1, LIBXSMM_GEMM_FLAG_TRANS_B);
 };
 
-void run(FcProblem<float>& p, Pass pass, const Kernels& whole, const Kernels& last) {
+/// A task takes one of a slot's equal `parts` of rows. All but the first sum into `spare`.
+Call backward(Problem& p, Index parts, bool threaded) {
+  const Index rows = p.rows / parts;
   const Index weights = p.inputs * p.outputs;
-#pragma omp parallel for
-  for (Index slot = 0; slot < p.slots; ++slot) {
-    thread_local Buffer<float> transposed;
-    const float* const w = &p.weight[slot * weights];
-    if (pass == Pass::backward) {
-      transposed.resize(weights);
-      libxsmm_otrans(transposed.data(), w, sizeof(float), p.outputs, p.inputs, p.outputs, p.inputs);
-      std::fill_n(&p.grad_weight[slot * weights], weights, 0);
-      std::fill_n(&p.grad_bias[slot * p.outputs], p.outputs, 0);
-    }
-    for (Index row = 0; row < p.rows; row += band) {
-      const Kernels& kernels = row + band < p.rows ? whole : last;
-      const Index x_at = (slot * p.rows + row) * p.inputs;
-      float* const y = &p.output[(slot * p.rows + row) * p.outputs];
-      if (pass == Pass::forward) {
-        fill_with_bias(&p.bias[slot * p.outputs], kernels.rows, p.outputs, y);
-        kernels.output(w, &p.input[x_at], y);
-      } else {
-        kernels.grad_input(transposed.data(), y, &p.grad_input[x_at]);
-        kernels.grad_weight(y, &p.input[x_at], &p.grad_weight[slot * weights]);
-        add_rows(y, kernels.rows, p.outputs, &p.grad_bias[slot * p.outputs]);
+  return [=, &p, whole = GradientKernels{p, band}, last = GradientKernels{p, (rows - 1) % band + 1},
+          spare = Buffer<float>(p.slots * (parts - 1) * (weights + p.outputs))]() mutable {
+    const auto spare_of = [&](Index slot, Index part) {
+      return &spare[(slot * (parts - 1) + part - 1) * (weights + p.outputs)];
+    };
+    for_tasks(p.slots * parts, threaded, [&](Index task) {
+      const Index slot = task / parts;
+      const Index part = task % parts;
+      float* const dw = part == 0 ? &p.grad_weight[slot * weights] : spare_of(slot, part);
+      float* const db = part == 0 ? &p.grad_bias[slot * p.outputs] : dw + weights;
+      thread_local Buffer<float> w;
+      w.resize(weights);
+      transpose(&p.weight[slot * weights], p.inputs, p.outputs, w.data());
+      std::fill_n(dw, weights, 0);
+      std::fill_n(db, p.outputs, 0);
+      for (Index row = 0; row < rows; row += band) {
+        const GradientKernels& kernels = row + band < rows ? whole : last;
+        const Index at = task * rows + row;
+        const float* const dy = &p.output[at * p.outputs];
+        kernels.grad_input(w.data(), dy, &p.grad_input[at * p.inputs]);
+        kernels.grad_weight(dy, &p.input[at * p.inputs], dw);
+        add_rows(dy, kernels.rows, p.outputs, db);
+      }
+    });
+    for (Index part = 1; part < parts; ++part) {
+      for (Index slot = 0; slot < p.slots; ++slot) {
+        add_rows(spare_of(slot, part), 1, weights, &p.grad_weight[slot * weights]);
+        add_rows(spare_of(slot, part) + weights, 1, p.outputs, &p.grad_bias[slot * p.outputs]);
       }
     }
-  }
+  };
 }
 
 }  // namespace
 
-Contender libxsmm_fc(FcProblem<float>& p, Pass pass) {
-  return {"LIBXSMM", [&p, pass, whole = Kernels{p, band},
-                      last = Kernels{p, (p.rows - 1) % band + 1}] { run(p, pass, whole, last); }};
+// With few slots the threads share each slot's rows or columns, and a small call may leave one
+// idle.
+Contender libxsmm_fc(Problem& p, Pass pass, Weights weights) {
+  const Index parts = parts_per_slot(p.slots);
+  const Index row_parts = p.rows % parts == 0 ? parts : 1;
+  std::vector<Call> forms;
+  for (const bool threaded : {false, true}) {
+    if (threaded && omp_get_max_threads() == 1) break;
+    if (pass == Pass::backward) {
+      forms.push_back(backward(p, threaded ? row_parts : 1, threaded));
+    } else if (weights == Weights::transposed) {
+      forms.push_back(forward_turning_weights(p, threaded));
+      forms.push_back(forward_turning_rows(p, threaded));
+    } else {
+      forms.push_back(forward(p, threaded ? row_parts : 1, 1, threaded));
+      if (parts > 1 && p.outputs % parts == 0) forms.push_back(forward(p, 1, parts, threaded));
+    }
+  }
+  return {"LIBXSMM", fastest_of(forms)};
+}
+
+std::string libxsmm_kernels() {
+  libxsmm_init();
+  return libxsmm_get_target_arch();
 }
 
 }  // namespace rankops::bench

@@ -1,10 +1,13 @@
-#include "peers/peers.hpp"
+#include "peers/products.hpp"
 
 #if !defined(RANKOPS_BENCH_ONEDNN)
 
-rankops::bench::Contender rankops::bench::onednn_fc(FcProblem<float>&, Pass) {
-  return {"oneDNN", {}};
-}
+namespace rankops::bench {
+
+Contender onednn_fc(FcProblem<float>&, Pass) { return {"oneDNN", {}}; }
+std::string onednn_kernels() { return "missing"; }
+
+}  // namespace rankops::bench
 
 #else
 
@@ -15,55 +18,99 @@ namespace {
 
 using Tag = dnnl::memory::format_tag;
 
-/// A batched matmul primitive, made once. Weights stay plain, because training changes them. A bias
-/// that differs by slot is a post-op: as the primitive's own bias it selects the reference kernel.
-Call matmul(const dnnl::engine& engine, const dnnl::memory& a, const dnnl::memory& b,
-            const dnnl::memory& c, const dnnl::memory& bias = {}) {
+const dnnl::engine& engine() {
+  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+dnnl::memory memory(float* data, const dnnl::memory::dims& shape, Tag tag) {
+  return {{shape, dnnl::memory::data_type::f32, tag}, engine(), data};
+}
+
+/// How a bias reaches a product.
+enum class Bias : std::uint8_t { none, own, post_op, in_output };
+
+/// A matmul primitive, made once. Weights stay plain, because training changes them.
+Call matmul(const dnnl::memory& a, const dnnl::memory& b, const dnnl::memory& c,
+            Bias form = Bias::none, const dnnl::memory& bias = {}) {
   std::unordered_map<int, dnnl::memory> args{
       {DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, c}};
-  dnnl::primitive_attr attributes;
-  if (bias) {
-    dnnl::post_ops add_bias;
-    add_bias.append_binary(dnnl::algorithm::binary_add, bias.get_desc());
-    attributes.set_post_ops(add_bias);
+  dnnl::post_ops after;
+  if (form == Bias::own) args[DNNL_ARG_BIAS] = bias;
+  if (form == Bias::in_output) after.append_sum();
+  if (form == Bias::post_op) {
+    after.append_binary(dnnl::algorithm::binary_add, bias.get_desc());
     args[DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1] = bias;
   }
-  const dnnl::matmul primitive(
-      dnnl::matmul::primitive_desc(engine, a.get_desc(), b.get_desc(), c.get_desc(), attributes));
-  return [=, stream = dnnl::stream(engine)]() mutable {
+  dnnl::primitive_attr attributes;
+  attributes.set_post_ops(after);
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);  // so that any thread may run it
+  const dnnl::matmul::primitive_desc description(
+      engine(), a.get_desc(), b.get_desc(),
+      form == Bias::own ? bias.get_desc() : dnnl::memory::desc(), c.get_desc(), attributes);
+  args[DNNL_ARG_SCRATCHPAD] = dnnl::memory(description.scratchpad_desc(), engine());
+  return [args, primitive = dnnl::matmul(description), stream = dnnl::stream(engine())]() mutable {
     primitive.execute(stream, args);
     stream.wait();
   };
 }
 
+/// A primitive for each slot. A batched one whose own bias differs by slot would run the reference
+/// kernel.
+Call slot_by_slot(FcProblem<float>& p) {
+  const int threads = omp_get_max_threads();
+  if (p.slots > 1) omp_set_num_threads(1);  // a primitive keeps the threads that it was made for
+  std::vector<Call> slots;
+  for (Index slot = 0; slot < p.slots; ++slot) {
+    const auto matrix = [slot](Buffer<float>& buffer, Index rows, Index columns) {
+      return memory(&buffer[slot * rows * columns], {rows, columns}, Tag::ab);
+    };
+    slots.push_back(matmul(matrix(p.input, p.rows, p.inputs), matrix(p.weight, p.inputs, p.outputs),
+                           matrix(p.output, p.rows, p.outputs), Bias::own,
+                           matrix(p.bias, 1, p.outputs)));
+  }
+  omp_set_num_threads(threads);
+  return [slots] { for_tasks(std::ssize(slots), true, [&](Index slot) { slots[slot](); }); };
+}
+
 }  // namespace
 
 Contender onednn_fc(FcProblem<float>& p, Pass pass) {
-  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-  const auto memory = [&](Buffer<float>& buffer, Index rows, Index columns, Tag tag = Tag::abc) {
-    return dnnl::memory({{p.slots, rows, columns}, dnnl::memory::data_type::f32, tag}, engine,
-                        buffer.data());
+  const auto batch = [&](Buffer<float>& buffer, Index rows, Index columns, Tag tag = Tag::abc) {
+    return memory(buffer.data(), {p.slots, rows, columns}, tag);
   };
-  const dnnl::memory y = memory(p.output, p.rows, p.outputs);
+  const dnnl::memory y = batch(p.output, p.rows, p.outputs);
   if (pass == Pass::forward) {
-    return {"oneDNN",
-            matmul(engine, memory(p.input, p.rows, p.inputs), memory(p.weight, p.inputs, p.outputs),
-                   y, memory(p.bias, 1, p.outputs))};
+    const dnnl::memory x = batch(p.input, p.rows, p.inputs);
+    const dnnl::memory w = batch(p.weight, p.inputs, p.outputs);
+    const Call bias_first = [&p, add_product = matmul(x, w, y, Bias::in_output)] {
+      for_tasks(p.slots, true, [&](Index slot) {
+        fill_with_bias(&p.bias[slot * p.outputs], p.rows, p.outputs, p.outputs,
+                       &p.output[slot * p.rows * p.outputs]);
+      });
+      add_product();
+    };
+    return {"oneDNN", fastest_of({slot_by_slot(p), bias_first,
+                                  matmul(x, w, y, Bias::post_op, batch(p.bias, 1, p.outputs))})};
   }
-  const Call grad_input = matmul(engine, y, memory(p.weight, p.outputs, p.inputs, Tag::acb),
-                                 memory(p.grad_input, p.rows, p.inputs));
-  const Call grad_weight = matmul(engine, memory(p.input, p.inputs, p.rows, Tag::acb), y,
-                                  memory(p.grad_weight, p.inputs, p.outputs));
+  const Call grad_input = matmul(y, batch(p.weight, p.outputs, p.inputs, Tag::acb),
+                                 batch(p.grad_input, p.rows, p.inputs));
+  const Call grad_weight = matmul(batch(p.input, p.inputs, p.rows, Tag::acb), y,
+                                  batch(p.grad_weight, p.inputs, p.outputs));
   return {"oneDNN", [=, &p] {
             grad_input();
             grad_weight();
             std::ranges::fill(p.grad_bias, 0);
-#pragma omp parallel for
-            for (Index slot = 0; slot < p.slots; ++slot) {
+            for_tasks(p.slots, true, [&](Index slot) {
               add_rows(&p.output[slot * p.rows * p.outputs], p.rows, p.outputs,
                        &p.grad_bias[slot * p.outputs]);
-            }
+            });
           }};
+}
+
+std::string onednn_kernels() {
+  const dnnl::memory::desc square({256, 256}, dnnl::memory::data_type::f32, Tag::ab);
+  return dnnl::matmul::primitive_desc(engine(), square, square, square).impl_info_str();
 }
 
 }  // namespace rankops::bench

@@ -1,6 +1,8 @@
 #include <dlfcn.h>
 
-#include "peers/peers.hpp"
+#include <cstdlib>
+
+#include "peers/products.hpp"
 
 namespace rankops::bench {
 namespace {
@@ -11,9 +13,18 @@ using Sgemm = void (*)(Cblas, Cblas, Cblas, int m, int n, int k, float alpha, co
                        int lda, const float* b, int ldb, float beta, float* c, int ldc);
 
 // Loaded by hand, because PyTorch's MKL already gives this process a cblas_sgemm.
-Sgemm load_sgemm() {
-  void* const library = dlopen(RANKOPS_BENCH_OPENBLAS, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
-  return library != nullptr ? reinterpret_cast<Sgemm>(dlsym(library, "cblas_sgemm")) : nullptr;
+void* load_library() {
+#if defined(__x86_64__)
+  // It goes by the processor's model, and gives narrower kernels to one that it does not know.
+  if (__builtin_cpu_supports("avx512vl")) setenv("OPENBLAS_CORETYPE", "SkylakeX", 0);
+#endif
+  return dlopen(RANKOPS_BENCH_OPENBLAS, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+}
+
+template <class Function>
+Function function_named(const char* name) {
+  static void* const library = load_library();
+  return library != nullptr ? reinterpret_cast<Function>(dlsym(library, name)) : nullptr;
 }
 
 // Its OpenMP build uses one thread inside a parallel loop, and all of them for a single slot.
@@ -21,13 +32,12 @@ void run(Sgemm sgemm, FcProblem<float>& p, Pass pass) {
   const auto n = static_cast<int>(p.rows);
   const auto i = static_cast<int>(p.inputs);
   const auto o = static_cast<int>(p.outputs);
-#pragma omp parallel for if (p.slots > 1)
-  for (Index slot = 0; slot < p.slots; ++slot) {
+  for_tasks(p.slots, true, [&](Index slot) {
     const float* const x = &p.input[slot * n * i];
     const float* const w = &p.weight[slot * i * o];
     float* const y = &p.output[slot * n * o];
     if (pass == Pass::forward) {
-      fill_with_bias(&p.bias[slot * o], n, o, y);
+      fill_with_bias(&p.bias[slot * o], n, o, o, y);
       sgemm(row_major, plain, plain, n, o, i, 1, x, i, w, o, 1, y, o);
     } else {
       sgemm(row_major, plain, transposed, n, i, o, 1, y, o, w, o, 0, &p.grad_input[slot * n * i],
@@ -37,15 +47,20 @@ void run(Sgemm sgemm, FcProblem<float>& p, Pass pass) {
       std::fill_n(&p.grad_bias[slot * o], o, 0);
       add_rows(y, n, o, &p.grad_bias[slot * o]);
     }
-  }
+  });
 }
 
 }  // namespace
 
 Contender openblas_fc(FcProblem<float>& p, Pass pass) {
-  static const Sgemm sgemm = load_sgemm();
+  const auto sgemm = function_named<Sgemm>("cblas_sgemm");
   if (sgemm == nullptr) return {"OpenBLAS", {}};
-  return {"OpenBLAS", [&p, pass] { run(sgemm, p, pass); }};
+  return {"OpenBLAS", [&p, pass, sgemm] { run(sgemm, p, pass); }};
+}
+
+std::string openblas_kernels() {
+  const auto core_name = function_named<const char* (*)()>("openblas_get_corename");
+  return core_name != nullptr ? core_name() : "missing";
 }
 
 }  // namespace rankops::bench

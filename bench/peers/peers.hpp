@@ -41,25 +41,4 @@ Contender bag_step(TableProblem& problem, const Buffer<float>& grad_output,
 /// `boost::unordered_flat_map`, one key at a time.
 Contender boost_find(FindProblem& problem);
 
-Contender libxsmm_fc(FcProblem<float>& problem, Pass pass);
-Contender onednn_fc(FcProblem<float>& problem, Pass pass);
-Contender openblas_fc(FcProblem<float>& problem, Pass pass);
-
-/// For peers that only multiply: the bias that their product is added to, and its gradient.
-inline void fill_with_bias(const float* __restrict bias, Index rows, Index columns,
-                           float* __restrict output) {
-  for (Index row = 0; row < rows; ++row) {
-    for (Index column = 0; column < columns; ++column) {
-      output[row * columns + column] = bias[column];
-    }
-  }
-}
-
-inline void add_rows(const float* __restrict from, Index rows, Index columns,
-                     float* __restrict sum) {
-  for (Index row = 0; row < rows; ++row) {
-    for (Index column = 0; column < columns; ++column) sum[column] += from[row * columns + column];
-  }
-}
-
 }  // namespace rankops::bench
