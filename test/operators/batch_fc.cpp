@@ -14,9 +14,11 @@ void backward(Backend& backend, const BatchFcBackwardArgs<T, Space>& args) {
 
 template <class T>
 void compare_fc_with_loops(Backend& backend, Random& random, Index slots, Index rows, Index inputs,
-                           Index outputs, Given given) {
+                           Index outputs, Given given, bool turned = false) {
   const auto input = Tensor<T>::input(random, {slots, rows, inputs});
-  const auto weight = Tensor<T>::input(random, {slots, inputs, outputs});
+  const Shape links{slots, inputs, outputs};
+  const auto weight = turned ? Tensor<T>(links, random.whole(size_of(links)), Order::turned)
+                             : Tensor<T>::input(random, links);
   const auto bias = Tensor<T>::input(random, {slots, outputs});
   const auto grad_output = Tensor<T>::input(random, {slots, rows, outputs});
   const auto output = Tensor<T>::output(random, {slots, rows, outputs});
@@ -83,11 +85,24 @@ TEMPLATE_TEST_CASE("batch_fc equals plain loops across its blocks", "[batch_fc]"
   for (const Shape& size :
        {Shape{2, 1300, 5, 9}, Shape{1, 7, 300, 20}, Shape{1, 3, 20, 290}, Shape{1, 110, 36, 52},
         Shape{2, 40, 270, 1}, Shape{1, 200, 110, 70}, Shape{2, 2, 35, 70}, Shape{2, 30, 1, 40},
-        Shape{2, 1100, 1, 1}, Shape{40, 3, 9, 17}}) {
+        Shape{2, 1100, 1, 1}, Shape{40, 3, 9, 17}, Shape{1, 15, 70, 530}, Shape{90, 2, 5, 3}}) {
     CAPTURE(size);
     for_seeds(2, [&](Random& random) {
       compare_fc_with_loops<TestType>(backend, random, size[0], size[1], size[2], size[3],
                                       mostly_given(random, 3));
+    });
+  }
+}
+
+TEMPLATE_TEST_CASE("batch_fc reads weights that are stored as [S, O, I]", "[batch_fc]", float,
+                   double, Bf16) {
+  Backend backend;
+  for (const Shape& size : {Shape{50, 2, 9, 16}, Shape{2, 1, 133, 7}, Shape{2, 52, 130, 22},
+                            Shape{1, 4, 1050, 9}, Shape{1, 5, 128, 262}, Shape{3, 9, 20, 2}}) {
+    CAPTURE(size);
+    for_seeds(1, [&](Random& random) {
+      compare_fc_with_loops<TestType>(backend, random, size[0], size[1], size[2], size[3],
+                                      mostly_given(random, 3), true);
     });
   }
 }

@@ -26,11 +26,12 @@ enum class Order : std::uint8_t {
   padded,  // adjacent within a row, with gaps after every axis, and off every alignment
   every_second,
   reversed,
+  turned,    // row-major, but for the last two axes
   broadcast  // along the first axis; for inputs only
 };
 
 inline Order output_order(Random& random) {
-  return random.coin() ? Order::row_major : static_cast<Order>(random.between(1, 4));
+  return random.coin() ? Order::row_major : static_cast<Order>(random.between(1, 5));
 }
 
 inline Order input_order(Random& random) {
@@ -50,7 +51,8 @@ class Storage {
       : shape_(shape), strides_(Integers::zeros(shape.ndim())), element_bytes_(element_bytes) {
     Index step = order == Order::every_second ? 2 : 1;
     for (int at = 0; at < shape.ndim(); ++at) {
-      const int axis = order == Order::column_major ? at : shape.ndim() - 1 - at;
+      const int from_end = order == Order::turned && at < 2 && shape.ndim() > 1 ? 1 - at : at;
+      const int axis = order == Order::column_major ? at : shape.ndim() - 1 - from_end;
       strides_[axis] = order == Order::reversed ? -step : step;
       step = step * shape[axis] + (order == Order::padded ? 3 : 0);
     }

@@ -5,9 +5,6 @@
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
-/// Rows of A that stay in cache together, and a multiple of every full tile's height.
-inline constexpr Index band_rows = 48;
-
 /// Runs of equally wide panels: as many of the widest as fit, then narrower ones. A single vector
 /// is never left over, as its tile would load more than it multiplies.
 template <class T>
@@ -34,45 +31,50 @@ class Block {
       run.c_stride = c.stride;
       run.c_index = c.index;
       run.accumulate = accumulate;
+      run.column_step = width * L::width;
+      run.panels = {panels, 0, 0, run.column_step, run.column_step};
       start += run.columns;
     }
   }
 
   /// Reads B where it lies if it is a vector wide and `m` rows of A are too few to pay for a
-  /// copy, and else packs it.
-  [[gnu::always_inline]] void read_rows(AdjacentRows<const T> b, Index m, T* buffer) {
-    const bool compact = depth_ * magnitude(b.stride) * bytes_of<T> <= 16 * 1024;
-    const bool in_place = b.index == nullptr && m <= (compact ? 96 : 12);
-    for (Panels<T>& run : *this) {
-      if (in_place && run.columns >= L::width) {
-        run.b = b.data;
-        run.b_in_place = true;
-        run.b_row_stride = b.stride;
-        run.b_panel_stride = run.vectors * L::width;
-      } else {
-        with_constant<max_tile_vectors>(run.vectors, [&]<int Vectors>() {
-          pack_rows<Vectors>(b, run.depth, run.columns, buffer);
-        });
-        buffer = adopt(run, buffer);
+  /// copy, and else packs it. Returns whether it lies in place.
+  template <class S>
+  [[gnu::always_inline]] bool read_rows(AdjacentRows<const S> b, Index m, T* buffer) {
+    if constexpr (std::same_as<S, T>) {
+      if (b.index == nullptr && runs_[0].columns >= L::width &&
+          m <= (is_compact<T>(depth_, b.stride) ? 96 : 12)) {
+        for (Panels<T>& run : *this) {
+          run.b = b.data;
+          run.b_in_place = true;
+          run.b_row_stride = b.stride;
+          run.panels.b = run.column_step;
+          b.data += run.columns;
+        }
+        return true;
       }
-      b = b.from(0, run.columns);
     }
+    pack(b, buffer);
+    adopt(buffer);
+    return false;
   }
 
-  /// Packs a B whose column c starts at b + c · stride.
-  void read_columns(const T* b, Index stride, T* buffer) {
-    for (Panels<T>& run : *this) {
-      pack_columns(b, stride, run.depth, run.columns, run.vectors, buffer);
-      buffer = adopt(run, buffer);
-      b += run.columns * stride;
-    }
+  /// The same for a B in either layout.
+  template <class S>
+  [[gnu::always_inline]] bool read(const Matrix<const S>& b, Index m, T* buffer) {
+    if (b.column_stride == 1) return read_rows<S>({b.data, b.row_stride}, m, buffer);
+    pack(b, buffer);
+    adopt(buffer);
+    return false;
   }
 
-  /// Turns to another C and bias of the same shape.
-  void move_on(Index c_step, Index bias_step) {
-    for (Panels<T>& run : *this) {
-      run.c += c_step;
-      if (run.bias != nullptr) run.bias += bias_step;
+  template <class S>
+  void pack(Matrix<const S> b, T* buffer) {
+    if (b.column_stride == 1) return pack(AdjacentRows<const S>{b.data, b.row_stride}, buffer);
+    for (const Panels<T>& run : *this) {
+      pack_columns(b.data, b.column_stride, depth_, run.columns, run.vectors, buffer);
+      buffer += size_of(run);
+      b.data += run.columns * b.column_stride;
     }
   }
 
@@ -82,6 +84,23 @@ class Block {
     const Index band = count_ == 1 ? m : band_rows;
     for (Index row = first; row < m; row += band) {
       for (const Panels<T>& run : *this) multiply_panels(run, a, row, lesser(row + band, m));
+    }
+  }
+
+  /// The same for a series of products, of which this block holds the first.
+  void multiply_series(const PlainFactor<T>& a, Index m, const Series& series) {
+    for (const Panels<T>& run : *this) {
+      for (Index panel = 0; panel < run.panels.count; ++panel) {
+        const Index column = panel * run.column_step;
+        Panels<T> one = run;
+        one.columns -= column;
+        one.b += panel * run.panels.b;
+        one.c += column;
+        if (one.bias != nullptr) one.bias += column;
+        one.panels = series;
+        one.column_step = 0;
+        multiply_panels(one, a, 0, m);
+      }
     }
   }
 
@@ -100,13 +119,27 @@ class Block {
  private:
   using L = Lanes<T>;
 
-  /// Points a run at its packed copy, and returns where that ends.
-  static T* adopt(Panels<T>& run, T* packed) {
-    run.b = packed;
-    run.b_in_place = false;
-    run.b_row_stride = run.vectors * L::width;
-    run.b_panel_stride = run.depth * run.b_row_stride;
-    return packed + run.depth * round_up(run.columns, L::width);
+  static Index size_of(const Panels<T>& run) { return run.depth * round_up(run.columns, L::width); }
+
+  template <class S>
+  void pack(AdjacentRows<const S> b, T* buffer) {
+    for (const Panels<T>& run : *this) {
+      with_constant<max_tile_vectors>(
+          run.vectors, [&]<int Vectors>() { pack_rows<Vectors>(b, depth_, run.columns, buffer); });
+      buffer += size_of(run);
+      b.data += run.columns;
+    }
+  }
+
+  /// Points the runs at their packed copies.
+  void adopt(const T* packed) {
+    for (Panels<T>& run : *this) {
+      run.b = packed;
+      run.b_in_place = false;
+      run.b_row_stride = run.column_step;
+      run.panels.b = run.depth * run.column_step;
+      packed += size_of(run);
+    }
   }
 
   template <int Vectors>
@@ -114,7 +147,7 @@ class Block {
     const bool masked = Vectors == 1 && run.columns < L::width;
     const T* panel = run.b;
     for (Index column = 0; column < run.columns;
-         column += Vectors * L::width, panel += run.b_panel_stride) {
+         column += Vectors * L::width, panel += run.panels.b) {
       const auto out = [&](int v) {
         return total + vector_start<T>(column + v * L::width, run.columns);
       };

@@ -1,183 +1,101 @@
-// Matrix products on one thread: cache blocking and packing around the register tile.
+// Multiply on one thread: the choice of a kernel, and cache blocking around the register tile.
 #pragma once
 
 #include "rankops/cpu/detail/kernels/block.hpp"
+#include "rankops/cpu/detail/kernels/dots.hpp"
+#include "rankops/cpu/detail/kernels/few_rows.hpp"
 
-namespace rankops::detail {
+namespace rankops::detail::inline RANKOPS_ISA {
 
-/// A packed block of B is at most this deep and wide: 256 KiB, half of a small L2 cache.
-inline constexpr Index gemm_depth = 256;
-template <class T>
-inline constexpr Index gemm_width = 1024 / bytes_of<T>;
-
-/// Products of one shape, whose operands each lie this far after those of the one before.
-struct Series {
-  Index count = 1;
-  Index a = 0;
-  Index b = 0;
-  Index c = 0;
-  Index bias = 0;
-};
-
-/// C [m, n] = bias + A [m, k] · B [k, n], or C += A · B.
-template <class T>
-struct Multiply {
-  Index m = 0;
-  Index n = 0;
-  Index k = 0;
-  AdjacentRows<const T> a{};
-  Matrix<const T> b{};  // one of its strides is 1
-  AdjacentRows<T> c{};
-  const T* bias = nullptr;
-  bool accumulate = false;
-  T* pack = nullptr;         // pack_size(k, n) elements
-  Index depth = gemm_depth;  // terms added at a time; it decides the rounding
-  bool as_dots = false;  // for a B with adjacent columns and too little reuse to pay for packing
-  Series series{};       // small products share their set-up; not with `as_dots`
-};
-
-/// C [m, n] = Aᵀ · B, for A [k, m] and B [k, n], and optionally the sum of B's rows.
-template <class T>
-struct OuterSum {
-  Index m = 0;
-  Index n = 0;
-  Index k = 0;
-  AdjacentRows<const T> a{};
-  AdjacentRows<const T> b{};
-  AdjacentRows<T> c{};
-  bool accumulate = false;
-  T* b_total = nullptr;
-  bool accumulate_total = false;
-  T* pack = nullptr;     // pack_size(k, n) elements
-  bool as_dots = false;  // for n = 1 and m ≤ 1, where A and B are each adjacent elements
-};
-
-inline namespace RANKOPS_ISA {
-
-/// Enough for every instruction set, and a whole number of cache lines.
-template <class T>
-constexpr Index pack_size(Index k, Index n) {
-  return lesser(k, gemm_depth) *
-         (band_rows + round_up(lesser(n, gemm_width<T>), cache_line / bytes_of<T>));
-}
-
-template <class T>
-void multiply_as_dots(const Multiply<T> job) {
-  for (Index column = 0; column < job.n; ++column) {
-    const T* const b = job.b.at(0, column);
-    const T bias = job.bias != nullptr ? job.bias[column] : 0;
-    if (job.k == 1) {
-      const T factor = *b;
-      for (Index row = 0; row < job.m; ++row) {
-        T& c = job.c[row][column];
-        c = *job.a[row] * factor + (job.accumulate ? c : bias);
-      }
-      continue;
-    }
-    for (Index row = 0; row < job.m; ++row) {
-      const T* const a = job.a[row];
-      T& c = job.c[row][column];
-      const T dot = sum_across_row<T>(
-          job.k, true, [&](auto lanes, Index k) { return lanes.load(a + k) * lanes.load(b + k); });
-      c = dot + (job.accumulate ? c : bias);
-    }
-  }
-}
-
-template <class T>
-void execute(const Multiply<T>& job) {
-  if (job.as_dots) return multiply_as_dots(job);
-  Index term = 0;
-  do {
-    const Index depth = lesser(job.depth, job.k - term);
-    for (Index first = 0; first < job.n; first += gemm_width<T>) {
-      Block<T> block(depth, lesser(gemm_width<T>, job.n - first),
-                     term == 0 && job.bias != nullptr ? job.bias + first : nullptr,
-                     job.c.from(0, first), job.accumulate || term > 0);
-      for (Index done = 0;; block.move_on(job.series.c, job.series.bias)) {
-        const T* const b = job.b.at(term, first) + done * job.series.b;
-        if (job.b.column_stride == 1) {
-          block.read_rows({b, job.b.row_stride}, job.m, job.pack);
-        } else {
-          block.read_columns(b, job.b.column_stride, job.pack);
-        }
-        block.multiply(PlainFactor<T>{job.a.from(0, term + done * job.series.a)}, 0, job.m);
-        if (++done == job.series.count) break;
-      }
-    }
-    term += depth;
-  } while (term < job.k);
-}
-
-/// Walking down the columns of a wide A would miss the cache at every term, and again for every
-/// panel, so whole bands of them are first copied side by side. Returns how many columns that did.
-template <class T>
-Index multiply_copied_bands(Block<T>& block, const T* const* terms, Index depth, Index m,
-                            T* buffer) {
-  constexpr Index ahead = 12;
-  const T* copies[gemm_depth];
-  for (Index k = 0; k < depth; ++k) copies[k] = buffer + k * band_rows;
-  Index first = 0;
-  for (; first + band_rows <= m; first += band_rows) {
-    for (Index k = 0; k < depth; ++k) {
-      if (k + ahead < depth) prefetch(terms[k + ahead] + first, band_rows * bytes_of<T>);
-      RANKOPS_UNROLL
-      for (Index at = 0; at < band_rows; at += Lanes<T>::width) {
-        Lanes<T>::store(buffer + k * band_rows + at, Lanes<T>::load(terms[k] + first + at));
-      }
-    }
-    block.multiply(TransposedFactor<T>{copies, -first}, first, first + band_rows);
-  }
-  return first;
-}
-
-/// For a B of one column and an A of at most one, both with adjacent elements.
-template <class T>
-void sum_as_dots(const OuterSum<T> job) {
-  const auto b = [&](auto lanes, Index k) { return lanes.load(job.b.data + k); };
-  const auto a_times_b = [&](auto lanes, Index k) {
-    return lanes.load(job.a.data + k) * b(lanes, k);
-  };
-  if (job.m == 1) {
-    *job.c[0] = sum_across_row<T>(job.k, true, a_times_b) + (job.accumulate ? *job.c[0] : 0);
-  }
-  if (job.b_total != nullptr) {
-    *job.b_total = sum_across_row<T>(job.k, true, b) + (job.accumulate_total ? *job.b_total : 0);
-  }
-}
-
-template <class T>
-void execute(const OuterSum<T>& job) {
-  if (job.as_dots) return sum_as_dots(job);
-  const T* terms[gemm_depth];
+template <class S>
+void multiply_in_blocks(const Multiply<S>& job) {
+  using T = Computed<S>;
+  T bias[HalfBits<S> ? gemm_width<T> : 1];
+  T* const spare = job.pack + packed_size<T>(job.k, job.n);
+  const Index band = HalfBits<S> ? band_rows : job.m;
   Index term = 0;
   do {
     const Index depth = lesser(gemm_depth, job.k - term);
-    const AdjacentRows<const T> a = job.a.from(term, 0);
-    if (a.index == nullptr) {
-      RANKOPS_UNROLL
-      for (Index k = 0; k < depth; ++k) __builtin_prefetch(terms[k] = a.data + k * a.stride, 0, 2);
-    } else {
-      for (Index k = 0; k < depth; ++k) __builtin_prefetch(terms[k] = a[k]);
-    }
     for (Index first = 0; first < job.n; first += gemm_width<T>) {
       const Index columns = lesser(gemm_width<T>, job.n - first);
-      Block<T> block(depth, columns, nullptr,
-                     job.m > 0 ? job.c.from(0, first) : AdjacentRows<T>{job.pack},
+      Block<T> block(depth, columns, bias_of(job, term, first, columns, bias), job.c.from(0, first),
                      job.accumulate || term > 0);
-      block.read_rows(job.b.from(term, first), job.m, job.pack);
-      if (job.b_total != nullptr) {
-        block.sum_rows(job.b_total + first, job.accumulate_total || term > 0);
+      block.read(job.b.from(term, first), job.m, job.pack);
+      for (Index row = 0; row < job.m; row += band) {
+        const Index rows = lesser(band, job.m - row);
+        block.multiply(PlainFactor<T>{widened(job.a.from(row, term), rows, depth, spare), row}, row,
+                       row + rows);
       }
-      const bool wide =
-          depth * magnitude(a.stride) * bytes_of<T> > 64 * 1024 && columns >= 4 * Lanes<T>::width;
-      T* const spare = job.pack + pack_size<T>(depth, columns) - depth * band_rows;
-      const Index done = wide ? multiply_copied_bands(block, terms, depth, job.m, spare) : 0;
-      block.multiply(TransposedFactor<T>{terms}, done, job.m);
     }
     term += depth;
   } while (term < job.k);
 }
 
-}  // namespace
+/// The job for those of a series from the `first` on.
+template <class S>
+[[gnu::always_inline]] inline Multiply<S> series_from(Multiply<S> job, Index first) {
+  job.a.data += first * job.series.a;
+  job.b.data += first * job.series.b;
+  job.c.data += first * job.series.c;
+  if (job.bias != nullptr) job.bias += first * job.series.bias;
+  return job;
+}
+
+/// The room that one product of a series takes in the first cache: B, the bias and A.
+template <class S>
+Index room_in_series(const Multiply<S>& job) {
+  return (job.k + 1) * round_up(job.n, cache_line / bytes_of<Computed<S>>) + job.m * job.k;
+}
+
+/// Whether setting up each product by itself would take a good part of its time.
+template <class S>
+bool is_small_series(const Multiply<S>& job) {
+  using T = Computed<S>;
+  constexpr Index most_rows = 8;  // tuned on a Zen 3
+  return job.series.count > 1 && !job.as_dots && job.m <= most_rows && job.k <= gemm_depth &&
+         job.n <= gemm_width<T> && 2 * room_in_series(job) <= series_size<T>;
+}
+
+/// Each call of the tile goes through several products, as it otherwise goes through panels.
+template <class S>
+void multiply_small_series(const Multiply<S>& whole) {
+  using T = Computed<S>;
+  const Index b_size = packed_size<T>(whole.k, whole.n);
+  const Index most = series_size<T> / room_in_series(whole);
+  for (Index done = 0; done < whole.series.count; done += most) {
+    const Multiply<S> job = series_from(whole, done);
+    Series series = job.series;
+    series.count = lesser(most, series.count - done);
+    T* const a_copies = job.pack + series.count * b_size;
+    T* const bias_copies = a_copies + series.count * job.m * job.k;
+    Block<T> block(job.k, job.n, bias_of(job, 0, 0, job.n, bias_copies), job.c, job.accumulate);
+    const PlainFactor<T> a{widened(job.a, job.m, job.k, a_copies)};
+    if (!block.read(job.b, job.m, job.pack)) {
+      for (Index at = 1; at < series.count; ++at) {
+        const Multiply<S> next = series_from(job, at);
+        block.pack(next.b, job.pack + at * b_size);
+        widened(next.a, job.m, job.k, a_copies + at * job.m * job.k);
+        bias_of(next, 0, 0, job.n, bias_copies + at * job.n);
+      }
+      series.b = b_size;
+    }
+    if constexpr (HalfBits<S>) {
+      series.a = job.m * job.k;
+      series.bias = job.n;
+    }
+    block.multiply_series(a, job.m, series);
+  }
+}
+
+template <class S>
+void execute(const Multiply<S>& job) {
+  if (job.m == 0 || job.n == 0) return;
+  if (is_small_series(job)) return multiply_small_series(job);
+  const auto multiply = job.as_dots         ? multiply_as_dots<S>
+                        : has_few_rows(job) ? multiply_few_rows<S>
+                                            : multiply_in_blocks<S>;
+  multiply(job);
+  for (Index at = 1; at < job.series.count; ++at) multiply(series_from(job, at));
+}
+
 }  // namespace rankops::detail

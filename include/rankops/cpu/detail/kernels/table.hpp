@@ -4,6 +4,7 @@
 #include "rankops/cpu/detail/kernels/elementwise.hpp"
 #include "rankops/cpu/detail/kernels/gather.hpp"
 #include "rankops/cpu/detail/kernels/gemm.hpp"
+#include "rankops/cpu/detail/kernels/outer_sum.hpp"
 #include "rankops/cpu/detail/kernels/pool.hpp"
 #include "rankops/cpu/detail/kernels/quantize.hpp"
 #include "rankops/cpu/detail/kernels/scan.hpp"
@@ -28,7 +29,8 @@ using RowKernels = Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>, 
                            PoolRows<Quantized<8>, S>, PoolRows<Quantized<4>, S>>;
 
 template <HalfBits S>
-using HalfKernels = Kernels<Convert<S, float>, Convert<float, S>, PoolRows<S, float>>;
+using HalfKernels =
+    Kernels<Convert<S, float>, Convert<float, S>, PoolRows<S, float>, Multiply<S>, OuterSum<S>>;
 
 template <class... Each>
 using StepKernels =

@@ -1,7 +1,7 @@
 // The register tile behind every matrix product.
 #pragma once
 
-#include "rankops/cpu/detail/kernels/lanes.hpp"
+#include "rankops/cpu/detail/kernels/product.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
@@ -21,7 +21,14 @@ constexpr Index vector_start(Index column, Index columns) {
   return lesser(column, greater(columns - Lanes<T>::width, 0));
 }
 
-/// Some columns of C = bias + A·B, or of C += A·B, in panels that are `vectors` wide. It has no
+/// Whether so many rows of B, this far apart, stay in the first cache while tiles walk down them.
+template <class T>
+constexpr bool is_compact(Index depth, Index stride) {
+  return depth * magnitude(stride) <= series_size<T>;
+}
+
+/// Some columns of C = bias + A·B, or of C += A·B, in panels that are `vectors` wide. The panels
+/// lie side by side in one product, or each in the next product of a series. It has no
 /// initialisers, because zeroing it would cost a tiny product a third of its time.
 template <class T>
 struct Panels {
@@ -31,18 +38,21 @@ struct Panels {
   const T* b;       // whole vectors, which hold the columns that `vector_start` says
   bool b_in_place;  // its last vector then lies where those columns do, not after the one before
   Index b_row_stride;
-  Index b_panel_stride;
   const T* bias;
   T* c;
   Index c_stride;
   const Index* c_index;
   bool accumulate;
+  Series panels;      // how many, and how far apart
+  Index column_step;  // 0 in a series
 };
 
 /// A whose rows lie along the sum.
 template <class T>
 struct PlainFactor {
+  static constexpr bool has_series = true;
   AdjacentRows<const T> rows{};
+  Index first_row = 0;  // the row of C that the first of them belongs to
 
   template <int Height>
   struct Tile {
@@ -53,7 +63,7 @@ struct PlainFactor {
   template <int Height>
   [[gnu::always_inline]] Tile<Height> tile(Index first) const {
     Tile<Height> result;
-    rows.locate(first, result.rows);
+    rows.locate(first - first_row, result.rows);
     return result;
   }
 
@@ -69,10 +79,9 @@ struct PlainFactor {
       for (int row = 0; row < Height; ++row) prefetch_past(next.rows[row], stream_ahead);
       return;
     }
-    RANKOPS_UNROLL
-    for (int row = 0; row < Height; ++row) {
+    for (Index at = 0; at < lesser(depth * bytes_of<T>, 4 * cache_line); at += cache_line) {
       RANKOPS_UNROLL
-      for (int line = 0; line < 4; ++line) prefetch_past(next.rows[row], line * cache_line);
+      for (int row = 0; row < Height; ++row) prefetch_past(next.rows[row], at);
     }
   }
 };
@@ -80,6 +89,7 @@ struct PlainFactor {
 /// A whose columns lie along the sum: one pointer for each term.
 template <class T>
 struct TransposedFactor {
+  static constexpr bool has_series = false;
   const T* const* terms = nullptr;
   Index first = 0;
 
@@ -94,12 +104,12 @@ struct TransposedFactor {
   void prefetch_tile(Index /*first*/, Index /*depth*/) const {}
 };
 
-/// sums += A · B. Each element is one chain of multiply-adds in the order of k, so its bits do not
-/// depend on the tile that it falls in.
+/// sums += A · B, over A's terms [begin, end). Each element is one chain of multiply-adds in the
+/// order of k, so its bits do not depend on the tile that it falls in.
 template <int Height, int Vectors, class T, class Tile>
 [[gnu::always_inline]] inline void add_products(typename Lanes<T>::Vector (&sums)[Height][Vectors],
                                                 const Tile& a, const T* b, Index b_last,
-                                                Index b_stride, Index depth) {
+                                                Index b_stride, Index begin, Index end) {
   using L = Lanes<T>;
   const auto add_term = [&](Index k) __attribute__((always_inline)) {
     typename L::Vector b_row[Vectors];
@@ -119,9 +129,25 @@ template <int Height, int Vectors, class T, class Tile>
   // Unrolling costs compile time, so only tiles that do most of the work get it.
   if constexpr (Height == tile_rows(Vectors) || Height * Vectors >= 9) {
     RANKOPS_UNROLL_BY_4
-    for (Index k = 0; k < depth; ++k) add_term(k);
+    for (Index k = begin; k < end; ++k) add_term(k);
   } else {
-    for (Index k = 0; k < depth; ++k) add_term(k);
+    for (Index k = begin; k < end; ++k) add_term(k);
+  }
+}
+
+/// Calls visit(row, where it starts) for `Height` rows of C, from `first` on.
+template <int Height, class T, class Visit>
+[[gnu::always_inline]] inline void for_rows_of_c(const Panels<T>& panels, Index first, Index offset,
+                                                 const Visit& visit) {
+  const Index stride = panels.c_stride;
+  T* c = panels.c + offset;
+  if (const Index* const index = panels.c_index) {
+    RANKOPS_UNROLL
+    for (int row = 0; row < Height; ++row) visit(row, c + index[first + row] * stride);
+  } else {
+    c += first * stride;
+    RANKOPS_UNROLL
+    for (int row = 0; row < Height; ++row) visit(row, row == 0 ? c : c += stride);
   }
 }
 
@@ -131,20 +157,18 @@ template <int Height, int Vectors, class T, class Factor>
                                       Index end) {
   using L = Lanes<T>;
   using Vector = typename L::Vector;
+  const Series& step = panels.panels;
   const Index c_ahead = Vectors == 1 && panels.c_index == nullptr ? stream_ahead : 0;
   for (Index first = begin; first < end; first += Height) {
     if constexpr (Height == tile_rows(Vectors)) {
       if (first + Height < end) factor.template prefetch_tile<Height>(first + Height, panels.depth);
     }
     const auto a = factor.template tile<Height>(first);
-    T* c[Height];
-    AdjacentRows<T>{panels.c, panels.c_stride, panels.c_index}.locate(first, c);
-    const T* b = panels.b;
-    for (Index column = 0, columns = panels.columns; column < columns;
-         column += Vectors * L::width) {
+    for (Index panel = 0; panel < step.count; ++panel) {
+      const Index columns = panels.columns - panel * panels.column_step;
       const bool masked = Vectors == 1 && columns < L::width;
-      const Index last = vector_start<T>(column + (Vectors - 1) * L::width, columns);
-      const auto start_of = [&](int v) { return v + 1 < Vectors ? column + v * L::width : last; };
+      const Index last = Vectors == 1 ? 0 : lesser(Vectors * L::width, columns) - L::width;
+      const auto start_of = [&](int v) { return v + 1 < Vectors ? v * L::width : last; };
       const auto load = [&](const T* row, int v) __attribute__((always_inline)) {
         return masked ? L::load_first(row, columns) : L::load(row + start_of(v));
       };
@@ -152,30 +176,30 @@ template <int Height, int Vectors, class T, class Factor>
       Vector sums[Height][Vectors];
       RANKOPS_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        const Vector start = panels.bias != nullptr ? load(panels.bias, v) : L::splat(0);
+        const Vector start =
+            panels.bias != nullptr ? load(panels.bias + panel * step.bias, v) : L::splat(0);
         RANKOPS_UNROLL
         for (int row = 0; row < Height; ++row) sums[row][v] = start;
       }
-      RANKOPS_UNROLL
-      for (int row = 0; row < Height; ++row) prefetch_past(c[row] + last, c_ahead);
-      add_products(sums, a, b, panels.b_in_place ? last - column : (Vectors - 1) * L::width,
-                   panels.b_row_stride, panels.depth);
-      b += panels.b_panel_stride;
+      for_rows_of_c<Height>(panels, first, panel * step.c + last,
+                            [&](int /*row*/, const T* c) { prefetch_past(c, c_ahead); });
+      const Index term = Factor::has_series ? panel * step.a : 0;
+      add_products(sums, a, panels.b + panel * step.b,
+                   panels.b_in_place ? last : (Vectors - 1) * L::width, panels.b_row_stride, term,
+                   term + panels.depth);
 
       const bool accumulate = panels.accumulate;
-      RANKOPS_UNROLL
-      for (int row = 0; row < Height; ++row) {
-        if (accumulate) {
-          RANKOPS_UNROLL
-          for (int v = 0; v < Vectors; ++v) sums[row][v] += load(c[row], v);
-        }
-        if (masked) {
-          L::store_first(c[row], sums[row][0], columns);
-        } else {
-          RANKOPS_UNROLL
-          for (int v = 0; v < Vectors; ++v) L::store(c[row] + start_of(v), sums[row][v]);
-        }
-      }
+      for_rows_of_c<Height>(panels, first, panel * step.c,
+                            [&](int row, T* c) __attribute__((always_inline)) {
+                              if (accumulate) {
+                                RANKOPS_UNROLL
+                                for (int v = 0; v < Vectors; ++v) sums[row][v] += load(c, v);
+                              }
+                              if (masked) return L::store_first(c, sums[row][0], columns);
+                              RANKOPS_UNROLL
+                              for (int v = 0; v < Vectors; ++v)
+                                L::store(c + start_of(v), sums[row][v]);
+                            });
     }
   }
 }

@@ -1,16 +1,16 @@
-// Spreads matrix products over threads without changing their bits.
+// What the drivers of matrix products share: their operands as kernels take them, and scratch.
 #pragma once
 
-#include "rankops/cpu/detail/tensors/copy.hpp"
+#include "rankops/cpu/detail/tensors/staging.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
-/// Pack buffers, one for each worker.
+/// Buffers of one size, one for each worker.
 template <class T>
-class PackBuffers {
+class WorkerBuffers {
  public:
-  PackBuffers(Workspace& work, int workers, Index size)
-      : size_(size), data_(work.take<T>(workers * size)) {}
+  WorkerBuffers(Workspace& work, int workers, Index size)
+      : size_(round_up(size, cache_line / bytes_of<T>)), data_(work.take<T>(workers * size_)) {}
 
   T* operator[](int worker) const { return data_ + worker * size_; }
 
@@ -19,79 +19,131 @@ class PackBuffers {
   T* data_;
 };
 
-/// One task of a `GroupSums`: some terms of one group, for some rows of its result.
-template <class T>
-struct SumPiece {
-  Index group = 0;
-  Range terms{};
-  Range rows{};
-  T* partial = nullptr;  // where the whole result goes; null for the first piece of a group
-};
+/// Matrices of one shape, such as the slots of a tensor, that lie `stride` apart.
+template <class S>
+struct Matrices {
+  Matrix<S> first{};
+  Index stride = 0;
 
-/// Groups of consecutive terms each sum to a matrix. So that few groups still make many tasks, the
-/// list of all terms is cut at fixed places, which depend on shapes alone. What follows a cut
-/// inside a group is summed apart, and added to the group's result afterwards, in order.
-template <class T>
-class GroupSums {
- public:
-  /// `group_terms` is the length of every group, if they have one; cuts then avoid short groups.
-  GroupSums(Workspace& work, Index most_terms, Index group_terms, Index rows, Index partial_size)
-      : work_(work),
-        rows_(rows),
-        bands_(greater(1, ceil_div(rows, gemm_width<T>))),
-        partial_size_(round_up(partial_size, cache_line / bytes_of<T>)) {
-    constexpr Index tasks_wanted = 32;
-    constexpr Index shortest = 2 * gemm_depth;  // adding a partial result then costs about 2%
-    spacing_ = greater(shortest, ceil_div(most_terms, ceil_div(tasks_wanted, bands_)));
-    if (group_terms > 0 && 2 * spacing_ > group_terms) spacing_ = greater(most_terms, 1);
-    cuts_ = greater(0, most_terms - 1) / spacing_;
-    partials_ = work.take<T>(cuts_ * partial_size_);
+  Matrix<S> operator[](Index at) const {
+    return {first.data + at * stride, first.row_stride, first.column_stride};
   }
 
-  /// Group g has terms [start_of(g), start_of(g + 1)). Calls sum(piece, worker) in parallel, and
-  /// then merge(group, partial) for each partial result.
-  template <class StartOf, class Sum, class Merge>
-  void run(Index groups, int workers, const StartOf& start_of, const Sum& sum, const Merge& merge) {
-    // The group that a cut falls strictly inside of, or `groups`.
-    const auto group_cut_at = [&](Index term) {
-      const Index group = first_where(groups, [&](Index g) { return start_of(g + 1) > term; });
-      return group < groups && start_of(group) < term ? group : groups;
-    };
-    work_.for_each((groups + cuts_) * bands_, workers, [&](Index task, int worker) {
-      const Index cut = task / bands_ - groups;
-      SumPiece<T> piece{.group = task / bands_,
-                        .rows = nth_range(task % bands_, gemm_width<T>, rows_)};
-      if (cut >= 0) {
-        piece.group = group_cut_at((cut + 1) * spacing_);
-        if (piece.group == groups) return;
-        piece.partial = partials_ + cut * partial_size_;
-      }
-      const Index begin = cut >= 0 ? (cut + 1) * spacing_ : start_of(piece.group);
-      piece.terms = {begin, lesser(start_of(piece.group + 1), (begin / spacing_ + 1) * spacing_)};
-      sum(piece, worker);
-    });
-    for (Index cut = 0; cut < cuts_; ++cut) {
-      const Index group = group_cut_at((cut + 1) * spacing_);
-      if (group < groups) merge(group, static_cast<const T*>(partials_ + cut * partial_size_));
+  /// For matrices whose rows have adjacent elements.
+  AdjacentRows<S> rows_of(Index at) const { return {first.data + at * stride, first.row_stride}; }
+
+  Matrices transposed() const {
+    return {{first.data, first.column_stride, first.row_stride}, stride};
+  }
+};
+
+/// The slots of a view of three axes, or the blocks of `block_rows` rows of a view of two.
+template <class T>
+Matrices<StoredAs<T>> matrices_of(const View<T>& view, Index block_rows = 1) {
+  if (!view.present()) return {};
+  const int axes = view.shape().ndim();
+  return {{stored(view.data()), view.stride(axes - 2), last_stride(layout_of(view))},
+          view.stride(0) * block_rows};
+}
+
+/// An input whose rows have adjacent elements, copied only if the user's do not.
+template <class T>
+Matrices<const Stored<T>> read_rows(Workspace& work, const View<const T>& view) {
+  return matrices_of(staged_input<T>(work, view, Need::unit_stride));
+}
+
+/// Weights are also read in place if it is their columns that have adjacent elements.
+template <class T>
+Matrices<const Stored<T>> read_weights(Workspace& work, const View<const T>& view,
+                                       Index block_rows = 1) {
+  const bool by_columns = view.size() > 0 && view.stride(view.shape().ndim() - 2) == 1;
+  return matrices_of(by_columns ? view : staged_input<T>(work, view, Need::unit_stride),
+                     block_rows);
+}
+
+/// What a forward pass takes its batch to be when it picks a kernel, since no bit may depend on it.
+inline constexpr Index nominal_rows = 16;
+
+/// Dot products spare a B with adjacent columns its transposition, but add up lanes for each of the
+/// `rows` that share it. So a forward pass takes them from 128 terms on. Tuned on a Zen 3.
+template <class S>
+constexpr bool suits_dots(const Matrix<S>& b, Index rows, Index terms, Index columns) {
+  if (terms == 1 && columns == 1) return true;
+  return b.row_stride == 1 && terms >= 16 && (columns < 4 || rows <= (terms - 16) / 7);
+}
+
+/// Rows and columns of one of an output's matrices.
+struct Part {
+  Index matrix = 0;
+  Range rows{};
+  Range columns{};
+};
+
+/// An output that tasks sum a part at a time: in place if it holds rows of sums, and otherwise in
+/// the worker's buffer, from which each part is rounded once.
+template <RealElement T>
+class ProductOutput {
+ public:
+  using Sum = SumType<T>;
+
+  /// Whether the parts of this view pass through buffers.
+  static bool is_staged(const View<T>& view) {
+    return view.size() > 0 && (!std::same_as<T, Sum> || last_stride(layout_of(view)) != 1);
+  }
+
+  ProductOutput(Workspace& work, const Grad<T>& target, int workers, Index part_size,
+                Index block_rows = 1)
+      : present_(target.view().size() > 0),
+        staged_(is_staged(target.view())),
+        accumulate_(target.accumulates()),
+        matrices_(matrices_of(target.view(), block_rows)),
+        buffers_(work, workers, staged_ ? part_size : 0) {}
+
+  bool present() const { return present_; }
+  bool staged() const { return staged_; }
+
+  /// Whether the kernel has to add to the sums.
+  bool accumulates() const { return accumulate_ && !staged_; }
+
+  /// How far the sums of the same part of the next matrix lie after these.
+  Index step_from(const Part& part) const {
+    return staged_ ? part.rows.size() * part.columns.size() : matrices_.stride;
+  }
+
+  AdjacentRows<Sum> sums(const Part& part, int worker) const {
+    if constexpr (std::same_as<T, Sum>) {
+      if (!staged_) return {target_of(part).data, matrices_.first.row_stride};
+    }
+    return {buffers_[worker], part.columns.size()};
+  }
+
+  /// Ends the work on a part, and on the same part of the matrices after it, `count` in all.
+  void commit(Part part, int worker, Index count = 1) const {
+    for (Index at = 0; staged_ && at < count; ++at, ++part.matrix) {
+      write(part, {buffers_[worker] + at * step_from(part), part.columns.size()});
     }
   }
 
- private:
-  Workspace& work_;
-  Index rows_;
-  Index bands_;
-  Index partial_size_;
-  Index spacing_ = 0;
-  Index cuts_ = 0;
-  T* partials_ = nullptr;
-};
+  /// Takes a part's sums from elsewhere.
+  void write(const Part& part, const Matrix<const Sum>& sums) const {
+    const Index rows = part.rows.size();
+    const Index columns = part.columns.size();
+    if constexpr (std::same_as<T, Sum>) {
+      if (!accumulate_) return copy_matrix(sums, target_of(part), rows, columns);
+    }
+    run_kernel(Convert<Sum, Stored<T>>{rows, columns, sums, target_of(part), accumulate_});
+  }
 
-/// target += partial, a packed [rows, columns] matrix.
-template <class T>
-void add_partial(Workspace& work, const T* partial, Index rows, Index columns,
-                 AdjacentRows<T> target) {
-  copy_view<T, T>(work, {partial, {rows, columns}},
-                  {target.data, {rows, columns}, {target.stride, 1}}, true);
-}
+ private:
+  Matrix<Stored<T>> target_of(const Part& part) const {
+    return matrices_[part.matrix].from(part.rows.begin, part.columns.begin);
+  }
+
+  bool present_;
+  bool staged_;
+  bool accumulate_;
+  Matrices<Stored<T>> matrices_;
+  WorkerBuffers<Sum> buffers_;
+};
 
 }  // namespace rankops::detail

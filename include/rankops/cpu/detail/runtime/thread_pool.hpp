@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <functional>
 #include <memory>
@@ -50,13 +51,26 @@ class ThreadPool {
     finished_.wait(lock, idle);
   }
 
+  /// Whether to offer work that takes about as long as waking a helper: if one is still awake, or
+  /// if such work has been coming so thick that it would stay awake.
+  RANKOPS_PER_ISA bool takes_brief_work() {
+    constexpr int offers_that_pay = 16;
+    if (asleep_ < started_) return true;
+    const auto now = std::chrono::steady_clock::now();
+    brief_streak_ = now - last_brief_ < spin_time ? brief_streak_ + 1 : 0;
+    last_brief_ = now;
+    return brief_streak_ >= offers_that_pay;
+  }
+
  private:
   RANKOPS_PER_ISA void serve() {
     const auto wanted = [this] { return offers_ > 0 || stopping_; };
     while (!stopping_) {
       if (!spin_until(wanted)) {
         std::unique_lock lock(mutex_);
+        ++asleep_;
         offered_.wait(lock, wanted);
+        --asleep_;
       }
       ++busy_;  // before taking an offer, so that the caller cannot miss this helper
       int offer = offers_;
@@ -87,7 +101,10 @@ class ThreadPool {
   const Work* work_ = nullptr;
   std::atomic<int> offers_ = 0;
   std::atomic<int> busy_ = 0;
+  std::atomic<int> asleep_ = 0;
   std::atomic<bool> stopping_ = false;
+  std::chrono::steady_clock::time_point last_brief_;
+  int brief_streak_ = 0;
 };
 
 }  // namespace rankops::detail

@@ -72,6 +72,12 @@ class CallersFloatMode {
   std::fenv_t mode_;
 };
 
+/// The workers that a loop is cut for. A `brief` one is not worth waking a thread.
+struct Team {
+  int size = 1;
+  bool brief = false;
+};
+
 /// Holds the context for the calling thread, which may nest calls, as a communicator's might.
 class Workspace {
  public:
@@ -100,6 +106,19 @@ class Workspace {
     const Cycles worth = cost / 40'000;
     const int threads = state_.options.threads;
     return worth < 2 ? 1 : worth < threads ? static_cast<int>(worth) : threads;
+  }
+
+  /// The same for tasks that take no longer if one thread does them all. From about 4 µs on, these
+  /// get a second worker if one of the context's own threads is awake. Tuned on a Zen 3.
+  Team team_for(Cycles cost) const {
+    const int workers = workers_for(cost);
+    if (workers == 1 && cost > 26'000 && state_.pool != nullptr) return {2, true};
+    return {workers};
+  }
+
+  template <std::invocable<Index, int> Task>
+  void for_each(Index count, Team team, const Task& task) {
+    for_each(count, team.brief && !state_.pool->takes_brief_work() ? 1 : team.size, task);
   }
 
   /// Calls task(i, worker) for each i < count. No two tasks run at once as one `worker`.

@@ -1,0 +1,153 @@
+// Products with a B whose columns have adjacent elements, as dot products that read it in place.
+#pragma once
+
+#include "rankops/cpu/detail/kernels/product.hpp"
+#include "rankops/cpu/detail/kernels/squares.hpp"
+
+namespace rankops::detail::inline RANKOPS_ISA {
+
+/// A tile has this many columns, and as many rows as leave a register for each and one for B.
+inline constexpr int dot_columns = 4;
+inline constexpr int dot_rows = (vector_registers - 1) / (dot_columns + 1);
+
+/// A band of rows of C = bias + A·B, or of C += A·B. Rows of C may repeat.
+template <class S>
+struct Dots {
+  Index depth;
+  AdjacentRows<const Computed<S>> a;
+  AdjacentRows<const S> b_columns;
+  AdjacentRows<Computed<S>> c;
+  const Computed<S>* bias;
+  bool accumulate;
+};
+
+/// Each lane of sums[row · Width + column] adds up every `Lanes::width`-th term of that element.
+/// Meanwhile asks for the memory from `ahead` on, as quickly as it reads B.
+template <int Height, int Width, class S, class T>
+[[gnu::always_inline]] inline void add_dots(typename Lanes<T>::Vector (&sums)[Height * Width],
+                                            const T* const (&a)[Height], const S* const (&b)[Width],
+                                            Index depth, const S* ahead) {
+  using L = Lanes<T>;
+  const auto add_terms = [&](auto lanes, Index k) __attribute__((always_inline)) {
+    typename L::Vector a_terms[Height];
+    RANKOPS_UNROLL
+    for (int row = 0; row < Height; ++row) a_terms[row] = lanes.load(a[row] + k);
+    RANKOPS_UNROLL
+    for (int column = 0; column < Width; ++column) {
+      const typename L::Vector b_terms = lanes.load(b[column] + k);
+      RANKOPS_UNROLL
+      for (int row = 0; row < Height; ++row) {
+        auto& sum = sums[row * Width + column];
+        sum = L::multiply_add(a_terms[row], b_terms, sum);
+      }
+    }
+  };
+  RANKOPS_UNROLL
+  for (int at = 0; at < Height * Width; ++at) sums[at] = L::splat(0);
+  Index k = 0;
+  for (; k + L::width <= depth; k += L::width) {
+    RANKOPS_UNROLL
+    for (Index at = 0; at < dot_columns * L::width * bytes_of<S>; at += cache_line) {
+      prefetch_past(ahead, k * dot_columns * bytes_of<S> + at);
+    }
+    add_terms(L{}, k);
+  }
+  if (k < depth) add_terms(FirstLanes<L>{{}, depth - k}, k);
+}
+
+/// `Height` rows from `first` on, and `dot_columns` columns from `column` on.
+template <int Height, class S>
+[[gnu::noinline]] void dot_tile(const Dots<S>& dots, Index first, Index column) {
+  using T = Computed<S>;
+  using Square = Squares<T>;
+  const T* a[Height];
+  const S* b[dot_columns];
+  dots.a.locate(first, a);
+  dots.b_columns.locate(column, b);
+  typename Lanes<T>::Vector sums[Height * dot_columns];
+  add_dots(sums, a, b, dots.depth, b[dot_columns - 1] + dots.depth);
+  T* c[Height];
+  dots.c.locate(first, c);
+  RANKOPS_UNROLL
+  for (int at = 0; at < Height * dot_columns; at += Square::side) {
+    const Index own = column + at % dot_columns;
+    T* const out = c[at / dot_columns] + own;
+    auto totals = Square::totals(sums + at);
+    if (dots.bias != nullptr) totals += Square::load(dots.bias + own);
+    if (dots.accumulate) totals += Square::load(out);
+    __builtin_memcpy(out, &totals, sizeof totals);
+  }
+}
+
+/// One column, with the bits that a tile would give it.
+template <class S>
+[[gnu::noinline]] void dot_column(const Dots<S> dots, Index rows, Index column) {
+  using T = Computed<S>;
+  using Square = Squares<T>;
+  constexpr int height = 4;
+  const S* const b[1] = {dots.b_columns[column]};
+  for (Index first = 0; first < rows; first += height) {
+    const T* a[height];
+    RANKOPS_UNROLL
+    for (int row = 0; row < height; ++row) a[row] = dots.a[lesser(first + row, rows - 1)];
+    typename Lanes<T>::Vector sums[height];
+    add_dots(sums, a, b, dots.depth, reinterpret_cast<const S*>(a[height - 1] + dots.depth));
+    RANKOPS_UNROLL
+    for (int at = 0; at < height; at += Square::side) {
+      auto totals = Square::totals(sums + at);
+      if (dots.bias != nullptr) totals += dots.bias[column];
+      RANKOPS_UNROLL
+      for (int lane = 0; lane < Square::side; ++lane) {
+        if (first + at + lane >= rows) return;
+        T& out = dots.c[first + at + lane][column];
+        out = dots.accumulate ? totals[lane] + out : totals[lane];
+      }
+    }
+  }
+}
+
+/// A B of one element, for which a vector would hold one term.
+template <class S>
+void scale_column(const Multiply<S> job) {
+  using One = Scalar<Computed<S>>;
+  const auto factor = One::load(job.b.data);
+  const auto bias = job.bias != nullptr ? One::load(job.bias) : 0;
+  for (Index row = 0; row < job.m; ++row) {
+    auto& c = *job.c[row];
+    c = One::load(job.a[row]) * factor + (job.accumulate ? c : bias);
+  }
+}
+
+template <class S>
+void multiply_as_dots(const Multiply<S>& job) {
+  using T = Computed<S>;
+  if (job.k == 1) return scale_column(job);
+  T bias[HalfBits<S> ? gemm_width<T> : 1];
+  for (Index term = 0; term < job.k; term += dot_depth) {
+    const Index depth = lesser(dot_depth, job.k - term);
+    for (Index first = 0; first < job.n; first += gemm_width<T>) {
+      const Index columns = lesser(gemm_width<T>, job.n - first);
+      for (Index band = 0; band < job.m; band += band_rows) {
+        const Index rows = lesser(band_rows, job.m - band);
+        const Dots<S> dots{depth,
+                           widened(job.a.from(band, term), rows, depth, job.pack),
+                           {job.b.at(term, first), job.b.column_stride},
+                           job.c.from(band, first),
+                           bias_of(job, term, first, columns, bias),
+                           job.accumulate || term > 0};
+        Index column = 0;
+        for (; column + dot_columns <= columns; column += dot_columns) {
+          for (Index row = 0, height = 0; row < rows; row += height) {
+            // A single row has too few sums to hide their latency: share the rest with a full tile.
+            height = rows - row == dot_rows + 1 ? (dot_rows + 1) / 2 : lesser(dot_rows, rows - row);
+            with_constant<dot_rows>(height,
+                                    [&]<int Height>() { dot_tile<Height>(dots, row, column); });
+          }
+        }
+        for (; column < columns; ++column) dot_column(dots, rows, column);
+      }
+    }
+  }
+}
+
+}  // namespace rankops::detail

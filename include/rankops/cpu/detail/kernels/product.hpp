@@ -1,0 +1,111 @@
+// The two kinds of matrix product that one thread is given, and the scratch that they work in.
+#pragma once
+
+#include "rankops/cpu/detail/kernels/lanes.hpp"
+
+namespace rankops::detail {
+
+/// A packed block of B is at most this deep and wide: 256 KiB, half of a small L2 cache.
+inline constexpr Index gemm_depth = 256;
+template <class T>
+inline constexpr Index gemm_width = 1024 / bytes_of<T>;
+
+/// Dot products take this many terms at a time, so that four columns of B fit the first cache.
+inline constexpr Index dot_depth = 1024;
+
+/// Rows of A that stay in cache together, and a multiple of every full tile's height.
+inline constexpr Index band_rows = 48;
+
+/// Products of one shape, whose operands each lie this far after those of the one before.
+struct Series {
+  Index count;
+  Index a;
+  Index b;
+  Index c;
+  Index bias;
+};
+
+/// C [m, n] = bias + A [m, k] · B [k, n], or C += A · B. The order of an element's sum depends on
+/// `k` and `as_dots` alone, so its bits do not depend on the rows and columns around it.
+template <class S>
+struct Multiply {
+  Index m = 0;
+  Index n = 0;
+  Index k = 0;
+  AdjacentRows<const S> a{};
+  Matrix<const S> b{};  // one of its strides is 1
+  AdjacentRows<Computed<S>> c{};
+  const S* bias = nullptr;
+  bool accumulate = false;
+  Computed<S>* pack = nullptr;  // pack_size(k, n) elements
+  bool as_dots = false;         // only for a B whose columns have adjacent elements
+  Series series{1, 0, 0, 0, 0};
+};
+
+/// C [m, n] = Aᵀ · B, for A [k, m] and B [k, n], and optionally the sum of B's rows.
+template <class S>
+struct OuterSum {
+  Index m = 0;
+  Index n = 0;
+  Index k = 0;
+  AdjacentRows<const S> a{};
+  AdjacentRows<const S> b{};
+  AdjacentRows<Computed<S>> c{};
+  bool accumulate = false;
+  Computed<S>* b_total = nullptr;
+  bool accumulate_total = false;
+  Computed<S>* pack = nullptr;  // pack_size(k, n) elements
+  bool as_dots = false;         // for n = 1 and m ≤ 1, where A and B are each adjacent elements
+};
+
+inline namespace RANKOPS_ISA {
+
+/// Small products are taken as many at a time as fit this part of the first cache.
+template <class T>
+inline constexpr Index series_size = 16 * 1024 / bytes_of<T>;
+
+/// The room for a packed block of B, on every instruction set and in whole cache lines.
+template <class T>
+constexpr Index packed_size(Index k, Index n) {
+  return lesser(k, gemm_depth) * round_up(lesser(n, gemm_width<T>), cache_line / bytes_of<T>);
+}
+
+/// The room for that block and then a band of A, or for a series of small products.
+template <class T>
+constexpr Index pack_size(Index k, Index n) {
+  return greater(packed_size<T>(k, n) + lesser(k, dot_depth) * band_rows, series_size<T>);
+}
+
+/// Rows in the type of the sums: where they lie, or if they have 16 bits, converted in `buffer`.
+template <class T>
+[[gnu::always_inline]] inline AdjacentRows<const T> widened(const AdjacentRows<const T>& from,
+                                                            Index /*rows*/, Index /*columns*/,
+                                                            T* /*buffer*/) {
+  return from;
+}
+
+template <HalfBits S>
+[[gnu::noinline]] AdjacentRows<const float> widened(AdjacentRows<const S> from, Index rows,
+                                                    Index columns, float* buffer) {
+  const bool one_run = from.index == nullptr && from.stride == columns;
+  for (Index row = 0; row < (one_run ? 1 : rows); ++row) {
+    const S* const source = from[row];
+    float* const target = buffer + row * columns;
+    across_row<float>(one_run ? rows * columns : columns, true, [&](auto lanes, Index at) {
+      lanes.store(target + at, lanes.load(source + at));
+    });
+  }
+  return {buffer, columns};
+}
+
+/// The bias of some columns, as the sums from `term` on start with it: null for all but the first.
+template <class S>
+[[gnu::always_inline]] inline const Computed<S>* bias_of(const Multiply<S>& job, Index term,
+                                                         Index first, Index columns,
+                                                         Computed<S>* buffer) {
+  if (job.bias == nullptr || term > 0) return nullptr;
+  return widened(AdjacentRows<const S>{job.bias + first}, 1, columns, buffer).data;
+}
+
+}  // namespace
+}  // namespace rankops::detail

@@ -1,0 +1,126 @@
+// The CPU's contract that a row's bits do not depend on its batch, for the matrix products. It
+// stands among the shared tests because those run on every instruction set.
+#if !defined(RANKOPS_TEST_BACKEND)
+
+#include "support/checks.hpp"
+
+namespace rankops::test::products_in_any_batch_tests {
+
+/// Sums of these round at every step, so that another order gives other bits.
+template <class T>
+Tensor<T> reals(Random& random, const Shape& shape) {
+  return {shape, random.reals(size_of(shape)), output_order(random)};
+}
+
+/// Half of them are stored as PyTorch stores those of a layer.
+template <class T>
+Tensor<T> weights(Random& random, const Shape& shape) {
+  return {shape, random.reals(size_of(shape)),
+          random.coin() ? Order::turned : output_order(random)};
+}
+
+/// Widths on both sides of each choice of a kernel.
+inline Index any_extent(Random& random) {
+  return random.between(1, random.pick<Index>({2, 12, 40, 150, 300}));
+}
+
+/// Rows [first, first + count) of each of `slots` matrices.
+inline Values rows_of(const Values& all, Index slots, Index rows, Index first, Index count) {
+  const Index width = all.count() / (slots * rows);
+  Values some;
+  for (Index slot = 0; slot < slots; ++slot) {
+    const auto begin = all.begin() + (slot * rows + first) * width;
+    some.insert(some.end(), begin, begin + count * width);
+  }
+  return some;
+}
+
+template <class T>
+void compare_fc_batches(Random& random, Index slots, Index inputs, Index outputs) {
+  CAPTURE(slots, inputs, outputs);
+  const Index rows = random.between(17, 110);
+  const auto input = reals<T>(random, {slots, rows, inputs});
+  const auto weight = weights<T>(random, {slots, inputs, outputs});
+  const auto bias = reals<T>(random, {slots, outputs});
+  const auto multiply = [&](Index first, Index count) {
+    Cpu cpu({.threads = static_cast<int>(random.between(1, 3))});
+    const auto output = Tensor<T>::output(random, {slots, count, outputs});
+    batch_fc_forward<T>(cpu, {input.view().sliced(1, first, first + count), weight.view(),
+                              bias.view(), output.view()});
+    return output.values();
+  };
+  const Values all = multiply(0, rows);
+  for (const Index count : {Index{1}, random.between(2, 8), random.between(9, rows)}) {
+    const Index first = random.between(0, rows - count);
+    expect_values(multiply(first, count), rows_of(all, slots, rows, first, count));
+  }
+}
+
+TEMPLATE_TEST_CASE("a row of batch_fc has the same bits in any batch", "[batch_fc]", float, double,
+                   Bf16) {
+  for_seeds(24, [](Random& random) {
+    const Index slots = random.between(1, 3);
+    const Index inputs = any_extent(random);
+    compare_fc_batches<TestType>(random, slots, inputs, any_extent(random));
+  });
+  for_seeds(2, [](Random& random) {
+    compare_fc_batches<TestType>(random, 1, 256, 128);
+    compare_fc_batches<TestType>(random, 1, 1100, 53);
+    compare_fc_batches<TestType>(random, 1, 130, 513);
+  });
+}
+
+/// Pages of `max_rank` rows. Each row has any position, and any peers on its page, twice too.
+inline Integers paged_offsets(Random& random, Index pages, Index max_rank) {
+  Integers offsets;
+  for (Index row = 0; row < pages * max_rank; ++row) {
+    offsets.push_back(random.between(1, max_rank));
+    for (Index slot = 0; slot < max_rank; ++slot) {
+      offsets.push_back(random.between(0, max_rank));
+      offsets.push_back(row / max_rank * max_rank + random.between(0, max_rank - 1));
+    }
+  }
+  return offsets;
+}
+
+template <class T>
+void compare_attention_batches(Random& random, Index inputs, Index outputs) {
+  CAPTURE(inputs, outputs);
+  const Index max_rank = random.between(1, 3);
+  const Index pages = random.between(20, 60);
+  const Index rows = pages * max_rank;
+  const Index columns = 2 * max_rank + 1;
+  const Integers offsets = paged_offsets(random, pages, max_rank);
+  const auto input = reals<T>(random, {rows, inputs});
+  const auto param = weights<T>(random, {max_rank * max_rank * inputs, outputs});
+  const auto attend = [&](Index first, Index count) {
+    Integers own(offsets.begin() + first * columns, offsets.begin() + (first + count) * columns);
+    for (Index at = 0; at < own.count(); ++at) {
+      if (at % columns > 0 && at % columns % 2 == 0) own[at] -= first;
+    }
+    Cpu cpu({.threads = static_cast<int>(random.between(1, 3))});
+    const auto output = Tensor<T>::output(random, {count, outputs});
+    rank_attention_forward<T>(
+        cpu, {input.view().sliced(0, first, first + count), Indices({count, columns}, own).view(),
+              param.view(), output.view()});
+    return output.values();
+  };
+  const Values all = attend(0, rows);
+  for (const Index count : {max_rank, random.between(2, pages) * max_rank}) {
+    const Index first = random.between(0, pages - count / max_rank) * max_rank;
+    expect_values(attend(first, count), rows_of(all, 1, rows, first, count));
+  }
+}
+
+TEMPLATE_TEST_CASE("a page of rank_attention has the same bits in any batch", "[rank_attention]",
+                   float, double, Bf16) {
+  for_seeds(12, [](Random& random) {
+    const Index inputs = any_extent(random);
+    compare_attention_batches<TestType>(random, inputs, random.between(1, 70));
+  });
+  for_seeds(2, [](Random& random) { compare_attention_batches<TestType>(random, 270, 65); });
+}
+
+}  // namespace rankops::test::products_in_any_batch_tests
+
+#endif
