@@ -36,8 +36,7 @@ struct PairOutput {
   PairOutput(Workspace& work, const Grad<T>& target, const RankPairs& pairs,
              const RankAttentionSizes& sizes, int workers, Index columns)
       : most_chunks(ProductOutput<T>::is_staged(target.view())
-                        ? ceil_div(lesser(sizes.rows, 2 * pairs_for_reuse * sizes.max_rank),
-                                   pairs.chunk_rows)
+                        ? 2 * pairs_for_reuse * sizes.max_rank / pairs.chunk_rows + 1
                         : pairs.chunks),
         output(work, target, workers,
                lesser(most_chunks * pairs.chunk_rows, sizes.rows) *
@@ -64,7 +63,7 @@ void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<
   const Index for_reuse = pairs.count() / (greater(pairs.blocks, 1) * pairs_for_reuse);
   const Index wanted =
       round_up(greater(1, lesser(for_cache, for_reuse)), ceil_div(team.size, strips));
-  const Index band_chunks = lesser(ceil_div(pairs.chunks, wanted), greater(target.most_chunks, 1));
+  const Index band_chunks = lesser(ceil_div(pairs.chunks, wanted), target.most_chunks);
   const Index bands = ceil_div(pairs.chunks, band_chunks);
   if (output.staged()) {
     const Index band = band_chunks * pairs.chunk_rows;
