@@ -1,7 +1,9 @@
 """Tests the installed rankops_torch on every device there is, against plain PyTorch."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import rankops_torch  # noqa: F401
@@ -133,6 +135,12 @@ def test_one_gradient_alone(case, at, device):
     assert_close(call.results(call.op), call.results(call.plain))
 
 
+def test_the_readme():
+    readme = Path(__file__).parents[2] / "docs/examples/pytorch/README.md"
+    (snippet,) = re.findall(r"```python\n(.*?)```", readme.read_text("utf-8"), re.DOTALL)
+    exec(snippet, {})
+
+
 def test_an_empty_batch(device):
     table = torch.ones(4, 3, device=device, requires_grad=True)
     output = ops.c_embedding(table, torch.zeros(0, dtype=torch.long, device=device), 0, 4)
@@ -156,6 +164,7 @@ def test_errors_name_their_cause(device):
         "a flat input needs len": lambda: ops.unzip(x[0], ids),
         "input must have 3 axes": lambda: ops.batch_fc(x, x),
         "weight must have 3 axes": lambda: ops.batch_fc(x[None].to("meta"), x.to("meta")),
+        "must be on the device": lambda: ops.batch_fc(x[None], x[None].to("meta")),
         "weight must be Float.*got Double": lambda: ops.batch_fc(x[None], x[None].double()),
         "ids must be integers.*got Float": lambda: ops.c_embedding(x, x, 0, 2),
         "first argument must be Float.*got Long": lambda: ops.c_embedding(x.long(), ids, 0, 8),

@@ -35,27 +35,35 @@ def output_shape(helper: Callable[..., list[int]], *shapes: Shape) -> list[Exten
     return [followed[axis] if n == DYNAMIC else n for axis, n in enumerate(known)]
 
 
+def result(shape: Shape, first: Tensor, *others: Tensor | None) -> Tensor:
+    """One meta tensor among real ones leads here too, and must not give uninitialised memory."""
+    if any(other is not None and other.device != first.device for other in others):
+        raise RuntimeError("rankops: every tensor must be on the device of the first argument")
+    return first.new_empty(shape)
+
+
 def batch_fc(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     bias_shape = [DYNAMIC, DYNAMIC] if bias is None else bias.shape
-    return input.new_empty(output_shape(ops._batch_fc_shape, input.shape, weight.shape, bias_shape))
+    shape = output_shape(ops._batch_fc_shape, input.shape, weight.shape, bias_shape)
+    return result(shape, input, weight, bias)
 
 
 def rank_attention(input: Tensor, rank_offset: Tensor, rank_param: Tensor) -> Tensor:
     shapes = input.shape, rank_offset.shape, rank_param.shape
-    return input.new_empty(output_shape(ops._rank_attention_shape, *shapes))
+    return result(output_shape(ops._rank_attention_shape, *shapes), input, rank_offset, rank_param)
 
 
 def unzip(input: Tensor, lod: Tensor, len: Extent | None = None, truncate: bool = False) -> Tensor:
     if len is None and input.ndim == 1:
         raise RuntimeError("unzip: a flat input needs len")
     width = [DYNAMIC if len is None else len]
-    return input.new_empty(output_shape(ops._unzip_shape, input.shape, lod.shape, width))
+    return result(output_shape(ops._unzip_shape, input.shape, lod.shape, width), input, lod)
 
 
 def c_embedding(
     table: Tensor, ids: Tensor, start_index: Extent = 0, vocab_size: Extent = DYNAMIC
 ) -> Tensor:
-    return table.new_empty(output_shape(ops._c_embedding_shape, table.shape, ids.shape))
+    return result(output_shape(ops._c_embedding_shape, table.shape, ids.shape), table, ids)
 
 
 def gradient(grad: Tensor, shape: Shape, wanted: bool = True) -> Tensor:
