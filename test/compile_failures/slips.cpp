@@ -66,6 +66,8 @@ void const_output() {
   batch_fc_backward(cpu, {.input = x, .grad_input = add_to(fixed_array)});
   // says output must not be const
   add_to(View(fixed));
+  // says output must not be const
+  add_to(fixed, {2, 2});
 }
 
 void device_memory() {
@@ -97,6 +99,13 @@ void temporary() {
   pull_rows(cpu, keyed, pulled, {Ids{1}});
   // says temporary container would dangle
   add_to(Floats(4));
+}
+
+void no_tensor() {
+  // says braced values must be stored in a container
+  embedding_bag_forward(cpu, {.table = x, .ids = {7, 42, 9, 1}, .offsets = ids, .output = y});
+  // says pointer needs a shape
+  batch_fc_forward(cpu, {.input = x, .weight = x, .output = y.data()});
 }
 
 // Later versions of GCC do not name these: see BracesSkipExplicit.

@@ -111,6 +111,9 @@ TEST_CASE("a range is a view of one axis, or of a shape of its size", "[core]") 
   CHECK((flat.data() == values.data() && flat.shape() == Shape{6} && flat.stride(0) == 1));
   CHECK(View(std::span(values).subspan(2), {2, 2}).data() == &values[2]);
   CHECK(Grad<float>(values, {3, 2}).view().shape() == Shape{3, 2});
+  const Grad<float> added = add_to(values, {2, 3});
+  CHECK((added.accumulates() && added.view().data() == values.data() &&
+         added.view().shape() == Shape{2, 3}));
   expect_error<ShapeError>([&] { View(values, {2, 2}).size(); }, {"size 6", "shape [2, 2]"});
   expect_error<ShapeError>([&] { Grad<float>(values, {7}).present(); }, {"size 6", "shape [7]"});
   expect_error<ShapeError>([&] { IndexView<>(constants, {5}).size(); }, {"size 6", "shape [5]"});

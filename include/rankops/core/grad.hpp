@@ -62,6 +62,13 @@ constexpr Grad<detail::ElementOf<X>> add_to(X&& target) {
   return add_to(View<detail::ElementOf<X>>(target));
 }
 
+/// Row-major. A `ShapeError` unless the range has exactly the shape's number of elements.
+template <detail::FlatSource X>
+  requires(!std::is_const_v<detail::ElementOf<X>>)
+constexpr Grad<detail::ElementOf<X>> add_to(X&& range, const Shape& shape) {
+  return add_to(View<detail::ElementOf<X>>(range, shape));
+}
+
 RANKOPS_DETAIL_REFUSE_SLIPS(true, detail::AnyWritable, Host, void add_to);
 
 }  // namespace

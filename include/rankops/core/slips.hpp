@@ -18,6 +18,8 @@ struct ids_must_be_integers_of_32_or_64_bits {};
 struct wrong_element_type {};
 struct output_must_not_be_const {};
 struct temporary_container_would_dangle {};
+struct braced_values_must_be_stored_in_a_container {};
+struct pointer_needs_a_shape {};
 
 }  // namespace slip
 
@@ -53,8 +55,7 @@ struct Held<X, Plain> : HeldIn<ElementOf<X>, Host> {};
 
 /// An xtensor expression that computes its elements, or reaches them without strides.
 template <class X>
-concept UnstridedExpression =
-    requires { typename std::remove_cvref_t<X>::expression_tag; } && !StridedArray<X>;
+concept UnstridedExpression = HasShape<X> && requires(X& x) { x.dimension(); } && !StridedArray<X>;
 
 /// What has a way of its own to the view, which a refusal must not hide.
 template <class X, class T, class Space>
@@ -127,17 +128,16 @@ concept BracesSkipExplicit = requires { Probe::take({0, 0}); };
 // a sentence: GCC's `unavailable` would make them true. Clang drops it from inherited constructors,
 // so these are macros and not a base class.
 #if defined(__clang__) && !defined(__NVCC__)
-#define RANKOPS_DETAIL_REFUSE(name, sentence, when, T, Space, head)    \
-  template <class X>                                                   \
-    requires(when && detail::SlipsBy<X, T, Space, detail::slip::name>) \
-  __attribute__((unavailable(sentence))) head(                         \
-      X&&, const Shape& = {}, const detail::AxisList& = {}, detail::slip::name = {})
+#define RANKOPS_DETAIL_REFUSED(sentence, ...) __attribute__((unavailable(sentence))) __VA_ARGS__
 #else
-#define RANKOPS_DETAIL_REFUSE(name, sentence, when, T, Space, head)    \
-  template <class X>                                                   \
-    requires(when && detail::SlipsBy<X, T, Space, detail::slip::name>) \
-  head(X&&, const Shape& = {}, const detail::AxisList& = {}, detail::slip::name = {}) = delete
+#define RANKOPS_DETAIL_REFUSED(sentence, ...) __VA_ARGS__ = delete
 #endif
+
+#define RANKOPS_DETAIL_REFUSE(name, sentence, when, T, Space, head)                           \
+  template <class X>                                                                          \
+    requires(when && detail::SlipsBy<X, T, Space, detail::slip::name>)                        \
+  RANKOPS_DETAIL_REFUSED(sentence, head(X&&, const Shape& = {}, const detail::AxisList& = {}, \
+                                        detail::slip::name = {}))
 
 /// Takes (when, T, Space, head). If `when` holds, it refuses `head(source[, shape[, strides]])` for
 /// each slip on the way to a view of T in Space.

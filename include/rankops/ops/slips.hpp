@@ -6,6 +6,9 @@
 // reference, so that they lose to the operator whenever that can be called.
 #pragma once
 
+#include <concepts>
+#include <initializer_list>
+
 #include "rankops/core/slips.hpp"
 #include "rankops/ops/batch_fc.hpp"
 #include "rankops/ops/c_embedding.hpp"
@@ -39,17 +42,26 @@ using SpaceOf = std::conditional_t<std::same_as<Context, Cpu>, Host, Device>;
 }  // namespace detail
 
 // A stand-in takes whatever the real class does, so that only the slip is reported.
-#define RANKOPS_DETAIL_STAND_IN(Name, T, ...)                                 \
- public:                                                                      \
-  Name() = default;                                                           \
-  template <std::convertible_to<__VA_ARGS__> X>                               \
-  Name(X&&);                                                                  \
-  template <class X>                                                          \
-    requires std::constructible_from<__VA_ARGS__, X, Shape>                   \
-  Name(X&&, const Shape&);                                                    \
-  template <class X>                                                          \
-    requires std::constructible_from<__VA_ARGS__, X, Shape, detail::AxisList> \
-  Name(X&&, const Shape&, const detail::AxisList&);                           \
+#define RANKOPS_DETAIL_STAND_IN(Name, T, ...)                                        \
+ public:                                                                             \
+  Name() = default;                                                                  \
+  template <std::convertible_to<__VA_ARGS__> X>                                      \
+  Name(X&&);                                                                         \
+  template <class X>                                                                 \
+    requires std::constructible_from<__VA_ARGS__, X, Shape>                          \
+  Name(X&&, const Shape&);                                                           \
+  template <class X>                                                                 \
+    requires std::constructible_from<__VA_ARGS__, X, Shape, detail::AxisList>        \
+  Name(X&&, const Shape&, const detail::AxisList&);                                  \
+  template <class E>                                                                 \
+    requires std::is_arithmetic_v<E>                                                 \
+  RANKOPS_DETAIL_REFUSED(                                                            \
+      "braced values must be stored in a container first, such as a std::array",     \
+      Name(std::initializer_list<E>,                                                 \
+           detail::slip::braced_values_must_be_stored_in_a_container = {}));         \
+  template <class E>                                                                 \
+  RANKOPS_DETAIL_REFUSED("a pointer needs a shape, as in {data, {rows, columns}}",   \
+                         Name(E* const&, detail::slip::pointer_needs_a_shape = {})); \
   RANKOPS_DETAIL_REFUSE_SLIPS(true, T, Space, Name)
 
 template <class T, MemorySpace Space>
