@@ -52,6 +52,8 @@ class Model {
     dense.update(optimizer);
   }
 
+  Index vocab_size() const { return vocab_size_; }
+
   rankops::Shard own_rows = rankops::shard_of(vocab_size_, comm_.size(), comm_.rank());
   Tensor<Stored> table{machine_, {own_rows.size, width}};
   DenseLayers<T, Comm> dense{machine_, comm_};

@@ -7,8 +7,13 @@
 #include <chrono>
 #include <cstdio>
 #include <iostream>
+#include <string>
+#include <string_view>
 
 #include "model.hpp"
+#if !defined(CLICKS_ON_CUDA)
+#include "quantized_model.hpp"
+#endif
 
 namespace clicks {
 
@@ -21,6 +26,7 @@ struct Job {
   ClickLog test;
   bool bf16 = false;
   rankops::Rounding rounding = rankops::Rounding::nearest;
+  int bits = 0;  // of the table that the test pages are scored from, if that is quantised
 };
 
 /// Without a folder, the pages are synthetic.
@@ -32,16 +38,25 @@ inline void read_logs(Job& job, const char* folder, bool speaks) {
 }
 
 inline Job read_job(int argc, char** argv, bool speaks) {
-  constexpr const char* usage = "the arguments are [--bf16 [--stochastic]] [DIR]";
-  const option options[] = {
-      {"bf16", no_argument, nullptr, 'b'}, {"stochastic", no_argument, nullptr, 's'}, {}};
+  using namespace std::string_view_literals;
+  constexpr const char* usage = "the arguments are [--bf16 [--stochastic] | --bits 8|4] [DIR]";
+  const option options[] = {{"bf16", no_argument, nullptr, 'b'},
+                            {"stochastic", no_argument, nullptr, 's'},
+#if !defined(CLICKS_ON_CUDA)
+                            {"bits", required_argument, nullptr, 'q'},
+#endif
+                            {}};
   Job job;
   for (int found = 0; (found = getopt_long(argc, argv, "", options, nullptr)) != -1;) {
     if (found == '?') throw std::runtime_error(usage);
     if (found == 'b') job.bf16 = true;
     if (found == 's') job.rounding = rankops::Rounding::stochastic;
+    if (found == 'q') {
+      if (optarg != "8"sv && optarg != "4"sv) throw std::runtime_error(usage);
+      job.bits = std::stoi(optarg);
+    }
   }
-  if (argc > optind + 1) throw std::runtime_error(usage);
+  if (argc > optind + 1 || (job.bf16 && job.bits != 0)) throw std::runtime_error(usage);
   read_logs(job, argv[optind], speaks);
   return job;
 }
@@ -100,6 +115,15 @@ void train_table_of(Comm& comm, const Job& job) {
       return loss;
     });
   }
+#if !defined(CLICKS_ON_CUDA)
+  if constexpr (std::same_as<Stored, float>) {
+    if (job.bits != 0) {
+      QuantizedModel served(machine, comm, model, job.bits);
+      run_test(job.test, speaks, [&](const Batch& batch) { return served.forward(test[batch]); });
+      return;
+    }
+  }
+#endif
   run_test(job.test, speaks, [&](const Batch& batch) { return model.forward(test[batch]); });
 }
 
