@@ -52,6 +52,17 @@ struct CodeLanes<Simd<T>, Bits> {
   }
 
   [[gnu::always_inline]] static void store(std::uint8_t* to, Ints codes, Index /*column*/) {
+#if defined(__SSE2__) && !defined(__AVX512F__)
+    // Without AVX-512's narrowing moves, compilers would take the lanes out one by one.
+    __m128i halves[2] = {};
+    __builtin_memcpy(halves, &codes, sizeof codes);
+    __m128i packed = _mm_packs_epi32(halves[0], halves[1]);
+    if constexpr (Bits == 4) {
+      packed = _mm_madd_epi16(packed, _mm_set1_epi32(1 + (16 << 16)));
+      packed = _mm_packs_epi32(packed, packed);
+    }
+    packed = _mm_packus_epi16(packed, packed);
+#else
     using Bytes = typename CompilerVector<std::uint8_t, bytes>::Type;
     Bytes packed;
     if constexpr (Bits == 8) {
@@ -61,7 +72,8 @@ struct CodeLanes<Simd<T>, Bits> {
       const auto pairs = __builtin_bit_cast(Pairs, codes);
       packed = __builtin_convertvector(pairs | (pairs >> 28U), Bytes);
     }
-    __builtin_memcpy(to, &packed, sizeof packed);
+#endif
+    __builtin_memcpy(to, &packed, bytes);
   }
 
   [[gnu::always_inline]] static RowScale scale_at(const std::uint8_t* trailer, Index /*stride*/) {

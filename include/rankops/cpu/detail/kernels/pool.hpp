@@ -55,9 +55,9 @@ class RowFinder {
 
 /// How many ids ahead rows of this many cache lines are asked for. Those that come all the way to
 /// the first cache must leave room in it: on a Zen 3, 64 rows of four lines pushed each other out,
-/// and about 48 rows of one line, 32 of two and 20 of four were best.
+/// and about 60 rows of one line and 24 of four were best.
 constexpr Index pooled_rows_ahead(int lines) {
-  return lines > most_near_lines ? rows_ahead : 96 / (lines + 1);
+  return lines > most_near_lines ? rows_ahead : 120 / (lines + 1);
 }
 
 /// Columns [first, first + columns) of segments [begin, end).
@@ -122,7 +122,9 @@ template <class L, int Vectors, bool Partial, class S, class To>
 template <class L, int MostVectors, class S, class To>
 void pool_in_passes(const PoolRows<S, To>& job) {
   constexpr Index most = MostVectors * L::width;
-  constexpr Index ids_in_a_pass = 16;  // on a Zen 3, 64 were slower for quantised rows
+  // Tuned on a Zen 3. The first pass over a quantised row fetches nearly all of it, so memory would
+  // stand idle during a long second one.
+  constexpr Index ids_in_a_pass = RowReader<L, 1, false, S>::is_quantized ? 16 : 128;
   for (Index begin = job.begin, end = 0; begin < job.end; begin = end) {
     end = job.columns <= most ? job.end : begin + 1;
     while (end < job.end && job.starts[end] - job.starts[begin] < ids_in_a_pass) ++end;

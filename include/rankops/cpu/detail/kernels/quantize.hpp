@@ -33,6 +33,21 @@ template <class Ints>
   return bits ^ ((bits >> 31) & 0x7FFFFFFF);
 }
 
+/// Combines the lanes of a vector of 32-bit integers, by halving it.
+template <class Ints, class Combine>
+[[gnu::always_inline]] inline std::int32_t across_lanes(Ints ints, const Combine& combine) {
+  if constexpr (sizeof ints == sizeof(std::int32_t)) {
+    return __builtin_bit_cast(std::int32_t, ints);
+  } else {
+    using Half [[gnu::vector_size(sizeof(Ints) / 2)]] = std::int32_t;
+    Half low;
+    Half high;
+    __builtin_memcpy(&low, &ints, sizeof low);
+    __builtin_memcpy(&high, reinterpret_cast<const char*>(&ints) + sizeof low, sizeof high);
+    return across_lanes(combine(low, high), combine);
+  }
+}
+
 /// One row of at least L::width columns, as floats.
 template <class L, int Bits, class S>
 class RowQuantizer {
@@ -41,6 +56,16 @@ class RowQuantizer {
 
  public:
   RowQuantizer(const Matrix<const S>& row, Index columns) : row_(row), columns_(columns) {}
+
+  /// Whether every element lies within ±2¹⁵. Such a row fits, and this is quicker than `extremes`.
+  bool is_modest() const {
+    Ints signs{};
+    for_vectors([&](Index column) {
+      constexpr auto limit = __builtin_bit_cast(std::int32_t, 0x1p15F);
+      signs |= limit - (__builtin_bit_cast(Ints, load(column)) & 0x7FFFFFFF);
+    });
+    return across_lanes(signs, [](auto a, auto b) { return a | b; }) >= 0;
+  }
 
   UnfitRow extremes() const {
     if (columns_ == 0) return {};
@@ -51,18 +76,14 @@ class RowQuantizer {
       least = keys < least ? keys : least;
       most = keys > most ? keys : most;
     });
-    std::int32_t lanes[2][L::width];
-    __builtin_memcpy(lanes[0], &least, sizeof least);
-    __builtin_memcpy(lanes[1], &most, sizeof most);
-    std::int32_t low = lanes[0][0];
-    std::int32_t high = lanes[1][0];
-    for (const std::int32_t key : lanes[0]) low = key < low ? key : low;
-    for (const std::int32_t key : lanes[1]) high = key > high ? key : high;
+    const std::int32_t low = across_lanes(least, [](auto a, auto b) { return a < b ? a : b; });
+    const std::int32_t high = across_lanes(most, [](auto a, auto b) { return a > b ? a : b; });
     return {.least = __builtin_bit_cast(float, in_order(low)),
             .most = __builtin_bit_cast(float, in_order(high))};
   }
 
-  void write(const RowEncoding<typename Format::Trailer>& encoding, Matrix<std::uint8_t> to) const {
+  [[gnu::always_inline]] void write(const RowEncoding<typename Format::Trailer> encoding,
+                                    const Matrix<std::uint8_t> to) const {
     for_vectors([&](Index column) {
       const auto exact = (load(column) - L::splat(encoding.bias)) * L::splat(encoding.factor);
       // A float's last place at 2²³ is 1, so this addition rounds to even.
@@ -107,6 +128,7 @@ void quantize_in_lanes(const QuantizeRows<S> job) {
   for (Index row = job.begin; row < job.end; ++row) {
     const RowQuantizer<L, Bits, S> quantizer(job.columns > 0 ? job.source.from(row, 0) : job.source,
                                              job.columns);
+    if (job.target.data == nullptr && quantizer.is_modest()) continue;
     const UnfitRow extremes = quantizer.extremes();
     const auto encoding = RowFormat<Bits>::encoding(extremes.least, extremes.most);
     if (!encoding.fits) {
