@@ -92,7 +92,7 @@ void exercise_rows(Cpu& cpu, Index d) {
   adagrad_update<T>(
       cpu, {rows.view({1, d}), history.view({1, d}), {bounds, {1}}, table.view({1, d}), 2});
   for (Index j = 0; j < d; ++j) {
-    require_equal("adagrad", rows[j], table[2 * d + j] - 2 * table[j], 1e-6);
+    require_equal("adagrad", rows[j], table[2 * d + j] - 2 * table[j], sizeof(T) == 8 ? 1e-6 : 0);
   }
 }
 
@@ -110,10 +110,11 @@ void exercise_quantized(Cpu& cpu, Index d, int bits) {
   const int bounds[] = {0, 3};
   quantize_rows(cpu, {table.view({2, d}), bytes, bits});
   dequantize_rows(cpu, {bytes, decoded.view({2, d}), bits});
-  quantized_bag_forward(cpu, {bytes, {ids, {3}}, {bounds, {2}}, {}, bag.view({1, d}), bits});
+  quantized_bag_forward(
+      cpu, {bytes, {ids, {3}}, {bounds, {2}}, {}, bag.view({1, d}), bits, Pooling::mean});
   for (Index j = 0; j < d; ++j) {
     require_equal("dequantised row", decoded[d + j], table[d + j]);
-    require_equal("quantised bag", bag[j], table[j] + 2 * table[d + j]);
+    require_equal("quantised mean", bag[j], static_cast<float>(table[j] + 2 * table[d + j]) / 3);
   }
 }
 

@@ -131,7 +131,7 @@ struct StepRule<Adagrad, Real> : RuleTraits<1> {
   RANKOPS_HOST_DEVICE V step(V w, V g, V* state) const {
     V& a = state[0];
     a = L::multiply_add(g, g, a);
-    return descent.template along<L>(w, g / (L::root(a) + L::splat(epsilon)));
+    return descent.template along<L>(w, L::divide(g, L::root(a) + L::splat(epsilon)));
   }
 };
 
@@ -203,7 +203,7 @@ struct StepRule<Adam, Real> : RuleTraits<2, /*RowState=*/false, /*CountsSteps=*/
     m = L::multiply_add(L::splat(first.taken), g, L::splat(first.kept) * m);
     v = L::multiply_add(L::splat(second.taken) * g, g, L::splat(second.kept) * v);
     const V divisor = L::multiply_add(L::root(v), L::splat(second.correction), L::splat(epsilon));
-    return descent.template along<L>(w, L::splat(first.correction) * m / divisor);
+    return descent.template along<L>(w, L::divide(L::splat(first.correction) * m, divisor));
   }
 };
 
@@ -244,7 +244,7 @@ struct StepRule<Ftrl, Real> : RuleTraits<2> {
     const V root = L::root(n);
     z += L::multiply_add((old_root - root) * L::splat(inverse_rate), w, g);
     const V divisor = L::multiply_add(root, L::splat(inverse_rate), L::splat(least_divisor));
-    return (L::clamp(z, L::splat(-l1), L::splat(l1)) - z) / divisor;
+    return L::divide(L::clamp(z, L::splat(-l1), L::splat(l1)) - z, divisor);
   }
 };
 

@@ -53,7 +53,7 @@ class RowSum {
 
   [[gnu::always_inline]] void divide(Index divisor) {
     RANKOPS_UNROLL
-    for (Vector& sum : sums_) sum /= L::splat(static_cast<Computed<To>>(divisor));
+    for (Vector& sum : sums_) sum = L::divide(sum, L::splat(static_cast<Computed<To>>(divisor)));
   }
 
   [[gnu::always_inline]] void store(To* to, bool accumulate) {

@@ -33,7 +33,18 @@ struct Simd {
 
   [[gnu::always_inline]] static Vector splat(T value) { return Vector(value); }
   [[gnu::always_inline]] static Vector add(Vector a, Vector b) { return a + b; }
-  [[gnu::always_inline]] static Vector root(Vector value) { return xsimd::sqrt(value); }
+
+  /// On NEON, xsimd only estimates the quotients and the roots of floats. These two are exact.
+  [[gnu::always_inline]] static Vector divide(Vector a, Vector b) {
+    return from_raw(__builtin_bit_cast(Raw, a.data) / __builtin_bit_cast(Raw, b.data));
+  }
+
+  [[gnu::always_inline]] static Vector root(Vector value) {
+#if defined(__aarch64__)
+    if constexpr (std::same_as<T, float>) return vsqrtq_f32(value.data);
+#endif
+    return xsimd::sqrt(value);
+  }
 
   [[gnu::always_inline]] static Vector multiply_add(Vector a, Vector b, Vector c) {
     return xsimd::fma(a, b, c);
