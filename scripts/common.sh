@@ -51,7 +51,8 @@ build() {
 has_gpu() { nvidia-smi --list-gpus 2>/dev/null | grep -q ^GPU; }
 
 # Open MPI has to be told that more ranks than cores, and the root user of a container, are meant.
-run_mpi() {
-  OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
-    mpirun "$@"
+with_open_mpi() {
+  OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 "$@"
 }
+
+run_mpi() { with_open_mpi mpirun "$@"; }

@@ -39,15 +39,35 @@ consume() {
   CXX=$2 CXXFLAGS="$warnings $3" cmake -S "$root/test/consumer" -B "$1" "${@:4}"
   cmake --build "$1"
   "$1/every_operator"
-  [[ $3 != *-O* ]] || "$1/examples/train_clicks" | grep '^test log loss'  # too slow unoptimised
 }
 
-fetched_gcc() {
-  consume "${FUNCNAME[0]}" g++ -O2 -DCMAKE_PREFIX_PATH="$current" -DGIT_URL="file://$work/repository" \
-    -DCMAKE_DISABLE_FIND_PACKAGE_{MPI,CUDAToolkit,Catch2}=ON
+# follow_guides NAME COMPILER FLAGS OPTION...: builds and runs the project of docs/guides, and nothing
+# else. An optimised consumer then joins that project, so that the kernels are compiled only once.
+follow_guides() {
+  cmake -DGUIDES_PROJECT="$work/$1" -P "$root/test/docs/extract_guides.cmake"
+  CXX=$2 CXXFLAGS="$warnings $3" cmake -S "$1" -B "$1/build" "${@:4}"
+  cmake --build "$1/build"
+  with_open_mpi cmake -DPROGRAMS="$work/$1/build" -P "$root/test/docs/run_guides.cmake"
+
+  echo "add_compile_options(-O2)" >>"$1/CMakeLists.txt"
+  echo "add_subdirectory(\"$root/test/consumer\" consumer)" >>"$1/CMakeLists.txt"
+  cmake -DLINK=rankops::dispatch "$1/build"
+  cmake --build "$1/build"
+  "$1/build/consumer/every_operator"
+  "$1/build/consumer/examples/train_clicks" | grep '^test log loss'
 }
-installed_clang() {
-  consume "${FUNCNAME[0]}" clang++-19 -O1 -DCMAKE_PREFIX_PATH="$work/moved;$current" -DLINK=rankops::dispatch
+
+guides_fetched_gcc() {
+  follow_guides fetched g++ "" -DCMAKE_PREFIX_PATH="$current" -DRANKOPS_URL="file://$work/repository" \
+    -DCMAKE_DISABLE_FIND_PACKAGE_{MPI,CUDAToolkit,Catch2}=ON
+  [[ -d fetched/build/_deps/rankops-src ]]
+}
+# With no address to fetch from, and the newest CMake. Most other checks use the system's.
+guides_installed_clang() {
+  local PATH=$root/build/cmake4/bin:$PATH
+  follow_guides installed clang++-19 --no-system-header-prefix=rankops/ \
+    -DCMAKE_PREFIX_PATH="$work/moved;$current"
+  [[ -x installed/build/train_mpi ]] || ! command -v mpirun
 }
 subdirectory_gcc_debian() {
   consume "${FUNCNAME[0]}" g++ -mavx2 -DCMAKE_PREFIX_PATH="$debian" -DCHECKOUT="$work/repository"
@@ -80,12 +100,12 @@ fetched_for_checkpoints() {
     cmake --build saving --target save_and_load
   saving/save_and_load saving/model
 }
-# The other checks use the system's CMake.
 newest_cmake() {
   local PATH=$root/build/cmake4/bin:$PATH
   cmake -S repository -B newest -Werror=author -Werror=deprecated -DCMAKE_PREFIX_PATH="$current"
   cmake --install newest --prefix newest/prefix >/dev/null
-  consume newest/consumer g++ "" -DCMAKE_PREFIX_PATH="$work/newest/prefix;$current" -DLINK=rankops::dispatch
+  cmake -S "$root/test/consumer" -B newest/consumer -DCMAKE_PREFIX_PATH="$work/newest/prefix;$current" \
+    -DLINK=rankops::dispatch
 }
 oldest_cuda() {
   local toolkit=$root/build/cuda12
@@ -108,10 +128,12 @@ neon() {
   qemu-aarch64 neon | grep 'right on neon'
 }
 
-checks=(installed_clang fetched_gcc newest_cmake oldest_cuda sanitized neon subdirectory_gcc_debian
-  newest_cmake_nccl installed_clang_debian carried_headers fetched_for_checkpoints)
+# The longest come first. Name some as arguments to run only those.
+checks=(guides_fetched_gcc guides_installed_clang neon subdirectory_gcc_debian oldest_cuda sanitized
+  installed_clang_debian carried_headers fetched_for_checkpoints newest_cmake newest_cmake_nccl)
+(($# == 0)) || checks=("$@")
 for check in "${checks[@]}"; do
-  while (($(builtin jobs -r | wc -l) >= jobs)); do wait -n || true; done
+  while (($(jobs -r | wc -l) >= jobs)); do wait -n || true; done
   (CMAKE_BUILD_PARALLEL_LEVEL=1 "$check"; touch "$check.passed") >"$check.log" 2>&1 &
 done
 wait

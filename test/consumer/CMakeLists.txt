@@ -1,14 +1,11 @@
-# A user's project. It gets rankops from GIT_URL, from CHECKOUT, or else from an installed package.
+# A user's project. Unless it is part of one that has rankops, it gets that from CHECKOUT, or else from
+# an installed package.
 cmake_minimum_required(VERSION 3.24)
 project(consumer LANGUAGES CXX)
 
-if(GIT_URL)
-  include(FetchContent)
-  FetchContent_Declare(rankops GIT_REPOSITORY ${GIT_URL} GIT_TAG main)
-  FetchContent_MakeAvailable(rankops)
-elseif(CHECKOUT)
+if(CHECKOUT)
   add_subdirectory(${CHECKOUT} rankops)
-else()
+elseif(NOT TARGET rankops::rankops)
   find_package(rankops 0.1 REQUIRED)
   # Its headers would otherwise be excused from the warnings.
   set_target_properties(rankops::rankops PROPERTIES IMPORTED_NO_SYSTEM ON)

@@ -1,5 +1,5 @@
 # Runs the guides' programs, which lie in the directory PROGRAMS, and checks what the guides say of
-# them. The one for MPI is run if MPIEXEC is given.
+# them. The one for MPI is run if it was built.
 function(expect pattern)
   execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${PROGRAMS} OUTPUT_VARIABLE printed
     ECHO_OUTPUT_VARIABLE COMMAND_ERROR_IS_FATAL ANY)
@@ -13,6 +13,6 @@ file(REMOVE_RECURSE ${PROGRAMS}/model ${PROGRAMS}/keyed_model)
 expect("^step 1: loss 0\\.69.*step 1200: loss 0\\.0[0-9]+\n$" ./train)
 expect("came first on (99[0-9]|1000) of 1000 pages" ./serve)
 expect("step 1200: loss 0\\.0[0-9]+\n$" ./train_threads)
-if(MPIEXEC)
-  expect("^${printed}$" ${MPIEXEC} -n 2 ./train_mpi)
+if(EXISTS ${PROGRAMS}/train_mpi)
+  expect("^${printed}$" mpirun -n 2 ./train_mpi)
 endif()
