@@ -137,11 +137,46 @@ TEMPLATE_TEST_CASE("rank_attention's scratch keeps to the manual's bound", "", f
                                            {offsets.data(), {n, 2 * r + 1}},
                                            {param.data(), {r * r * d, d}},
                                            {output.data(), {n, d}}});
-    const Index copies = HalfElement<TestType> ? 4 * (r * r * d * d + 2 * n * d) : 0;
+    const Index for_16_bits = HalfElement<TestType> ? 8 * n * r + 4 * d * std::min(n, 400 * r) : 0;
     CAPTURE(n, r);
     CHECK(static_cast<float>(output[0]) == static_cast<float>(r * d));
-    CHECK(cpu.scratch_bytes() <= 20 * n * r + 16 * r * r + copies + 8192);
+    CHECK(cpu.scratch_bytes() <= 20 * n * r + 16 * r * r + for_16_bits + 8192);
   }
+}
+
+TEST_CASE("16-bit products need no copies of their tensors") {
+  constexpr Index slots = 40;
+  constexpr Index width = 128;
+  const Shape shape{slots, width, width};
+  const std::vector<Bf16> ones(slots * width * width, Bf16(1.F));
+  std::vector<Bf16> first = ones;
+  std::vector<Bf16> second = ones;
+  const View<const Bf16> x(ones, shape);
+  Cpu cpu;
+  batch_fc_forward<Bf16>(cpu, {x, x.transposed(1, 2), {}, {first, shape}});
+  CHECK(static_cast<float>(first.back()) == width);
+  batch_fc_backward<Bf16>(cpu, {x, x, x, {first, shape}, {second, shape}});
+  CHECK(static_cast<float>(second.back()) == width);
+  CHECK(cpu.scratch_bytes() < std::ssize(ones) * Index{sizeof(float)} / 6);
+}
+
+TEST_CASE("brief products in quick succession are right, whichever threads take them",
+          "[threads]") {
+  constexpr Index slots = 8;
+  constexpr Index width = 64;
+  const Shape rows{slots, 8, width};
+  const std::vector<float> weight(slots * width * width, 1);
+  std::vector<float> input(slots * 8 * width);
+  std::vector<float> output = input;
+  Cpu cpu({.threads = 2});
+  int right = 0;
+  for (int call = 0; call < 100; ++call) {
+    std::ranges::fill(input, static_cast<float>(call));
+    batch_fc_forward(cpu, {{input, rows}, {weight, {slots, width, width}}, {}, {output, rows}});
+    right +=
+        std::ranges::count(output, static_cast<float>(call * width)) == std::ssize(output) ? 1 : 0;
+  }
+  CHECK(right == 100);
 }
 
 }  // namespace

@@ -65,9 +65,25 @@ TEMPLATE_TEST_CASE("a row of batch_fc has the same bits in any batch", "[batch_f
   });
   for_seeds(2, [](Random& random) {
     compare_fc_batches<TestType>(random, 1, 256, 128);
-    compare_fc_batches<TestType>(random, 1, 1100, 53);
+    compare_fc_batches<TestType>(random, 1, 1100, 101);
     compare_fc_batches<TestType>(random, 1, 130, 513);
   });
+}
+
+TEMPLATE_TEST_CASE("threads that share the terms of a few rows give the bits of one", "[batch_fc]",
+                   float, Bf16) {
+  using T = TestType;
+  Random random(1);
+  const Tensor<T> input({2, 3, 1030}, random.reals(Index{2} * 3 * 1030));
+  const Tensor<T> weight({2, 1030, 170}, random.reals(Index{2} * 1030 * 170));
+  const auto bias = reals<T>(random, {2, 170});
+  const auto on = [&](int threads) {
+    Cpu cpu({.threads = threads});
+    const auto output = Tensor<T>::output(random, {2, 3, 170});
+    batch_fc_forward<T>(cpu, {input.view(), weight.view(), bias.view(), output.view()});
+    return output.values();
+  };
+  CHECK(on(4) == on(1));
 }
 
 /// Pages of `max_rank` rows. Each row has any position, and any peers on its page, twice too.
@@ -118,7 +134,7 @@ TEMPLATE_TEST_CASE("a page of rank_attention has the same bits in any batch", "[
     const Index inputs = any_extent(random);
     compare_attention_batches<TestType>(random, inputs, random.between(1, 70));
   });
-  for_seeds(2, [](Random& random) { compare_attention_batches<TestType>(random, 270, 65); });
+  for_seeds(2, [](Random& random) { compare_attention_batches<TestType>(random, 270, 170); });
 }
 
 }  // namespace rankops::test::products_in_any_batch_tests

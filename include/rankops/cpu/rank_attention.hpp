@@ -1,143 +1,11 @@
 // rank_attention on the CPU: one matrix product for each weight block, on rows read in place.
 #pragma once
 
-#include "rankops/cpu/detail/products/group_sums.hpp"
-#include "rankops/cpu/detail/products/products.hpp"
-#include "rankops/cpu/detail/products/rank_pairs.hpp"
+#include "rankops/cpu/detail/products/pair_products.hpp"
 
 namespace rankops {
 
 namespace detail::inline RANKOPS_ISA {
-
-/// target[to[p]] += source[from[p]] · (the block of p), for all pairs p.
-template <class S>
-struct PairProducts {
-  Index rows = 0;
-  Index source_columns = 0;
-  Index target_columns = 0;
-  AdjacentRows<const S> source{};  // indexed by pair
-  const Index* to = nullptr;       // ordered by chunk within a block
-  Matrices<const S> blocks{};
-  bool as_dots = false;
-};
-
-/// Sized for the most pairs that there can be, so that scratch does not depend on the values.
-inline Team team_for_pairs(const Workspace& work, const RankAttentionSizes& sizes) {
-  return work.team_for(
-      cycles_to_multiply(sizes.rows * sizes.max_rank / 2, sizes.inputs, sizes.outputs));
-}
-
-/// So many pairs pay for fetching and packing their block.
-inline constexpr Index pairs_for_reuse = 192;
-
-/// The target of some `PairProducts`. If it is staged, a band of its rows has to fit a buffer.
-template <class T>
-struct PairOutput {
-  PairOutput(Workspace& work, const Grad<T>& target, const RankPairs& pairs,
-             const RankAttentionSizes& sizes, int workers, Index columns)
-      : most_chunks(ProductOutput<T>::is_staged(target.view())
-                        ? 2 * pairs_for_reuse * sizes.max_rank / pairs.chunk_rows + 1
-                        : pairs.chunks),
-        output(work, target, workers,
-               lesser(most_chunks * pairs.chunk_rows, sizes.rows) *
-                   lesser(columns, gemm_width<SumType<T>>)),
-        rows_in_band(work.take<Index>(output.staged() ? sizes.rows * sizes.max_rank : 0)) {}
-
-  Index most_chunks;
-  ProductOutput<T> output;
-  Index* rows_in_band;  // for each pair
-};
-
-/// Each task owns some rows and columns of the target, and takes the blocks in order.
-template <class T>
-void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<Stored<T>>& job,
-                    const PairOutput<T>& target, Team team,
-                    const WorkerBuffers<SumType<T>>& packs) {
-  using Sum = SumType<T>;
-  const ProductOutput<T>& output = target.output;
-  if (!output.present()) return;
-  const Index strips = ceil_div(job.target_columns, gemm_width<Sum>);
-  // As many rows as stay in the second cache, or more if it takes more to pay for fetching a block.
-  const Index row_bytes = (job.source_columns + job.target_columns) * bytes_of<Sum>;
-  const Index for_cache = ceil_div(job.rows * row_bytes, Index{256} << 10U);
-  const Index for_reuse = pairs.count() / (greater(pairs.blocks, 1) * pairs_for_reuse);
-  const Index wanted =
-      round_up(greater(1, lesser(for_cache, for_reuse)), ceil_div(team.size, strips));
-  const Index band_chunks = lesser(ceil_div(pairs.chunks, wanted), target.most_chunks);
-  const Index bands = ceil_div(pairs.chunks, band_chunks);
-  if (output.staged()) {
-    const Index band = band_chunks * pairs.chunk_rows;
-    for (Index at = 0; at < pairs.count(); ++at) target.rows_in_band[at] = job.to[at] % band;
-  }
-
-  work.for_each(bands * strips, team, [&](Index task, int worker) {
-    const Index band = task / strips;
-    const Part part{0, nth_range(band, band_chunks * pairs.chunk_rows, job.rows),
-                    nth_range(task % strips, gemm_width<Sum>, job.target_columns)};
-    if (part.rows.size() == 0) return;
-    AdjacentRows<Sum> sums = output.sums(part, worker);
-    if (!output.accumulates()) {
-      zero_matrix<Sum>({sums.data, sums.stride}, part.rows.size(), part.columns.size());
-    }
-    if (!output.staged()) sums = sums.from(-part.rows.begin, 0);
-    sums.index = output.staged() ? target.rows_in_band : job.to;
-    for (Index block = 0; block < pairs.blocks; ++block) {
-      const Range own = pairs.of(block, nth_range(band, band_chunks, pairs.chunks));
-      if (own.size() == 0) continue;
-      run_kernel(Multiply<Stored<T>>{.m = own.size(),
-                                     .n = part.columns.size(),
-                                     .k = job.source_columns,
-                                     .a = job.source.from(own.begin, 0),
-                                     .b = job.blocks[block].from(0, part.columns.begin),
-                                     .c = sums.from(own.begin, 0),
-                                     .accumulate = true,
-                                     .pack = packs[worker],
-                                     .as_dots = job.as_dots});
-    }
-    output.commit(part, worker);
-  });
-}
-
-/// Each block gets the sum of input[peer]ᵀ · grad_output[own] over its pairs, which index both.
-template <class T>
-void sum_block_gradients(const RankPairs& pairs, const RankAttentionSizes& sizes,
-                         AdjacentRows<const Stored<T>> input,
-                         AdjacentRows<const Stored<T>> grad_output,
-                         const ProductOutput<T>& grad_param, GroupSums<SumType<T>>& sums, Team team,
-                         const WorkerBuffers<SumType<T>>& packs) {
-  using Sum = SumType<T>;
-  const Index outputs = sizes.outputs;
-  const auto sum = [&](const SumPiece<Sum>& piece, int worker) {
-    const auto& [block, terms, rows, partial] = piece;
-    const bool whole = partial == nullptr;
-    const Part part{block, rows, {0, outputs}};
-    if (terms.size() == 0 && grad_param.accumulates()) return;
-    run_kernel(
-        OuterSum<Stored<T>>{.m = rows.size(),
-                            .n = outputs,
-                            .k = terms.size(),
-                            .a = input.from(terms.begin, rows.begin),
-                            .b = grad_output.from(terms.begin, 0),
-                            .c = whole ? grad_param.sums(part, worker)
-                                       : AdjacentRows<Sum>{partial + rows.begin * outputs, outputs},
-                            .accumulate = whole && grad_param.accumulates(),
-                            .pack = packs[worker]});
-    if (whole) grad_param.commit(part, worker);
-  };
-  sums.run(
-      pairs.blocks, team, [&](Index block) { return pairs.starts[block * pairs.chunks]; }, sum,
-      [&](Index block, const Sum* total) {
-        grad_param.write({block, {0, sizes.inputs}, {0, outputs}}, {total, outputs});
-      });
-}
-
-/// The rows of an input, picked by an index.
-template <class T>
-AdjacentRows<const Stored<T>> picked_rows(Workspace& work, const View<const T>& view,
-                                          const Index* index) {
-  const Matrix<const Stored<T>> rows = read_rows(work, view).first;
-  return {rows.data, rows.row_stride, index};
-}
 
 template <class T>
 void write_input_help(Workspace& work, const RankOffsets& offsets, const View<const T>& input,
@@ -186,9 +54,9 @@ void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host>& a
                                       sizes, Destination::own_row);
   const auto input = picked_rows(work, args.input, pairs.peer);
   const auto blocks = read_weights(work, args.rank_param, sizes.inputs);
-  const Team team = team_for_pairs(work, sizes);
-  const PairOutput<T> output(work, args.output, pairs, sizes, team.size, sizes.outputs);
-  const WorkerBuffers<Sum> packs(work, team.size, pack_size<Sum>(sizes.inputs, sizes.outputs));
+  const Crew crew = crew_for_pairs(work, sizes);
+  const PairOutput<T> output(work, args.output, pairs, sizes, crew.size, sizes.outputs);
+  const WorkerBuffers<Sum> packs(work, crew.size, pack_size<Sum>(sizes.inputs, sizes.outputs));
 
   multiply_pairs(work, pairs,
                  {.rows = sizes.rows,
@@ -198,7 +66,7 @@ void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host>& a
                   .to = pairs.own,
                   .blocks = blocks,
                   .as_dots = suits_dots(blocks.first, nominal_rows, sizes.inputs, sizes.outputs)},
-                 output, team, packs);
+                 output, crew, packs);
   write_input_help(work, offsets, args.input, args.input_help);
   write_ins_rank(offsets, args.ins_rank);
 }
@@ -217,13 +85,13 @@ void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>&
   const auto input = picked_rows(work, args.input, pairs.peer);
   const auto grad_output = picked_rows(work, args.grad_output, pairs.own);
   const auto turned_blocks = read_weights(work, args.rank_param, sizes.inputs).transposed();
-  const Team team = team_for_pairs(work, sizes);
-  const PairOutput<T> grad_input(work, args.grad_input, pairs, sizes, team.size, sizes.inputs);
-  const ProductOutput<T> grad_param(work, args.grad_rank_param, team.size,
+  const Crew crew = crew_for_pairs(work, sizes);
+  const PairOutput<T> grad_input(work, args.grad_input, pairs, sizes, crew.size, sizes.inputs);
+  const ProductOutput<T> grad_param(work, args.grad_rank_param, crew.size,
                                     lesser(sizes.inputs, gemm_width<Sum>) * sizes.outputs,
                                     sizes.inputs);
   const Index slots = grad_param.present() ? sizes.rows * sizes.max_rank : 0;
-  const WorkerBuffers<Sum> packs(work, team.size,
+  const WorkerBuffers<Sum> packs(work, crew.size,
                                  greater(pack_size<Sum>(sizes.outputs, sizes.inputs),
                                          pack_size<Sum>(lesser(slots, gemm_depth), sizes.outputs)));
   GroupSums<Sum> sums(work, slots, slots, sizes.inputs, sizes.inputs * sizes.outputs);
@@ -238,9 +106,9 @@ void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>&
        .to = pairs.peer,
        .blocks = turned_blocks,
        .as_dots = suits_dots(turned_blocks.first, pairs_per_block, sizes.outputs, sizes.inputs)},
-      grad_input, team, packs);
+      grad_input, crew, packs);
   if (grad_param.present()) {
-    sum_block_gradients(pairs, sizes, input, grad_output, grad_param, sums, team, packs);
+    sum_block_gradients(pairs, sizes, input, grad_output, grad_param, sums, crew, packs);
   }
 }
 

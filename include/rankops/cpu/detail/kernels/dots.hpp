@@ -15,18 +15,19 @@ template <class S>
 struct Dots {
   Index depth;
   AdjacentRows<const Computed<S>> a;
-  AdjacentRows<const S> b_columns;
+  const S* b;
+  Index b_stride;  // from column to column
   AdjacentRows<Computed<S>> c;
   const Computed<S>* bias;
   bool accumulate;
 };
 
 /// Each lane of sums[row · Width + column] adds up every `Lanes::width`-th term of that element.
-/// Meanwhile asks for the memory from `ahead` on, as quickly as it reads B.
+/// Meanwhile asks for the memory that lies `ahead` bytes after `from`, as quickly as it reads B.
 template <int Height, int Width, class S, class T>
 [[gnu::always_inline]] inline void add_dots(typename Lanes<T>::Vector (&sums)[Height * Width],
                                             const T* const (&a)[Height], const S* const (&b)[Width],
-                                            Index depth, const S* ahead) {
+                                            Index depth, const void* from, Index ahead) {
   using L = Lanes<T>;
   const auto add_terms = [&](auto lanes, Index k) __attribute__((always_inline)) {
     typename L::Vector a_terms[Height];
@@ -48,34 +49,37 @@ template <int Height, int Width, class S, class T>
   for (; k + L::width <= depth; k += L::width) {
     RANKOPS_UNROLL
     for (Index at = 0; at < dot_columns * L::width * bytes_of<S>; at += cache_line) {
-      prefetch_past(ahead, k * dot_columns * bytes_of<S> + at);
+      prefetch_past(from, ahead + k * dot_columns * bytes_of<S> + at);
     }
     add_terms(L{}, k);
   }
   if (k < depth) add_terms(FirstLanes<L>{{}, depth - k}, k);
 }
 
-/// `Height` rows from `first` on, and `dot_columns` columns from `column` on.
+/// `Height` rows from `first` on, across columns [begin, end). Asks for as many columns after them.
 template <int Height, class S>
-[[gnu::noinline]] void dot_tile(const Dots<S>& dots, Index first, Index column) {
+[[gnu::noinline]] void dot_tiles(const Dots<S>& dots, Index first, Index begin, Index end) {
   using T = Computed<S>;
   using Square = Squares<T>;
   const T* a[Height];
-  const S* b[dot_columns];
-  dots.a.locate(first, a);
-  dots.b_columns.locate(column, b);
-  typename Lanes<T>::Vector sums[Height * dot_columns];
-  add_dots(sums, a, b, dots.depth, b[dot_columns - 1] + dots.depth);
   T* c[Height];
+  dots.a.locate(first, a);
   dots.c.locate(first, c);
-  RANKOPS_UNROLL
-  for (int at = 0; at < Height * dot_columns; at += Square::side) {
-    const Index own = column + at % dot_columns;
-    T* const out = c[at / dot_columns] + own;
-    auto totals = Square::totals(sums + at);
-    if (dots.bias != nullptr) totals += Square::load(dots.bias + own);
-    if (dots.accumulate) totals += Square::load(out);
-    __builtin_memcpy(out, &totals, sizeof totals);
+  const Index stride = dots.b_stride;
+  for (Index column = begin; column < end; column += dot_columns) {
+    const S* b[dot_columns];
+    AdjacentRows<const S>{dots.b, stride}.locate(column, b);
+    typename Lanes<T>::Vector sums[Height * dot_columns];
+    add_dots(sums, a, b, dots.depth, b[0], (end - begin) * stride * bytes_of<S>);
+    RANKOPS_UNROLL
+    for (int at = 0; at < Height * dot_columns; at += Square::side) {
+      const Index own = column + at % dot_columns;
+      T* const out = c[at / dot_columns] + own;
+      auto totals = Square::totals(sums + at);
+      if (dots.bias != nullptr) totals += Square::load(dots.bias + own);
+      if (dots.accumulate) totals += Square::load(out);
+      __builtin_memcpy(out, &totals, sizeof totals);
+    }
   }
 }
 
@@ -85,13 +89,13 @@ template <class S>
   using T = Computed<S>;
   using Square = Squares<T>;
   constexpr int height = 4;
-  const S* const b[1] = {dots.b_columns[column]};
+  const S* const b[1] = {dots.b + column * dots.b_stride};
   for (Index first = 0; first < rows; first += height) {
     const T* a[height];
     RANKOPS_UNROLL
     for (int row = 0; row < height; ++row) a[row] = dots.a[lesser(first + row, rows - 1)];
     typename Lanes<T>::Vector sums[height];
-    add_dots(sums, a, b, dots.depth, reinterpret_cast<const S*>(a[height - 1] + dots.depth));
+    add_dots(sums, a, b, dots.depth, a[height - 1], dots.depth * bytes_of<T>);
     RANKOPS_UNROLL
     for (int at = 0; at < height; at += Square::side) {
       auto totals = Square::totals(sums + at);
@@ -104,6 +108,23 @@ template <class S>
       }
     }
   }
+}
+
+/// Takes as many columns at a time as stay in the first cache, beside those that are on their way.
+template <class S>
+void dot_band(const Dots<S>& dots, Index rows, Index columns) {
+  const Index tiled = columns - columns % dot_columns;
+  const Index group = round_up(ceil_div(series_size<S> / 2, dots.depth), dot_columns);
+  for (Index begin = 0; begin < tiled; begin += group) {
+    for (Index row = 0, height = 0; row < rows; row += height) {
+      // A single row has too few sums to hide their latency: share the rest with a full tile.
+      height = rows - row == dot_rows + 1 ? (dot_rows + 1) / 2 : lesser(dot_rows, rows - row);
+      with_constant<dot_rows>(height, [&]<int Height>() {
+        dot_tiles<Height>(dots, row, begin, lesser(begin + group, tiled));
+      });
+    }
+  }
+  for (Index column = tiled; column < columns; ++column) dot_column(dots, rows, column);
 }
 
 /// A B of one element, for which a vector would hold one term.
@@ -131,20 +152,12 @@ void multiply_as_dots(const Multiply<S>& job) {
         const Index rows = lesser(band_rows, job.m - band);
         const Dots<S> dots{depth,
                            widened(job.a.from(band, term), rows, depth, job.pack),
-                           {job.b.at(term, first), job.b.column_stride},
+                           job.b.at(term, first),
+                           job.b.column_stride,
                            job.c.from(band, first),
                            bias_of(job, term, first, columns, bias),
                            job.accumulate || term > 0};
-        Index column = 0;
-        for (; column + dot_columns <= columns; column += dot_columns) {
-          for (Index row = 0, height = 0; row < rows; row += height) {
-            // A single row has too few sums to hide their latency: share the rest with a full tile.
-            height = rows - row == dot_rows + 1 ? (dot_rows + 1) / 2 : lesser(dot_rows, rows - row);
-            with_constant<dot_rows>(height,
-                                    [&]<int Height>() { dot_tile<Height>(dots, row, column); });
-          }
-        }
-        for (; column < columns; ++column) dot_column(dots, rows, column);
+        dot_band(dots, rows, columns);
       }
     }
   }

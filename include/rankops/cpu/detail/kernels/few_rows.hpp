@@ -1,8 +1,8 @@
 // Products of a few rows with a large B, which is read once and in the order of its memory.
 //
-// The tile walks down B's columns, and waits for memory unless B is packed first. Here the roles
-// are swapped: a few rows of B are in registers, and the sums pass by from the first cache. Each is
-// the same chain of multiply-adds as in the tile, and so has the same bits.
+// The tile walks down B's columns, and waits for memory unless B is packed first. Here a few
+// elements of A are in registers, while B and the sums pass by, the sums from the first cache. Each
+// is the same chain of multiply-adds as in the tile, and so has the same bits.
 #pragma once
 
 #include "rankops/cpu/detail/kernels/tile.hpp"
@@ -32,11 +32,30 @@ class FewRows {
   }
 
   void add_products(AdjacentRows<const T> a, AdjacentRows<const S> b, Index depth) {
-    constexpr int terms = 4;
-    for (Index row = 0; row < rows_; ++row) a_[row] = a[row];
-    Index k = 0;
-    for (; k + terms <= depth; k += terms) add_terms<terms>(b[k], b.stride, k);
-    for (; k < depth; ++k) add_terms<1>(b[k], b.stride, k);
+    const Index passes = ceil_div(rows_, tallest);
+    with_constant<tallest>(ceil_div(rows_, passes), [&]<int Height>() {
+      constexpr int terms = static_cast<int>(lesser(8, (vector_registers - 1) / (Height + 1)));
+      // The passes take turns to ask for the next terms of B, if those follow on in memory.
+      const Index step = b.stride == columns_ ? terms * L::width * bytes_of<S> / passes : 0;
+      const Index share = step * ceil_div(columns_, L::width);
+      const Index tall_passes = rows_ - passes * (Height - 1);
+      Index k = 0;
+      for (; k + terms <= depth; k += terms) {
+        Ahead ahead{terms * b.stride * bytes_of<S>, step};
+        for (Index pass = 0, row = 0; pass < passes; ++pass, ahead.bytes += share) {
+          if (pass < tall_passes) {
+            add_terms<Height, terms>(a, row, k, b, ahead);
+            row += Height;
+          } else if constexpr (Height > 2) {
+            add_terms<Height - 1, terms>(a, row, k, b, ahead);
+            row += Height - 1;
+          }
+        }
+      }
+      for (; k < depth; ++k) {
+        for (Index row = 0; row < rows_; ++row) add_terms<1, 1>(a, row, k, b, {0, 0});
+      }
+    });
   }
 
   /// Rows of C may repeat.
@@ -59,72 +78,69 @@ class FewRows {
 
  private:
   static constexpr Index line = cache_line / bytes_of<T>;
-  static constexpr int vectors = vector_registers / 8;
+  static constexpr int tallest = 4;
+
+  /// What a pass asks for: from this far after its first row of B, and so much for each vector.
+  struct Ahead {
+    Index bytes;
+    Index step;
+  };
 
   Index start_of(Index column) const { return vector_start<T>(column, columns_); }
 
-  /// Adds `Terms` rows of B, and meanwhile asks for as many more, one after the other.
-  template <int Terms>
-  [[gnu::noinline]] void add_terms(const S* b, Index b_stride, Index k) {
-    constexpr Index panel = vectors * L::width;
-    constexpr Index panel_bytes = Terms * panel * bytes_of<S>;
-    const Index columns = columns_;
-    const Index run_bytes = (b_stride == columns ? Terms : 1) * columns * bytes_of<S>;
-    Index next_run = Terms * b_stride * bytes_of<S>;
-    Index column = 0;
-    for (Index asked = 0; column + panel <= columns; column += panel) {
-      RANKOPS_UNROLL
-      for (Index at = 0; at < panel_bytes; at += cache_line)
-        prefetch_past(b, next_run + asked + at);
-      asked += panel_bytes;
-      if (asked >= run_bytes) {
-        asked = 0;
-        next_run += b_stride * bytes_of<S>;
-      }
-      add_panel<Terms, vectors>(b + column, b_stride, k, sums_ + column);
-    }
-    for (; column < columns; column += L::width) {
-      add_panel<Terms, 1>(b + start_of(column), b_stride, k, sums_ + column);
-    }
-  }
-
-  template <int Terms, int Vectors>
-  [[gnu::always_inline]] void add_panel(const S* b, Index b_stride, Index k, T* sums) const {
-    typename L::Vector held[Terms][Vectors];
+  /// One pass along `Terms` rows of B from the `k`-th on, for `Height` rows of A.
+  template <int Height, int Terms>
+  [[gnu::noinline]] void add_terms(const AdjacentRows<const T>& a, Index first, Index k,
+                                   const AdjacentRows<const S>& b, Ahead ahead) {
+    typename L::Vector factors[Height][Terms];
     RANKOPS_UNROLL
-    for (int at = 0; at < Terms * Vectors; ++at) {
-      held[at / Vectors][at % Vectors] =
-          L::load(b + at / Vectors * b_stride + at % Vectors * L::width);
+    for (int row = 0; row < Height; ++row) {
+      const T* const own = a[first + row] + k;
+      RANKOPS_UNROLL
+      for (int term = 0; term < Terms; ++term) factors[row][term] = L::splat(own[term]);
     }
-    for (Index row = 0, rows = rows_, stride = stride_; row < rows; ++row, sums += stride) {
-      const T* const a = a_[row] + k;
-      typename L::Vector own[Vectors];
+    const Index b_stride = b.stride;
+    const S* const b_row = b.data + k * b_stride;
+    const Index stride = stride_;
+    const Index last = columns_ - L::width;
+    T* sums = sums_ + first * stride;
+    for (Index column = 0; column < last + L::width; column += L::width, sums += L::width) {
       RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) own[v] = L::load(sums + v * L::width);
-      RANKOPS_UNROLL
-      for (int term = 0; term < Terms; ++term) {
-        const typename L::Vector element = L::splat(a[term]);
-        RANKOPS_UNROLL
-        for (int v = 0; v < Vectors; ++v) own[v] = L::multiply_add(element, held[term][v], own[v]);
+      for (Index at = 0; at < Terms * L::width * bytes_of<S>; at += cache_line) {
+        prefetch_past(b_row, ahead.bytes + at);
       }
+      ahead.bytes += ahead.step;
+      const S* const from = b_row + lesser(column, last);
+      typename L::Vector terms[Terms];
       RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) L::store(sums + v * L::width, own[v]);
+      for (int term = 0; term < Terms; ++term) terms[term] = L::load(from + term * b_stride);
+      RANKOPS_UNROLL
+      for (int row = 0; row < Height; ++row) {
+        typename L::Vector sum = L::load(sums + row * stride);
+        RANKOPS_UNROLL
+        for (int term = 0; term < Terms; ++term) {
+          sum = L::multiply_add(factors[row][term], terms[term], sum);
+        }
+        L::store(sums + row * stride, sum);
+      }
     }
   }
 
   alignas(cache_line) T sums_[most_few_rows * (gemm_width<T> + 2 * line)];
-  const T* a_[most_few_rows];
   Index rows_;
   Index columns_;
   Index stride_;
 };
 
-/// Whether B is too large for the tile to read in place, and has too few uses to pay for packing.
+/// Whether B has too few uses to pay for packing, and is too large for the tile to read in place.
+/// A single row would also wait in the tile for the chains of each panel in turn. Tuned on a Zen 3.
 template <class S>
 bool has_few_rows(const Multiply<S>& job) {
-  return job.m <= most_few_rows && job.b.column_stride == 1 &&
-         job.n >= max_tile_vectors * Lanes<Computed<S>>::width &&
-         !is_compact<Computed<S>>(lesser(job.k, gemm_depth), job.b.row_stride);
+  using T = Computed<S>;
+  if (job.m > most_few_rows || job.b.column_stride != 1 || job.as_dots) return false;
+  const Index vectors = job.n / Lanes<T>::width;  // over which a pass spreads its set-up
+  if (job.m == 1) return vectors >= 6 && job.k >= 24;
+  return vectors >= 10 && !is_compact<T>(lesser(job.k, gemm_depth), job.b.row_stride);
 }
 
 template <class S>

@@ -52,8 +52,8 @@ template <class S>
 bool is_small_series(const Multiply<S>& job) {
   using T = Computed<S>;
   constexpr Index most_rows = 8;  // tuned on a Zen 3
-  return job.series.count > 1 && !job.as_dots && job.m <= most_rows && job.k <= gemm_depth &&
-         job.n <= gemm_width<T> && 2 * room_in_series(job) <= series_size<T>;
+  return job.series.count > 1 && !job.as_dots && !has_few_rows(job) && job.m <= most_rows &&
+         job.k <= gemm_depth && job.n <= gemm_width<T> && 2 * room_in_series(job) <= series_size<T>;
 }
 
 /// Each call of the tile goes through several products, as it otherwise goes through panels.

@@ -37,7 +37,7 @@ struct Multiply {
   AdjacentRows<Computed<S>> c{};
   const S* bias = nullptr;
   bool accumulate = false;
-  Computed<S>* pack = nullptr;  // pack_size(k, n) elements
+  Computed<S>* pack = nullptr;  // pack_size(k, n) elements, and at least series_size for a series
   bool as_dots = false;         // only for a B whose columns have adjacent elements
   Series series{1, 0, 0, 0, 0};
 };
@@ -70,10 +70,10 @@ constexpr Index packed_size(Index k, Index n) {
   return lesser(k, gemm_depth) * round_up(lesser(n, gemm_width<T>), cache_line / bytes_of<T>);
 }
 
-/// The room for that block and then a band of A, or for a series of small products.
+/// The room for that block and then a band of A.
 template <class T>
 constexpr Index pack_size(Index k, Index n) {
-  return greater(packed_size<T>(k, n) + lesser(k, dot_depth) * band_rows, series_size<T>);
+  return packed_size<T>(k, n) + lesser(k, dot_depth) * band_rows;
 }
 
 /// Rows in the type of the sums: where they lie, or if they have 16 bits, converted in `buffer`.

@@ -34,9 +34,9 @@ class GroupSums {
   /// then finish(group, total) for each group that was cut.
   template <std::invocable<Index> StartOf, std::invocable<SumPiece<T>, int> Sum,
             std::invocable<Index, const T*> Finish>
-  void run(Index groups, Team team, const StartOf& start_of, const Sum& sum, const Finish& finish) {
+  void run(Index groups, Crew crew, const StartOf& start_of, const Sum& sum, const Finish& finish) {
     const auto terms_of = [&](Index group) { return Range{start_of(group), start_of(group + 1)}; };
-    work_.for_each((groups + places_) * bands_, team, [&](Index task, int worker) {
+    work_.for_each((groups + places_) * bands_, crew, [&](Index task, int worker) {
       SumPiece<T> piece{.group = task / bands_,
                         .rows = nth_range(task % bands_, gemm_width<T>, rows_)};
       const Index place = piece.group - groups;

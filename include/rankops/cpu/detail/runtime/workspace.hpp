@@ -73,7 +73,7 @@ class CallersFloatMode {
 };
 
 /// The workers that a loop is cut for. A `brief` one is not worth waking a thread.
-struct Team {
+struct Crew {
   int size = 1;
   bool brief = false;
 };
@@ -110,15 +110,15 @@ class Workspace {
 
   /// The same for tasks that take no longer if one thread does them all. From about 4 µs on, these
   /// get a second worker if one of the context's own threads is awake. Tuned on a Zen 3.
-  Team team_for(Cycles cost) const {
+  Crew crew_for(Cycles cost) const {
     const int workers = workers_for(cost);
     if (workers == 1 && cost > 26'000 && state_.pool != nullptr) return {2, true};
     return {workers};
   }
 
   template <std::invocable<Index, int> Task>
-  void for_each(Index count, Team team, const Task& task) {
-    for_each(count, team.brief && !state_.pool->takes_brief_work() ? 1 : team.size, task);
+  void for_each(Index count, Crew crew, const Task& task) {
+    for_each(count, crew.brief && !state_.pool->takes_brief_work() ? 1 : crew.size, task);
   }
 
   /// Calls task(i, worker) for each i < count. No two tasks run at once as one `worker`.
