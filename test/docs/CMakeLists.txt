@@ -40,3 +40,5 @@ foreach(page IN LISTS pages)
 endforeach()
 add_snippet_program(snippets
   "#include <cassert>\n#include <rankops/xtensor.hpp>\n#include <vector>\n\nint main() {\n${bodies}}\n")
+
+rankops_add_python_test(docs.links links.py ${PROJECT_SOURCE_DIR})
