@@ -1,4 +1,4 @@
-#include "peers/products.hpp"
+#include "peers/glue.hpp"
 
 #if !defined(RANKOPS_BENCH_ONEDNN)
 

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "peers/products.hpp"
+#include "peers/glue.hpp"
 
 namespace rankops::bench {
 namespace {

@@ -1,0 +1,39 @@
+// What a user of a bare matrix product has to write around it: threads, and the bias.
+#pragma once
+
+#include <omp.h>
+
+#include "peers/products.hpp"
+
+namespace rankops::bench {
+
+/// Calls task(i) for each i < count, and spares one thread the cost of a parallel region.
+template <std::invocable<Index> Task>
+void for_tasks(Index count, bool threaded, const Task& task) {
+  if (threaded && count > 1 && omp_get_max_threads() > 1) {
+#pragma omp parallel for
+    for (Index at = 0; at < count; ++at) task(at);
+  } else {
+    for (Index at = 0; at < count; ++at) task(at);
+  }
+}
+
+/// Into how many parts to cut each slot, so that every thread gets one.
+inline Index parts_per_slot(Index slots) { return detail::ceil_div(omp_get_max_threads(), slots); }
+
+/// The bias that a peer's product is added to.
+inline void fill_with_bias(const float* __restrict bias, Index rows, Index columns, Index stride,
+                           float* __restrict output) {
+  for (Index row = 0; row < rows; ++row) {
+    for (Index column = 0; column < columns; ++column) output[row * stride + column] = bias[column];
+  }
+}
+
+inline void add_rows(const float* __restrict from, Index rows, Index columns,
+                     float* __restrict sum) {
+  for (Index row = 0; row < rows; ++row) {
+    for (Index column = 0; column < columns; ++column) sum[column] += from[row * columns + column];
+  }
+}
+
+}  // namespace rankops::bench
