@@ -19,7 +19,9 @@ export KMP_BLOCKTIME=1
 matches() { [[ -n $("$@" --benchmark_filter="$filter" --benchmark_list_tests 2>/dev/null) ]]; }
 
 if matches $programs/bench_operators; then
-  $programs/bench_operators --benchmark_filter="$filter" --benchmark_out=$results/operators.json
+  # These would hold OpenBLAS to the kernels of an older processor.
+  env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
+    $programs/bench_operators --benchmark_filter="$filter" --benchmark_out=$results/operators.json
 fi
 
 if matches $programs/bench_checkpoint; then

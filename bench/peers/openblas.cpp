@@ -1,7 +1,5 @@
 #include <dlfcn.h>
 
-#include <cstdlib>
-
 #include "peers/glue.hpp"
 
 namespace rankops::bench {
@@ -13,17 +11,10 @@ using Sgemm = void (*)(Cblas, Cblas, Cblas, int m, int n, int k, float alpha, co
                        int lda, const float* b, int ldb, float beta, float* c, int ldc);
 
 // Loaded by hand, because PyTorch's MKL already gives this process a cblas_sgemm.
-void* load_library() {
-#if defined(__x86_64__)
-  // It goes by the processor's model, and gives narrower kernels to one that it does not know.
-  if (__builtin_cpu_supports("avx512vl")) setenv("OPENBLAS_CORETYPE", "SkylakeX", 0);
-#endif
-  return dlopen(RANKOPS_BENCH_OPENBLAS, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
-}
-
 template <class Function>
 Function function_named(const char* name) {
-  static void* const library = load_library();
+  static void* const library =
+      dlopen(RANKOPS_BENCH_OPENBLAS, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
   return library != nullptr ? reinterpret_cast<Function>(dlsym(library, name)) : nullptr;
 }
 
