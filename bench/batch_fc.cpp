@@ -109,6 +109,7 @@ void add_batch_fc_rows() {
     add_few_rows("sweep", {40, 1, 50, 33}, weights);
     add_few_rows("sweep", {4, 3, 300, 100}, weights);
     add_few_rows("sweep", {1, 7, 1000, 1000}, weights);
+    add_few_rows("sweep", {8, 16, 384, 384}, weights);
   }
 }
 

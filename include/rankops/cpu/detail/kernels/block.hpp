@@ -10,10 +10,10 @@ namespace rankops::detail::inline RANKOPS_ISA {
 template <class T>
 class Block {
  public:
-  [[gnu::always_inline]] Block(Index depth, Index columns, const T* bias, const AdjacentRows<T>& c,
-                               bool accumulate)
+  [[gnu::always_inline]] Block(Index rows, Index depth, Index columns, const T* bias,
+                               const AdjacentRows<T>& c, bool accumulate)
       : depth_(depth) {
-    constexpr Index widest = max_tile_vectors;
+    const Index widest = widest_tile(rows);
     for (Index start = 0; start < columns; ++count_) {
       const Index vectors = ceil_div(columns - start, L::width);
       Index width = widest;
@@ -43,7 +43,9 @@ class Block {
   [[gnu::always_inline]] bool read_rows(AdjacentRows<const S> b, Index m, T* buffer) {
     if constexpr (std::same_as<S, T>) {
       if (b.index == nullptr && runs_[0].columns >= L::width &&
-          m <= (is_compact<T>(depth_, b.stride) ? 96 : 12)) {
+          m <= (is_compact<T>(depth_, b.stride) ? 96
+                : loads_whole_lines<T>          ? 16
+                                                : 12)) {
         for (Panels<T>& run : *this) {
           run.b = b.data;
           run.b_in_place = true;

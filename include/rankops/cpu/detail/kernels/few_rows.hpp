@@ -78,7 +78,7 @@ class FewRows {
 
  private:
   static constexpr Index line = cache_line / bytes_of<T>;
-  static constexpr int tallest = 4;
+  static constexpr int tallest = loads_whole_lines<S> ? 1 : 4;
 
   /// What a pass asks for: from this far after its first row of B, and so much for each vector.
   struct Ahead {
@@ -105,11 +105,13 @@ class FewRows {
     const Index last = columns_ - L::width;
     T* sums = sums_ + first * stride;
     for (Index column = 0; column < last + L::width; column += L::width, sums += L::width) {
-      RANKOPS_UNROLL
-      for (Index at = 0; at < Terms * L::width * bytes_of<S>; at += cache_line) {
-        prefetch_past(b_row, ahead.bytes + at);
+      if constexpr (!loads_whole_lines<S>) {
+        RANKOPS_UNROLL
+        for (Index at = 0; at < Terms * L::width * bytes_of<S>; at += cache_line) {
+          prefetch_past(b_row, ahead.bytes + at);
+        }
+        ahead.bytes += ahead.step;
       }
-      ahead.bytes += ahead.step;
       const S* const from = b_row + lesser(column, last);
       typename L::Vector terms[Terms];
       RANKOPS_UNROLL
@@ -140,6 +142,7 @@ bool has_few_rows(const Multiply<S>& job) {
   if (job.m > most_few_rows || job.b.column_stride != 1 || job.as_dots) return false;
   const Index vectors = job.n / Lanes<T>::width;  // over which a pass spreads its set-up
   if (job.m == 1) return vectors >= 6 && job.k >= 24;
+  if (loads_whole_lines<S>) return false;  // the tile then keeps up
   return vectors >= 10 && !is_compact<T>(lesser(job.k, gemm_depth), job.b.row_stride);
 }
 

@@ -79,7 +79,7 @@ void execute(const OuterSum<S>& job) {
     locate_terms(a, depth, terms);
     for (Index first = 0; first < job.n; first += gemm_width<T>) {
       const Index columns = lesser(gemm_width<T>, job.n - first);
-      Block<T> block(depth, columns, nullptr,
+      Block<T> block(job.m, depth, columns, nullptr,
                      job.m > 0 ? job.c.from(0, first) : AdjacentRows<T>{job.pack},
                      job.accumulate || term > 0);
       block.read_rows(job.b.from(term, first), job.m, job.pack);

@@ -64,6 +64,11 @@ inline namespace RANKOPS_ISA {
 template <class T>
 inline constexpr Index series_size = 16 * 1024 / bytes_of<T>;
 
+/// Loads of whole cache lines are so few that the hardware learns to fetch ahead of each. On a
+/// Zen 5, prefetching B costs up to a third, and so does unrolling a loop that walks down it.
+template <class S>
+inline constexpr bool loads_whole_lines = Lanes<Computed<S>>::width * bytes_of<S> >= cache_line;
+
 /// The room for a packed block of B, on every instruction set and in whole cache lines.
 template <class T>
 constexpr Index packed_size(Index k, Index n) {

@@ -13,6 +13,15 @@ constexpr int tile_rows(int vectors) {
   return static_cast<int>(lesser(8, (vector_registers - vectors - 1) / vectors));
 }
 
+/// One vector fewer, if tiles then hold so many more of these few `rows` that they pass over B
+/// less.
+constexpr Index widest_tile(Index rows) {
+  constexpr Index taller = tile_rows(max_tile_vectors - 1);
+  const bool narrower = max_tile_vectors > 3 && rows <= 2 * taller &&
+                        ceil_div(rows, taller) < ceil_div(rows, tile_rows(max_tile_vectors));
+  return max_tile_vectors - (narrower ? 1 : 0);
+}
+
 /// Where the vector that would start at `column` lies in a row of `columns`. The last one moves
 /// back to end with the row, and so repeats some lanes of the one before; only a row that is
 /// shorter than a vector needs masks.
@@ -127,7 +136,7 @@ template <int Height, int Vectors, class T, class Tile>
     }
   };
   // Unrolling costs compile time, so only tiles that do most of the work get it.
-  if constexpr (Height == tile_rows(Vectors) || Height * Vectors >= 9) {
+  if constexpr (!loads_whole_lines<T> && (Height == tile_rows(Vectors) || Height * Vectors >= 9)) {
     RANKOPS_UNROLL_BY_4
     for (Index k = begin; k < end; ++k) add_term(k);
   } else {
