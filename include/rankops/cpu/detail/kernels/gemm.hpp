@@ -47,13 +47,24 @@ Index room_in_series(const Multiply<S>& job) {
   return (job.k + 1) * round_up(job.n, cache_line / bytes_of<Computed<S>>) + job.m * job.k;
 }
 
+/// How many products of a series one call of the tile takes. Those that are a single tile each, and
+/// are read in place, are never needed again and so take no room.
+template <class S>
+Index most_in_series(const Multiply<S>& job) {
+  using T = Computed<S>;
+  const bool one_tile = job.m <= tile_rows(max_tile_vectors) && job.n >= Lanes<T>::width &&
+                        job.n <= max_tile_vectors * Lanes<T>::width;
+  if (std::same_as<S, T> && one_tile && job.b.column_stride == 1) return job.series.count;
+  return series_size<T> / room_in_series(job);
+}
+
 /// Whether setting up each product by itself would take a good part of its time.
 template <class S>
 bool is_small_series(const Multiply<S>& job) {
   using T = Computed<S>;
-  constexpr Index most_rows = 8;  // tuned on a Zen 3
+  constexpr Index most_rows = loads_whole_lines<T> ? 16 : 8;  // tuned on a Zen 5 and a Zen 3
   return job.series.count > 1 && !job.as_dots && !has_few_rows(job) && job.m <= most_rows &&
-         job.k <= gemm_depth && job.n <= gemm_width<T> && 2 * room_in_series(job) <= series_size<T>;
+         job.k <= gemm_depth && job.n <= gemm_width<T> && most_in_series(job) > 1;
 }
 
 /// Each call of the tile goes through several products, as it otherwise goes through panels.
@@ -61,13 +72,13 @@ template <class S>
 void multiply_small_series(const Multiply<S>& whole) {
   using T = Computed<S>;
   const Index b_size = packed_size<T>(whole.k, whole.n);
-  const Index most = series_size<T> / room_in_series(whole);
+  const Index most = most_in_series(whole);
   for (Index done = 0; done < whole.series.count; done += most) {
     const Multiply<S> job = series_from(whole, done);
     Series series = job.series;
     series.count = lesser(most, series.count - done);
-    T* const a_copies = job.pack + series.count * b_size;
-    T* const bias_copies = a_copies + series.count * job.m * job.k;
+    T* const a_copies = job.pack + (HalfBits<S> ? series.count * b_size : 0);
+    T* const bias_copies = a_copies + (HalfBits<S> ? series.count * job.m * job.k : 0);
     Block<T> block(job.m, job.k, job.n, bias_of(job, 0, 0, job.n, bias_copies), job.c,
                    job.accumulate);
     const PlainFactor<T> a{widened(job.a, job.m, job.k, a_copies)};

@@ -109,8 +109,13 @@ struct TransposedFactor {
     return {terms, first + row};
   }
 
+  /// A tile that enters a new cache line does so in every term, and would wait for each in turn.
   template <int Height>
-  void prefetch_tile(Index /*first*/, Index /*depth*/) const {}
+  [[gnu::always_inline]] void prefetch_tile(Index row, Index depth) const {
+    constexpr Index line = cache_line / bytes_of<T>;
+    if (!loads_whole_lines<T> || (first + row) % line >= Height) return;
+    for (Index k = 0; k < depth; ++k) prefetch_past(terms[k] + first + row, cache_line);
+  }
 };
 
 /// sums += A · B, over A's terms [begin, end). Each element is one chain of multiply-adds in the
