@@ -127,9 +127,17 @@ template <int Nearness = 3>
 inline constexpr int most_unrolled_lines = 8;
 inline constexpr Index rows_ahead = 64;
 
+/// With a vector as wide as a cache line, a row passes in so few instructions that the next ones
+/// have to be asked for much further ahead.
+#if defined(__AVX512F__)
+inline constexpr bool rows_pass_quickly = true;
+#else
+inline constexpr bool rows_pass_quickly = false;
+#endif
+
 /// Rows of up to this many cache lines come all the way to the first cache. On a Zen 4, longer ones
 /// are much quicker if they stop at the second.
-inline constexpr int most_near_lines = 4;
+inline constexpr int most_near_lines = rows_pass_quickly ? 2 : 4;
 
 /// As `prefetch`, for a row of at least `Lines` cache lines, at any address.
 template <int Lines>

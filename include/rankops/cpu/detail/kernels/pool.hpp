@@ -55,8 +55,9 @@ class RowFinder {
 
 /// How many ids ahead rows of this many cache lines are asked for. Those that come all the way to
 /// the first cache must leave room in it: on a Zen 3, 64 rows of four lines pushed each other out,
-/// and about 60 rows of one line and 24 of four were best.
+/// and about 60 rows of one line and 24 of four were best. A Zen 5 gains up to a third from 96.
 constexpr Index pooled_rows_ahead(int lines) {
+  if (rows_pass_quickly) return 96;
   return lines > most_near_lines ? rows_ahead : 120 / (lines + 1);
 }
 

@@ -47,7 +47,8 @@ template <int Lines, class T>
 void scatter_rows(const ScatterAdd<T> job, bool adjacent) {
   constexpr Index unrolled = Lines * cache_line / bytes_of<T>;
   // The terms need room in the first cache too. On a Zen 3, 64 rows were up to a tenth slower.
-  constexpr Index distance = Lines > most_near_lines ? rows_ahead : 96 / (Lines + 2);
+  constexpr Index distance =
+      rows_pass_quickly || Lines > most_near_lines ? rows_ahead : 96 / (Lines + 2);
   const auto& [sources, row_at, weights] = job.terms;
   const Index bytes = adjacent ? job.columns * bytes_of<T> : 1;
   const bool has_rest = job.columns > unrolled;
