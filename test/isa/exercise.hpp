@@ -103,7 +103,8 @@ void exercise_quantized(Cpu& cpu, Index d, int bits) {
   const Index largest = (1 << bits) - 1;
   for (Index at = 0; at < 2 * d; ++at) {
     const Index code = at % d < 2 ? at % d * largest : at * 37 % (largest + 1);
-    table.values[at] = static_cast<float>(code - at / d);
+    const Index row = at / d;
+    table.values[at] = static_cast<float>(code - row);
   }
   const View<std::uint8_t> bytes(packed, {2, quantized_row_bytes(d, bits)});
   const int ids[] = {1, 0, 1};
