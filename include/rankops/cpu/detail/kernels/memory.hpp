@@ -12,9 +12,11 @@
 // a sanitizer they are in memory anyway, and GCC would spend many minutes on the unrolled checks.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define RANKOPS_UNROLL
+#define RANKOPS_UNROLL_BY_2
 #define RANKOPS_UNROLL_BY_4
 #else
 #define RANKOPS_UNROLL _Pragma("GCC unroll 16")
+#define RANKOPS_UNROLL_BY_2 _Pragma("GCC unroll 2")
 #define RANKOPS_UNROLL_BY_4 _Pragma("GCC unroll 4")
 #endif
 

@@ -69,6 +69,15 @@ inline constexpr Index series_size = 16 * 1024 / bytes_of<T>;
 template <class S>
 inline constexpr bool loads_whole_lines = Lanes<Computed<S>>::width * bytes_of<S> >= cache_line;
 
+/// Intel's processors are the exception. On an Emerald Rapids, doing both gains up to 30%.
+inline bool needs_b_prefetched() {
+#if defined(__AVX512F__)
+  return __builtin_cpu_is("intel") != 0;
+#else
+  return false;
+#endif
+}
+
 /// The room for a packed block of B, on every instruction set and in whole cache lines.
 template <class T>
 constexpr Index packed_size(Index k, Index n) {

@@ -63,6 +63,8 @@ struct PlainFactor {
   AdjacentRows<const T> rows{};
   Index first_row = 0;  // the row of C that the first of them belongs to
 
+  static constexpr int tallest(int vectors) { return tile_rows(vectors); }
+
   template <int Height>
   struct Tile {
     const T* rows[Height];
@@ -102,6 +104,11 @@ struct TransposedFactor {
   const T* const* terms = nullptr;
   Index first = 0;
 
+  /// Its rows need no pointers, so the narrowest tile can have more sums to hide their latency.
+  static constexpr int tallest(int vectors) {
+    return vectors == 1 && vector_registers == 32 ? 12 : tile_rows(vectors);
+  }
+
   [[gnu::always_inline]] T at(int row, Index k) const { return (terms[k] + first)[row]; }
 
   template <int Height>
@@ -123,7 +130,8 @@ struct TransposedFactor {
 template <int Height, int Vectors, class T, class Tile>
 [[gnu::always_inline]] inline void add_products(typename Lanes<T>::Vector (&sums)[Height][Vectors],
                                                 const Tile& a, const T* b, Index b_last,
-                                                Index b_stride, Index begin, Index end) {
+                                                Index b_stride, Index begin, Index end,
+                                                bool prefetch_b) {
   using L = Lanes<T>;
   const auto add_term = [&](Index k) __attribute__((always_inline)) {
     typename L::Vector b_row[Vectors];
@@ -140,6 +148,20 @@ template <int Height, int Vectors, class T, class Tile>
       }
     }
   };
+  if constexpr (loads_whole_lines<T> && Vectors >= 3 && Height > 1) {
+    if (prefetch_b) {
+      constexpr Index terms_ahead = 8;
+      RANKOPS_UNROLL_BY_2
+      for (Index k = begin; k < end; ++k) {
+        RANKOPS_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+          prefetch_past(b, terms_ahead * b_stride * bytes_of<T> + v * cache_line);
+        }
+        add_term(k);
+      }
+      return;
+    }
+  }
   // Unrolling costs compile time, so only tiles that do most of the work get it.
   if constexpr (!loads_whole_lines<T> && (Height == tile_rows(Vectors) || Height * Vectors >= 9)) {
     RANKOPS_UNROLL_BY_4
@@ -173,8 +195,10 @@ template <int Height, int Vectors, class T, class Factor>
   using Vector = typename L::Vector;
   const Series& step = panels.panels;
   const Index c_ahead = Vectors == 1 && panels.c_index == nullptr ? stream_ahead : 0;
+  const bool prefetch_b = needs_b_prefetched() &&
+                          (panels.b_in_place || !is_compact<T>(panels.depth, panels.b_row_stride));
   for (Index first = begin; first < end; first += Height) {
-    if constexpr (Height == tile_rows(Vectors)) {
+    if constexpr (Height == Factor::tallest(Vectors)) {
       if (first + Height < end) factor.template prefetch_tile<Height>(first + Height, panels.depth);
     }
     const auto a = factor.template tile<Height>(first);
@@ -200,7 +224,7 @@ template <int Height, int Vectors, class T, class Factor>
       const Index term = Factor::has_series ? panel * step.a : 0;
       add_products(sums, a, panels.b + panel * step.b,
                    panels.b_in_place ? last : (Vectors - 1) * L::width, panels.b_row_stride, term,
-                   term + panels.depth);
+                   term + panels.depth, prefetch_b);
 
       const bool accumulate = panels.accumulate;
       for_rows_of_c<Height>(panels, first, panel * step.c,
@@ -224,7 +248,7 @@ template <class T, class Factor>
                                                    Index begin, Index end) {
   with_constant<max_tile_vectors>(
       panels.vectors, [&]<int Vectors>() __attribute__((always_inline)) {
-        constexpr int tallest = tile_rows(Vectors);
+        constexpr int tallest = Factor::tallest(Vectors);
         // A flat tile has too few sums to hide their latency: share the rest with one full tile.
         auto rest = static_cast<Index>(to_size(end - begin) % tallest);
         if (rest > 0 && rest < tallest - 1 && end - begin > tallest) rest += tallest;
