@@ -103,7 +103,17 @@ struct CodeLanes<Simd<T>, Bits> {
     return value;
   }
 
+  /// Of each lane's low `Bits` bits.
   [[gnu::always_inline]] static Vector as_reals(Ints codes) {
+    if constexpr (Bits == 4) {
+#if defined(__AVX512F__)
+      if constexpr (width == 16) {  // one lookup both masks and converts
+        const __m512 values = _mm512_setr_ps(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+        return _mm512_maskz_permutexvar_ps(0xFFFF, __builtin_bit_cast(__m512i, codes), values);
+      }
+#endif
+      codes &= 15;
+    }
     using Reals = typename CompilerVector<T, sizeof(Vector)>::Type;
     return __builtin_bit_cast(Vector, __builtin_convertvector(codes, Reals));
   }
@@ -138,7 +148,7 @@ struct CodeLanes<Simd<T>, Bits> {
     return __builtin_convertvector((read<Bytes, Count>(from)), Ints);
   }
 
-  /// Every lane takes the word that holds its code, and shifts that down.
+  /// Every lane takes the word that holds its code, and shifts that down to its low bits.
   template <Index Count>
   [[gnu::always_inline]] static Ints spread(const std::uint8_t* from)
     requires(Bits == 4)
@@ -156,7 +166,7 @@ struct CodeLanes<Simd<T>, Bits> {
       return __builtin_bit_cast(Ints, raised) >> 12;
     }
 #endif
-    return (words >> (lanes % 8 * 4)) & 15;
+    return words >> (lanes % 8 * 4);
   }
 };
 #endif
