@@ -2,7 +2,7 @@
 #if CASE == 12  // says this job is missing from KernelTable
 #include "rankops/cpu/detail/runtime/run_kernel.hpp"
 #elif CASE == 13  // says rankops needs xsimd 8.1 or later
-#include "rankops/cpu/detail/kernels/simd.hpp"
+#include "rankops/cpu/detail/kernels/instructions/simd.hpp"
 #endif
 #include "rankops/ops/batch_fc.hpp"
 #include "rankops/ops/collectives.hpp"

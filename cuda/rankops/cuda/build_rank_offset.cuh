@@ -56,7 +56,8 @@ __global__ void describe_items(Marks marks, RowGroups sorted, Rows<std::uint32_t
 inline namespace RANKOPS_ISA {
 
 /// Queues the table in which each item with a position in 1..R lists every such item of its page,
-/// itself included, in slot (position − 1); of two at one position, the later. All else is −1.
+/// itself included, as peer number (position − 1); of two at one position, the later. All else is
+/// −1.
 template <std::same_as<Device> Space = Device>
 void build_rank_offset(Cuda& gpu, const BasicBuildRankOffsetArgs<Space>& args) {
   using namespace detail::on_gpu;

@@ -1,8 +1,8 @@
 // rank_attention on CUDA.
 //
-// A pair is one slot of one row, numbered row · R + slot. Pairs are sorted by weight block, so each
-// block is one matrix product whose rows are read in place. A pair's product goes to a scratch row
-// of its own, and those are then summed in a fixed order.
+// A pair is a row and its k-th peer, numbered row · R + k. Pairs are sorted by weight block, so
+// each block is one matrix product whose rows are read in place. A pair's product goes to a scratch
+// row of its own, and those are then summed in a fixed order.
 #pragma once
 
 #include "rankops/cuda/detail/products/gemm.cuh"
@@ -24,7 +24,7 @@ struct BadRankOffset {
 };
 
 struct Pair {
-  Index block = -1;  // both are −1 for a slot that does not count
+  Index block = -1;  // both are −1 for a peer that does not count
   Index peer = -1;
 };
 
@@ -34,13 +34,13 @@ struct RankOffsets {
   RankAttentionSizes sizes;
   FaultSink<BadRankOffset> faults;
 
-  /// Reports a bad slot, which then does not count.
-  __device__ Pair operator()(Index row, Index slot) const {
+  /// Reports a bad peer, which then does not count.
+  __device__ Pair operator()(Index row, Index k) const {
     Pair pair;
-    const Index bad_column = decode_rank_slots(
-        sizes, slot, lesser(slot + 1, sizes.max_rank),
+    const Index bad_column = decode_peers(
+        sizes, k, lesser(k + 1, sizes.max_rank),
         [&](Index column) { return values[row * columns + column]; },
-        [&](Index /*slot*/, Index block, Index peer) { pair = {block, peer}; });
+        [&](Index /*k*/, Index block, Index peer) { pair = {block, peer}; });
     if (bad_column >= 0) {
       const Index position = row * columns + bad_column;
       faults.report(position, {{row, bad_column}, values.exact(position), sizes});
@@ -52,12 +52,12 @@ struct RankOffsets {
 /// With R = 0 there are no pairs, but each row's own position is still checked.
 template <std::same_as<RankOffsets> Offsets>
 __global__ void list_pairs(Offsets offsets, Index* blocks, Index* peers) {
-  const Index slots = offsets.sizes.max_rank;
-  for (const auto [row, slot] : ThreadCells(offsets.sizes.rows, greater(slots, 1))) {
-    const Pair pair = offsets(row, slot);
-    if (slots == 0) continue;
-    blocks[row * slots + slot] = pair.block;
-    peers[row * slots + slot] = pair.peer;
+  const Index max_rank = offsets.sizes.max_rank;
+  for (const auto [row, k] : ThreadCells(offsets.sizes.rows, greater(max_rank, 1))) {
+    const Pair pair = offsets(row, k);
+    if (max_rank == 0) continue;
+    blocks[row * max_rank + k] = pair.block;
+    peers[row * max_rank + k] = pair.peer;
   }
 }
 
@@ -70,11 +70,11 @@ struct PairsByBlock {
 };
 
 template <std::same_as<RowGroups> Groups>
-__global__ void order_pairs(Groups by_block, Listed peers, Index slots, PairsByBlock pairs) {
+__global__ void order_pairs(Groups by_block, Listed peers, Index max_rank, PairsByBlock pairs) {
   for (const Index at : thread_items(by_block.count)) {
     const Index number = by_block.terms(at);
     pairs.numbers[at] = number;
-    pairs.own_rows[at] = number / slots;
+    pairs.own_rows[at] = number / max_rank;
     pairs.peer_rows[at] = peers(number);
   }
   for (const Index block : thread_items(by_block.limit + 1)) {
@@ -168,11 +168,11 @@ Lines<Stored<T>> row_blocks(const DeviceView<T>& view, Index block_rows = 0) {
 }
 
 template <class T, Form F, class Sums = Pack<SumType<T>, F::lanes>>
-__global__ void sum_slots(RowsIn<const SumType<T>, F> products, Listed peers, Index slots,
+__global__ void sum_peers(RowsIn<const SumType<T>, F> products, Listed peers, Index max_rank,
                           RowsIn<T, F> output) {
   for (const Cell cell : ThreadCells(output.count, output.width)) {
     Sums sum{};
-    for (Index pair = cell.row * slots; pair < (cell.row + 1) * slots; ++pair) {
+    for (Index pair = cell.row * max_rank; pair < (cell.row + 1) * max_rank; ++pair) {
       if (peers(pair) >= 0) sum += Sums(products(pair, cell.column));
     }
     deliver(output[cell], sum, false);
@@ -204,7 +204,7 @@ void rank_attention_forward(Cuda& gpu, const RankAttentionForwardArgs<T, Device>
   const auto output = rows_of(args.output);
   with_best_form<vector_lanes<T>>(
       [&]<Form F>(F form) {
-        call.launch(sum_slots<Stored<T>, F>, threads_for(output.size() / F::lanes),
+        call.launch(sum_peers<Stored<T>, F>, threads_for(output.size() / F::lanes),
                     products.in(form), plan.peers(), sizes.max_rank, output.in(form));
       },
       products, output);

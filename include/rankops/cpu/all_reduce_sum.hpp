@@ -13,7 +13,7 @@ namespace detail::inline RANKOPS_ISA {
 /// Each rank sums its share of the elements from all inputs, and writes it to all outputs.
 template <class S, SharedMemoryCommunicator C>
 void all_reduce_shared(Ranks<C>& ranks, const S* input, S* output, Index count) {
-  constexpr Index block = 8192 / bytes_of<S>;  // still in the first cache when it is copied
+  constexpr Index block = reduced_block_bytes / bytes_of<S>;
   const S** const parts = ranks.work.template take<const S*>(ranks.size);
   const Shard own = ranks.shard(count, ranks.rank);
   std::atomic<bool> undone = false;

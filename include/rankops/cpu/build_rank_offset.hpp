@@ -9,7 +9,7 @@ namespace rankops {
 
 namespace detail::inline RANKOPS_ISA {
 
-/// Fills the lines of one page's items. Its first line collects the slots that they all share.
+/// Fills the lines of one page's items. Its first line collects the peers that they all share.
 inline void describe_page(Range items, const Index* positions, Index max_rank, Index columns,
                           AdjacentRows<std::int32_t> lines) {
   const auto takes_part = [&](Index item) {
@@ -39,8 +39,8 @@ inline void describe_page(Range items, const Index* positions, Index max_rank, I
 
 inline namespace RANKOPS_ISA {
 
-/// Each item with a position in 1..R lists every such item of its page, itself included, in slot
-/// (position − 1); of two at one position, the later. All else is −1.
+/// Each item with a position in 1..R lists every such item of its page, itself included, as peer
+/// number (position − 1); of two at one position, the later. All else is −1.
 inline void build_rank_offset(Cpu& cpu, const BuildRankOffsetArgs& args) {
   using namespace detail;
   const Index max_rank = check(args);

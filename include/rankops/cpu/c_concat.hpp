@@ -15,7 +15,7 @@ namespace detail::inline RANKOPS_ISA {
 template <class T, class C, std::invocable<int> PartOf>
 void interleave(Ranks<C>& ranks, const PartOf& part_of, Matrix<T> whole, Index rows, Index width) {
   const Index row_bytes = width * bytes_of<T>;
-  const Index band = ceil_div(16 * 1024, row_bytes);
+  const Index band = ceil_div(joined_band_bytes, row_bytes);
   ranks.work.for_ranges(rows, cycles_to_move(rows, row_bytes), [&](Range range) {
     for (Index row = range.begin; row < range.end; row += band) {
       for (int rank = 0; rank < ranks.size; ++rank) {

@@ -19,7 +19,7 @@ void write_input_help(Workspace& work, const RankOffsets& offsets, const View<co
   work.for_ranges(rows, cycles_to_move(rows, columns * bytes_of<T>), [&](Range range) {
     for (Index at = range.begin; at < range.end; ++at) {
       zero_matrix(to.from(at, 0), 1, columns);
-      offsets.for_slots({at, lesser(at + 1, offsets.sizes.rows)},
+      offsets.for_peers({at, lesser(at + 1, offsets.sizes.rows)},
                         [&](Index, Index k, Index, Index peer) {
                           copy_matrix(from.from(peer, 0), to.from(at, k * width), 1, width);
                         });
@@ -41,7 +41,7 @@ void write_ins_rank(const RankOffsets& offsets, const View<T>& ins_rank) {
 
 inline namespace RANKOPS_ISA {
 
-/// output[i] = Σ input[j] · B(r, f) over the slots of row i that count. A row's bits depend on no
+/// output[i] = Σ input[j] · B(r, f) over the peers of row i that count. A row's bits depend on no
 /// rows but its peers.
 template <RealElement T = float>
 void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host>& args) {
@@ -71,7 +71,7 @@ void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host>& a
   write_ins_rank(offsets, args.ins_rank);
 }
 
-/// Over the slots that count: grad_input[j] += grad_output[i] · B(r, f)ᵀ, and
+/// Over the peers that count: grad_input[j] += grad_output[i] · B(r, f)ᵀ, and
 /// grad B(r, f) += input[j]ᵀ · grad_output[i].
 template <RealElement T = float>
 void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>& args) {
@@ -90,11 +90,12 @@ void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>&
   const ProductOutput<T> grad_param(work, args.grad_rank_param, crew.size,
                                     lesser(sizes.inputs, gemm_width<Sum>) * sizes.outputs,
                                     sizes.inputs);
-  const Index slots = grad_param.present() ? sizes.rows * sizes.max_rank : 0;
-  const WorkerBuffers<Sum> packs(work, crew.size,
-                                 greater(pack_size<Sum>(sizes.outputs, sizes.inputs),
-                                         pack_size<Sum>(lesser(slots, gemm_depth), sizes.outputs)));
-  GroupSums<Sum> sums(work, slots, slots, sizes.inputs, sizes.inputs * sizes.outputs);
+  const Index most_pairs = grad_param.present() ? sizes.rows * sizes.max_rank : 0;
+  const WorkerBuffers<Sum> packs(
+      work, crew.size,
+      greater(pack_size<Sum>(sizes.outputs, sizes.inputs),
+              pack_size<Sum>(lesser(most_pairs, gemm_depth), sizes.outputs)));
+  SplitSums<Sum> sums(work, most_pairs, most_pairs, sizes.inputs, sizes.inputs * sizes.outputs);
 
   const Index pairs_per_block = pairs.count() / greater(pairs.blocks, 1);
   multiply_pairs(

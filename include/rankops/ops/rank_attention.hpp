@@ -8,15 +8,15 @@
 
 namespace rankops {
 
-/// output[i] = Σ input[j] · B(r, f) over row i's slots (f, j), where r is row i's own position and
+/// output[i] = Σ input[j] · B(r, f) over row i's peers (f, j), where r is row i's own position and
 /// B(r, f) is the D rows of `rank_param` from row ((r − 1)·R + f − 1)·D on.
 template <class T = float, MemorySpace Space = Host>
 struct RankAttentionForwardArgs {
   View<const T, Space> input{};       ///< [N, D]
-  IndexView<Space> rank_offset{};     ///< [N, 2R + 1]: r, then R slots (f, j)
+  IndexView<Space> rank_offset{};     ///< [N, 2R + 1]: r, then R peers (f, j)
   View<const T, Space> rank_param{};  ///< [R·R·D, O]
   View<T, Space> output{};            ///< [N, O]
-  View<T, Space> input_help{};        ///< [N′ >= N, R·D], optional: each slot's input[j]
+  View<T, Space> input_help{};        ///< [N′ >= N, R·D], optional: each peer's input[j]
   View<T, Space> ins_rank{};          ///< [N′ >= N, 1], optional: r
   Index max_rank = dynamic;           ///< R; checked when given
 };
@@ -65,23 +65,23 @@ struct RankAttentionSizes {
   Index max_rank = 0;  // R
 };
 
-/// Decodes slots [first, end) of the row of rank_offset whose columns are value_at(column), and
-/// calls visit(slot, block, peer) for each that counts. Returns the first column that breaks a
-/// rule, or −1. The own position is checked even without slots; what does not count is not read.
+/// Decodes peers [first, end) of the row of rank_offset whose columns are value_at(column), and
+/// calls visit(k, block, peer) for each that counts. Returns the first column that breaks a
+/// rule, or −1. The own position is checked even without peers; what does not count is not read.
 template <std::invocable<Index> ValueAt, std::invocable<Index, Index, Index> Visit>
-[[gnu::always_inline]] RANKOPS_HOST_DEVICE inline Index decode_rank_slots(
+[[gnu::always_inline]] RANKOPS_HOST_DEVICE inline Index decode_peers(
     const RankAttentionSizes& sizes, Index first, Index end, const ValueAt& value_at,
     const Visit& visit) {
   const Index own = value_at(0);
   if (own < 1) return -1;
   if (own > sizes.max_rank) return 0;
-  for (Index slot = first; slot < end; ++slot) {
-    const Index position = value_at(2 * slot + 1);
+  for (Index k = first; k < end; ++k) {
+    const Index position = value_at(2 * k + 1);
     if (position < 1) continue;
-    if (position > sizes.max_rank) return 2 * slot + 1;
-    const Index peer = value_at(2 * slot + 2);
-    if (!is_below(peer, sizes.rows)) return 2 * slot + 2;
-    visit(slot, (own - 1) * sizes.max_rank + position - 1, peer);
+    if (position > sizes.max_rank) return 2 * k + 1;
+    const Index peer = value_at(2 * k + 2);
+    if (!is_below(peer, sizes.rows)) return 2 * k + 2;
+    visit(k, (own - 1) * sizes.max_rank + position - 1, peer);
   }
   return -1;
 }
@@ -99,13 +99,13 @@ constexpr RankAttentionSizes rank_attention_sizes(const Shape& input, const Shap
   require(input.ndim() == 2, op, "input must have 2 axes, [N, D]", "input", input);
   require(rank_param.ndim() == 2, op, "rank_param must have 2 axes, [R*R*D, O]", "rank_param",
           rank_param);
-  const Index slots = max_rank_of(op, rank_offset);
+  const Index peers = max_rank_of(op, rank_offset);
   require(matches(input[0], rank_offset[0]), op, "rank_offset must have one row for each of input",
           "input", input, "rank_offset", rank_offset);
-  require(max_rank >= dynamic && matches(max_rank, slots), op,
+  require(max_rank >= dynamic && matches(max_rank, peers), op,
           "max_rank must equal (rank_offset's columns - 1) / 2", "max_rank", max_rank,
           "rank_offset", rank_offset);
-  const Index r = known(slots, max_rank);
+  const Index r = known(peers, max_rank);
   require(matches(rank_param[0], times(op, times(op, r, r), input[1])), op,
           "rank_param must have R*R*D rows", "rank_param", rank_param, "R", r, "D", input[1]);
   return {.rows = known(input[0], rank_offset[0]),

@@ -43,9 +43,7 @@ class Block {
   [[gnu::always_inline]] bool read_rows(AdjacentRows<const S> b, Index m, T* buffer) {
     if constexpr (std::same_as<S, T>) {
       if (b.index == nullptr && runs_[0].columns >= L::width &&
-          m <= (is_compact<T>(depth_, b.stride) ? 96
-                : loads_whole_lines<T>          ? 16
-                                                : 12)) {
+          m <= (is_compact<T>(depth_, b.stride) ? most_rows_in_place : most_rows_past_large_b)) {
         for (Panels<T>& run : *this) {
           run.b = b.data;
           run.b_in_place = true;

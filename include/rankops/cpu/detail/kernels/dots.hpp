@@ -114,7 +114,7 @@ template <class S>
 template <class S>
 void dot_band(const Dots<S>& dots, Index rows, Index columns) {
   const Index tiled = columns - columns % dot_columns;
-  const Index group = round_up(ceil_div(series_size<S> / 2, dots.depth), dot_columns);
+  const Index group = round_up(ceil_div(first_cache_room<S> / 2, dots.depth), dot_columns);
   for (Index begin = 0; begin < tiled; begin += group) {
     for (Index row = 0, height = 0; row < rows; row += height) {
       // A single row has too few sums to hide their latency: share the rest with a full tile.

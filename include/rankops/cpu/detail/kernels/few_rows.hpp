@@ -9,9 +9,6 @@
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
-/// Up to here this is quicker than packing. Tuned on a Zen 3.
-inline constexpr Index most_few_rows = 16;
-
 template <class S>
 class FewRows {
   using T = Computed<S>;
@@ -135,15 +132,16 @@ class FewRows {
 };
 
 /// Whether B has too few uses to pay for packing, and is too large for the tile to read in place.
-/// A single row would also wait in the tile for the chains of each panel in turn. Tuned on a Zen 3.
+/// A single row would also wait in the tile for the chains of each panel in turn.
 template <class S>
 bool has_few_rows(const Multiply<S>& job) {
   using T = Computed<S>;
   if (job.m > most_few_rows || job.b.column_stride != 1 || job.as_dots) return false;
-  const Index vectors = job.n / Lanes<T>::width;  // over which a pass spreads its set-up
-  if (job.m == 1) return vectors >= 6 && job.k >= 24;
+  const Index vectors = job.n / Lanes<T>::width;
+  if (job.m == 1) return vectors >= least_vectors_for_one_row && job.k >= least_terms_for_one_row;
   if (loads_whole_lines<S>) return false;  // the tile then keeps up
-  return vectors >= 10 && !is_compact<T>(lesser(job.k, gemm_depth), job.b.row_stride);
+  return vectors >= least_streamed_vectors &&
+         !is_compact<T>(lesser(job.k, gemm_depth), job.b.row_stride);
 }
 
 template <class S>

@@ -23,36 +23,11 @@ struct GatherRows {
 
 inline namespace RANKOPS_ISA {
 
-#if defined(__AVX__)
-inline constexpr Index widest_move = 32;
-#else
-inline constexpr Index widest_move = 16;
-#endif
-
 /// What a missing row is copied from.
 inline constexpr Index zero_row_bytes = most_unrolled_lines * cache_line;
 alignas(cache_line) inline constexpr std::byte zero_row[zero_row_bytes] = {};
 
-/// `Streaming` writes past the cache, which saves reading each line of the target first.
-template <Index Bytes, bool Streaming>
-[[gnu::always_inline]] inline void move_piece(std::byte* to, const std::byte* from) {
-  using Piece [[gnu::vector_size(Bytes)]] = char;
-  Piece piece;
-  __builtin_memcpy(&piece, from, Bytes);
-#if defined(__SSE2__)
-  if constexpr (Streaming) {  // by hand, to spare every user's file the megabytes of <immintrin.h>
-#if defined(__AVX__)
-    asm("vmovntdq %1, %0" : "=m"(*reinterpret_cast<Piece*>(to)) : "x"(piece));
-#else
-    asm("movntdq %1, %0" : "=m"(*reinterpret_cast<Piece*>(to)) : "x"(piece));
-#endif
-    return;
-  }
-#endif
-  __builtin_memcpy(to, &piece, Bytes);
-}
-
-/// Rows to copy, of which the first `prefetched` have one `rows_ahead` after them.
+/// Rows to copy. While it copies each of the first `prefetched`, the kernel prefetches a later one.
 struct RowBatch {
   const std::byte* const* sources;
   Index count;
@@ -152,17 +127,15 @@ inline void execute(const GatherRows& job) {
   const RowCopier copy = streams ? copier_for<true>(job.bytes) : copier_for<false>(job.bytes);
   const bool straddles =
       job.addresses != nullptr || may_straddle(job.source.data, job.source.stride);
-  constexpr Index batch = 256;
-  const std::byte* sources[batch + rows_ahead];
-  for (Index first = 0; first < job.count; first += batch) {
-    const Index known = lesser(job.count - first, job.scattered ? batch + rows_ahead : batch);
+  const std::byte* sources[located_rows + rows_ahead];
+  for (Index first = 0; first < job.count; first += located_rows) {
+    const Index known =
+        lesser(job.count - first, job.scattered ? located_rows + rows_ahead : located_rows);
     find_sources(job, first, known, sources);
-    copy({sources, lesser(known, batch), job.scattered ? known - rows_ahead : 0,
+    copy({sources, lesser(known, located_rows), job.scattered ? known - rows_ahead : 0,
           job.target.from(first, 0), job.bytes, straddles});
   }
-#if defined(__SSE2__)
-  if (streams) asm volatile("sfence" ::: "memory");
-#endif
+  if (streams) finish_streaming();
 }
 
 }  // namespace

@@ -55,16 +55,16 @@ Index most_in_series(const Multiply<S>& job) {
   const bool one_tile = job.m <= tile_rows(max_tile_vectors) && job.n >= Lanes<T>::width &&
                         job.n <= max_tile_vectors * Lanes<T>::width;
   if (std::same_as<S, T> && one_tile && job.b.column_stride == 1) return job.series.count;
-  return series_size<T> / room_in_series(job);
+  return first_cache_room<T> / room_in_series(job);
 }
 
 /// Whether setting up each product by itself would take a good part of its time.
 template <class S>
 bool is_small_series(const Multiply<S>& job) {
   using T = Computed<S>;
-  constexpr Index most_rows = loads_whole_lines<T> ? 16 : 8;  // tuned on a Zen 5 and a Zen 3
-  return job.series.count > 1 && !job.as_dots && !has_few_rows(job) && job.m <= most_rows &&
-         job.k <= gemm_depth && job.n <= gemm_width<T> && most_in_series(job) > 1;
+  return job.series.count > 1 && !job.as_dots && !has_few_rows(job) &&
+         job.m <= most_rows_in_series && job.k <= gemm_depth && job.n <= gemm_width<T> &&
+         most_in_series(job) > 1;
 }
 
 /// Each call of the tile goes through several products, as it otherwise goes through panels.

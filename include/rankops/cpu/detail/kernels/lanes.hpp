@@ -6,7 +6,7 @@
 // With rankops::dispatch the vector kernels come compiled, and users' files are spared xsimd.
 #if !defined(RANKOPS_DISPATCH) && (defined(__SSE2__) || defined(__aarch64__))
 #define RANKOPS_DETAIL_SIMD
-#include "rankops/cpu/detail/kernels/simd.hpp"
+#include "rankops/cpu/detail/kernels/instructions/simd.hpp"
 #endif
 
 namespace rankops::detail::inline RANKOPS_ISA {
@@ -27,16 +27,8 @@ struct WidestLanes<T> {
 template <class T>
 using Lanes = typename WidestLanes<T>::Type;
 
-#if defined(__AVX512F__) || defined(__aarch64__)
-inline constexpr int vector_registers = 32;
-#else
-inline constexpr int vector_registers = 16;
-#endif
-
-/// How many vectors of a sum of rows are kept in registers. Wider rows take several passes.
-inline constexpr int most_summed_vectors = 8;
-
-/// Where lanes L find an element. Vectors only meet adjacent ones, which saves a multiplication.
+/// The address of an element. Vector lanes are only used on adjacent elements, so they skip the
+/// multiplication by the stride.
 template <class L, class S>
 [[gnu::always_inline]] inline S* element(const Matrix<S>& matrix, Index row, Index column) {
   return L::width > 1 ? matrix.at(row) + column : matrix.at(row, column);
@@ -58,10 +50,7 @@ struct FirstLanes : L {
   }
 };
 
-/// Fewer elements than this are quicker one by one than as part of a vector.
-inline constexpr Index fewest_masked = 4;
-
-/// How far `across_row` reaches. The processor waits for the cache lines of masked lanes too.
+/// How many elements `across_row` loads, with masked lanes, whose cache lines are fetched too.
 template <class T>
 constexpr Index lanes_across(Index columns) {
   return columns % Lanes<T>::width >= fewest_masked ? round_up(columns, Lanes<T>::width) : columns;

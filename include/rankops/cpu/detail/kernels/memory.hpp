@@ -6,7 +6,8 @@
 #include <type_traits>
 
 #include "rankops/core/element.hpp"
-#include "rankops/core/index.hpp"
+#include "rankops/cpu/detail/kernels/instructions/builtins.hpp"
+#include "rankops/cpu/detail/tuning.hpp"
 
 // Register tiles only stay in registers when their loops are unrolled, which -O2 does not do. Under
 // a sanitizer they are in memory anyway, and GCC would spend many minutes on the unrolled checks.
@@ -96,50 +97,27 @@ struct Matrix {
 
 inline namespace RANKOPS_ISA {
 
-inline constexpr Index cache_line = 64;
-
 template <class T>
 auto byte_rows(T* data, Index stride) {
   using Byte = std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>;
   return AdjacentRows<Byte>{reinterpret_cast<Byte*>(data), stride * bytes_of<T>};
 }
 
-/// Asks for a row that is about to be used. The hardware follows a long one by itself. Rows only
-/// come as far as the second cache, which can wait for more lines at once than the first.
+/// Prefetches the start of a row; the hardware follows a long one by itself. It goes to the second
+/// cache, which can wait for more lines at once than the first.
 [[gnu::always_inline]] inline void prefetch(const void* row, Index bytes) {
   const char* first = static_cast<const char*>(row);
-  const Index asked = lesser(bytes, 8 * cache_line);
+  const Index asked = lesser(bytes, most_unrolled_lines * cache_line);
   for (Index at = 0; at < asked; at += cache_line) __builtin_prefetch(first + at, 0, 2);
   __builtin_prefetch(first + asked - 1, 0, 2);
 }
 
-/// How many bytes ahead a kernel asks for narrow rows that follow each other.
-inline constexpr Index stream_ahead = 2048;
-
-/// Asks for the line that lies `bytes` after `from`, which may be past the end of its array.
+/// Prefetches the line that lies `bytes` after `from`, which may be past the end of its array.
 template <int Nearness = 3>
 [[gnu::always_inline]] inline void prefetch_past(const void* from, Index bytes) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(from) + to_size(bytes);
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Nearness);
 }
-
-/// Random rows of a large table are bound by page walks, and the processor only overlaps those of
-/// the rows whose instructions it holds at once. So the loops over them are unrolled for rows of up
-/// to this many cache lines, which makes them up to three times as fast.
-inline constexpr int most_unrolled_lines = 8;
-inline constexpr Index rows_ahead = 64;
-
-/// With a vector as wide as a cache line, a row passes in so few instructions that the next ones
-/// have to be asked for much further ahead.
-#if defined(__AVX512F__)
-inline constexpr bool rows_pass_quickly = true;
-#else
-inline constexpr bool rows_pass_quickly = false;
-#endif
-
-/// Rows of up to this many cache lines come all the way to the first cache. On a Zen 4, longer ones
-/// are much quicker if they stop at the second.
-inline constexpr int most_near_lines = rows_pass_quickly ? 2 : 4;
 
 /// As `prefetch`, for a row of at least `Lines` cache lines, at any address.
 template <int Lines>
@@ -155,15 +133,7 @@ inline bool may_straddle(const void* first_row, Index stride_bytes) {
   return (reinterpret_cast<std::uintptr_t>(first_row) | to_size(stride_bytes)) % cache_line != 0;
 }
 
-/// For a choice that is too hard to predict, such as whether a shard holds an id. Compilers would
-/// branch around the work of a pointer that is not chosen, so the `asm` claims to need both.
-template <class T>
-[[gnu::always_inline]] inline T* select_without_branch(bool condition, T* chosen, T* otherwise) {
-  asm("" : "+r"(chosen), "+r"(otherwise));
-  return __builtin_expect_with_probability(condition, true, 0.5) ? chosen : otherwise;
-}
-
-/// Calls step(i) for each i < count, in blocks of a fixed length: those vectorise at -O2.
+/// Calls step(i) for each i < count, in blocks of a fixed length, which -O2 vectorises.
 template <Index Block = 64, class Step>
 [[gnu::always_inline]] inline void in_blocks(Index count, const Step& step) {
   Index at = 0;

@@ -10,13 +10,13 @@ namespace rankops::detail::inline RANKOPS_ISA {
 template <class S, class T>
 Index multiply_copied_bands(Block<T>& block, const S* const* terms, Index depth, Index m,
                             T* buffer) {
-  constexpr Index ahead = 12;
   const T* copies[gemm_depth];
   for (Index k = 0; k < depth; ++k) copies[k] = buffer + k * band_rows;
   Index first = 0;
   for (; first + band_rows <= m; first += band_rows) {
     for (Index k = 0; k < depth; ++k) {
-      if (k + ahead < depth) prefetch(terms[k + ahead] + first, band_rows * bytes_of<S>);
+      if (k + packed_rows_ahead < depth)
+        prefetch(terms[k + packed_rows_ahead] + first, band_rows * bytes_of<S>);
       RANKOPS_UNROLL
       for (Index at = 0; at < band_rows; at += Lanes<T>::width) {
         Lanes<T>::store(buffer + k * band_rows + at, Lanes<T>::load(terms[k] + first + at));
@@ -43,7 +43,7 @@ void sum_as_dots(const OuterSum<S> job) {
   }
 }
 
-/// Finds each of `depth` rows, and asks for its start.
+/// Finds each of `depth` rows, and prefetches its start.
 template <class S>
 [[gnu::always_inline]] inline void locate_terms(const AdjacentRows<const S>& a, Index depth,
                                                 const S** terms) {
@@ -56,12 +56,11 @@ template <class S>
 }
 
 /// As many terms at a time as keep A and B in the first cache, where each tile reads them again.
-/// Below 64, adding to C would cost more than that saves. Tuned on a Zen 3.
 template <class S>
 Index outer_depth(const OuterSum<S>& job) {
   const Index widest = greater(job.m, job.n);
   Index depth = gemm_depth;
-  while (depth > 64 && !is_compact<Computed<S>>(depth, widest)) depth /= 2;
+  while (depth > least_outer_depth && !is_compact<Computed<S>>(depth, widest)) depth /= 2;
   return depth;
 }
 

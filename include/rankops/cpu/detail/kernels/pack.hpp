@@ -11,10 +11,9 @@ template <int Vectors, class S, class T>
 void pack_rows(const AdjacentRows<const S> from, Index depth, Index columns, T* to) {
   using L = Lanes<T>;
   constexpr Index width = Vectors * L::width;
-  constexpr Index ahead = 12;
   for (Index row = 0; row < depth; ++row, to += width) {
-    if (from.index != nullptr && row + ahead < depth) {
-      prefetch(from[row + ahead], columns * bytes_of<S>);
+    if (from.index != nullptr && row + packed_rows_ahead < depth) {
+      prefetch(from[row + packed_rows_ahead], columns * bytes_of<S>);
     }
     const S* const source = from[row];
     if (Vectors == 1 && columns < L::width) {

@@ -38,7 +38,7 @@ class RowFinder {
         stride_(to_size(table.stride)),
         of_id_0_(reinterpret_cast<std::uintptr_t>(table.data) - to_size(rules.start) * stride_) {}
 
-  /// The row of any other id may only be prefetched.
+  /// For an id that the table does not hold, the address may be prefetched but not read.
   [[gnu::always_inline]] const std::byte* held(Index id) const {
     return reinterpret_cast<const std::byte*>(of_id_0_ + to_size(id) * stride_);
   }
@@ -52,14 +52,6 @@ class RowFinder {
   std::uintptr_t stride_;
   std::uintptr_t of_id_0_;
 };
-
-/// How many ids ahead rows of this many cache lines are asked for. Those that come all the way to
-/// the first cache must leave room in it: on a Zen 3, 64 rows of four lines pushed each other out,
-/// and about 60 rows of one line and 24 of four were best. A Zen 5 gains up to a third from 96.
-constexpr Index pooled_rows_ahead(int lines) {
-  if (rows_pass_quickly) return 96;
-  return lines > most_near_lines ? rows_ahead : 120 / (lines + 1);
-}
 
 /// Columns [first, first + columns) of segments [begin, end).
 template <class L, int Vectors, bool Partial, class S, class To>
@@ -119,36 +111,21 @@ template <class L, int Vectors, bool Partial, class S, class To>
   }
 }
 
-/// Wide rows take several passes over a few ids at a time, whose pages are then still mapped.
-template <class L, int MostVectors, class S, class To>
-void pool_in_passes(const PoolRows<S, To>& job) {
-  constexpr Index most = MostVectors * L::width;
-  // Tuned on a Zen 3. The first pass over a quantised row fetches nearly all of it, so memory would
-  // stand idle during a long second one.
-  constexpr Index ids_in_a_pass = RowReader<L, 1, false, S>::is_quantized ? 16 : 128;
-  for (Index begin = job.begin, end = 0; begin < job.end; begin = end) {
-    end = job.columns <= most ? job.end : begin + 1;
-    while (end < job.end && job.starts[end] - job.starts[begin] < ids_in_a_pass) ++end;
-    for (Index first = 0; first < job.columns;) {
-      const Index rest = job.columns - first;
-      const Index columns = rest <= most ? rest : rest < most + L::width ? most / 2 : most;
-      with_constant<MostVectors>(ceil_div(columns, L::width), [&]<int Vectors>() {
-        pool_columns<L, Vectors, false>(job, begin, end, first, columns);
-      });
-      first += columns;
-    }
-  }
-}
-
+/// Wide rows take several passes, over a few ids at a time.
 template <class S, class To>
 void execute(const PoolRows<S, To>& job) {
-  using L = Lanes<Computed<To>>;
-  if (job.source.column_stride != 1 || job.target.column_stride != 1 || job.columns == 1) {
-    pool_in_passes<Scalar<Computed<To>>, 1>(job);
-  } else if (job.columns < L::width) {
-    pool_columns<L, 1, true>(job, job.begin, job.end, 0, job.columns);
-  } else {
-    pool_in_passes<L, most_summed_vectors>(job);
+  using T = Computed<To>;
+  const bool adjacent = job.source.column_stride == 1 && job.target.column_stride == 1;
+  const bool one_pass = job.columns <= (adjacent ? most_summed_vectors * Lanes<T>::width : 1);
+  constexpr Index most_ids =
+      RowReader<Scalar<T>, 1, false, S>::is_quantized ? quantized_ids_in_a_pass : ids_in_a_pass;
+  for (Index begin = job.begin, end = 0; begin < job.end; begin = end) {
+    end = one_pass ? job.end : begin + 1;
+    while (end < job.end && job.starts[end] - job.starts[begin] < most_ids) ++end;
+    for_row_sums<T>(job.columns, adjacent,
+                    [&]<class L, int Vectors, bool Partial>(Index first, Index columns) {
+                      pool_columns<L, Vectors, Partial>(job, begin, end, first, columns);
+                    });
   }
 }
 

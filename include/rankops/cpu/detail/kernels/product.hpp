@@ -5,17 +5,6 @@
 
 namespace rankops::detail {
 
-/// A packed block of B is at most this deep and wide: 256 KiB, half of a small L2 cache.
-inline constexpr Index gemm_depth = 256;
-template <class T>
-inline constexpr Index gemm_width = 1024 / bytes_of<T>;
-
-/// Dot products take this many terms at a time, so that four columns of B fit the first cache.
-inline constexpr Index dot_depth = 1024;
-
-/// Rows of A that stay in cache together, and a multiple of every full tile's height.
-inline constexpr Index band_rows = 48;
-
 /// Products of one shape, whose operands each lie this far after those of the one before.
 struct Series {
   Index count;
@@ -37,8 +26,9 @@ struct Multiply {
   AdjacentRows<Computed<S>> c{};
   const S* bias = nullptr;
   bool accumulate = false;
-  Computed<S>* pack = nullptr;  // pack_size(k, n) elements, and at least series_size for a series
-  bool as_dots = false;         // only for a B whose columns have adjacent elements
+  Computed<S>* pack =
+      nullptr;           // pack_size(k, n) elements, and at least first_cache_room for a series
+  bool as_dots = false;  // only for a B whose columns have adjacent elements
   Series series{1, 0, 0, 0, 0};
 };
 
@@ -60,23 +50,11 @@ struct OuterSum {
 
 inline namespace RANKOPS_ISA {
 
-/// Small products are taken as many at a time as fit this part of the first cache.
-template <class T>
-inline constexpr Index series_size = 16 * 1024 / bytes_of<T>;
-
-/// Loads of whole cache lines are so few that the hardware learns to fetch ahead of each. On a
-/// Zen 5, prefetching B costs up to a third, and so does unrolling a loop that walks down it.
+/// If each load takes a whole cache line, AMD's hardware prefetches well by itself: on a Zen 5,
+/// prefetching B costs up to a third, and so does unrolling a loop that walks down it. On an
+/// Emerald Rapids, doing both gains up to 30%.
 template <class S>
 inline constexpr bool loads_whole_lines = Lanes<Computed<S>>::width * bytes_of<S> >= cache_line;
-
-/// Intel's processors are the exception. On an Emerald Rapids, doing both gains up to 30%.
-inline bool needs_b_prefetched() {
-#if defined(__AVX512F__)
-  return __builtin_cpu_is("intel") != 0;
-#else
-  return false;
-#endif
-}
 
 /// The room for a packed block of B, on every instruction set and in whole cache lines.
 template <class T>

@@ -1,4 +1,4 @@
-// The running sum of a bag's rows, in registers.
+// The running sum of a bag's rows, or of a group's gradients, in registers.
 #pragma once
 
 #include "rankops/cpu/detail/kernels/row_reader.hpp"
@@ -88,5 +88,28 @@ class RowSum {
   Vector biases_;
   Vector sums_[Vectors];
 };
+
+/// Cuts a row into pieces that one `RowSum` holds each, and calls
+/// sum.operator()<L, Vectors, Partial>(first column, columns) for them in order.
+template <class T, class Sum>
+[[gnu::always_inline]] inline void for_row_sums(Index all_columns, bool adjacent, const Sum& sum) {
+  using L = Lanes<T>;
+  if (!adjacent || all_columns == 1) {
+    for (Index first = 0; first < all_columns; ++first) {
+      sum.template operator()<Scalar<T>, 1, false>(first, 1);
+    }
+    return;
+  }
+  if (all_columns < L::width) return sum.template operator()<L, 1, true>(0, all_columns);
+  constexpr Index most = most_summed_vectors * L::width;
+  for (Index first = 0; first < all_columns;) {
+    const Index rest = all_columns - first;  // the last piece must not be narrower than a vector
+    const Index columns = rest <= most ? rest : rest < most + L::width ? most / 2 : most;
+    with_constant<most_summed_vectors>(ceil_div(columns, L::width), [&]<int Vectors>() {
+      sum.template operator()<L, Vectors, false>(first, columns);
+    });
+    first += columns;
+  }
+}
 
 }  // namespace rankops::detail

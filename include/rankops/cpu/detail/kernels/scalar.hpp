@@ -13,12 +13,13 @@ template <class T>
 struct Scalar : OneLane<T> {
   static T total(T value) { return value; }
 
-  /// Fused wherever vectors are, at every level of optimisation, so that layouts keep the bits.
+  /// Rounds as the vector lanes do, at every level of optimisation, so bits do not depend on
+  /// layout.
   static T multiply_add(T a, T b, T c) {
-#if defined(__FMA__) || defined(__AVX512F__) || defined(__aarch64__)
-    if constexpr (std::same_as<T, float>) return __builtin_fmaf(a, b, c);
-    if constexpr (std::same_as<T, double>) return __builtin_fma(a, b, c);
-#endif
+    if constexpr (has_fused_multiply_add) {
+      if constexpr (std::same_as<T, float>) return __builtin_fmaf(a, b, c);
+      if constexpr (std::same_as<T, double>) return __builtin_fma(a, b, c);
+    }
     return OneLane<T>::multiply_add(a, b, c);
   }
 

@@ -1,4 +1,4 @@
-// Kernels that meet one row of a table for each id: adding to it, and its dot product.
+// Kernels that add to one row of a table for each id, or take a dot product with it.
 #pragma once
 
 #include "rankops/cpu/detail/kernels/lanes.hpp"
@@ -46,9 +46,7 @@ inline namespace RANKOPS_ISA {
 template <int Lines, class T>
 void scatter_rows(const ScatterAdd<T> job, bool adjacent) {
   constexpr Index unrolled = Lines * cache_line / bytes_of<T>;
-  // The terms need room in the first cache too. On a Zen 3, 64 rows were up to a tenth slower.
-  constexpr Index distance =
-      rows_pass_quickly || Lines > most_near_lines ? rows_ahead : 96 / (Lines + 2);
+  constexpr Index distance = scattered_rows_ahead(Lines);
   const auto& [sources, row_at, weights] = job.terms;
   const Index bytes = adjacent ? job.columns * bytes_of<T> : 1;
   const bool has_rest = job.columns > unrolled;

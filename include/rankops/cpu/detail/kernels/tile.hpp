@@ -33,7 +33,7 @@ constexpr Index vector_start(Index column, Index columns) {
 /// Whether so many rows of B, this far apart, stay in the first cache while tiles walk down them.
 template <class T>
 constexpr bool is_compact(Index depth, Index stride) {
-  return depth * magnitude(stride) <= series_size<T>;
+  return depth * magnitude(stride) <= first_cache_room<T>;
 }
 
 /// Some columns of C = bias + A·B, or of C += A·B, in panels that are `vectors` wide. The panels
@@ -150,7 +150,6 @@ template <int Height, int Vectors, class T, class Tile>
   };
   if constexpr (loads_whole_lines<T> && Vectors >= 3 && Height > 1) {
     if (prefetch_b) {
-      constexpr Index terms_ahead = 8;
       RANKOPS_UNROLL_BY_2
       for (Index k = begin; k < end; ++k) {
         RANKOPS_UNROLL
@@ -195,8 +194,8 @@ template <int Height, int Vectors, class T, class Factor>
   using Vector = typename L::Vector;
   const Series& step = panels.panels;
   const Index c_ahead = Vectors == 1 && panels.c_index == nullptr ? stream_ahead : 0;
-  const bool prefetch_b = needs_b_prefetched() &&
-                          (panels.b_in_place || !is_compact<T>(panels.depth, panels.b_row_stride));
+  const bool prefetch_b =
+      is_intel_avx512() && (panels.b_in_place || !is_compact<T>(panels.depth, panels.b_row_stride));
   for (Index first = begin; first < end; first += Height) {
     if constexpr (Height == Factor::tallest(Vectors)) {
       if (first + Height < end) factor.template prefetch_tile<Height>(first + Height, panels.depth);

@@ -1,7 +1,7 @@
 // One optimiser step on rows that are found by address, each as soon as its gradient is summed.
 #pragma once
 
-#include "rankops/cpu/detail/kernels/group_sum.hpp"
+#include "rankops/cpu/detail/kernels/row_sum.hpp"
 #include "rankops/ops/optimizers.hpp"
 
 namespace rankops::detail {
@@ -21,6 +21,17 @@ struct TrainedStrides {
   Index between_states = 0;  // from m to v, say
 };
 
+/// Group g is the sum, in order, of weights[k] · rows[members[k]] for k in
+/// [starts[g], starts[g + 1]). Its bits are those of the same segment of `PoolRows`.
+template <class S>
+struct GroupMembers {
+  Matrix<const S> rows{};
+  const Index* starts = nullptr;
+  const Index* members = nullptr;
+  const Computed<S>* weights = nullptr;  // 1 when null
+  Index last_known = 0;                  // how far `members` may be read ahead
+};
+
 /// Steps rows[g] with the sum of group g, for g < count. The rows up to `known` come next.
 template <class Optimizer, class S, class U>
 struct StepRows {
@@ -30,7 +41,7 @@ struct StepRows {
   const TrainedRow<S>* rows = nullptr;
   TrainedStrides strides{};
   GroupMembers<U> terms{};
-  Computed<S>* sum = nullptr;  // room for one row, in whole vectors
+  Computed<S>* sum = nullptr;  // room for one row
   StepRule<Optimizer, Computed<S>> rule{};
   bool stochastic = false;
   std::uint32_t step_key = 0;
@@ -38,14 +49,31 @@ struct StepRows {
 
 inline namespace RANKOPS_ISA {
 
-/// The first touch of a row waits for a page walk, and walks overlap only while their instructions
-/// lie close together. So the pages of wide rows are asked for in bursts, one burst ahead. On a
-/// Zen 3 that made steps on rows of a cache line and more about 1.1 times as fast, at 16 rows and
-/// at 64 alike, and steps on narrower ones slower.
-inline constexpr Index burst_rows = 16;
-inline constexpr Index trained_rows_ahead = 2 * burst_rows;
+/// The row to prefetch while the k-th member is added.
+template <class S>
+[[gnu::always_inline]] inline const S* upcoming_term(const GroupMembers<S>& terms, Index k) {
+  return terms.rows.at(terms.members[lesser(k + rows_ahead / 2, terms.last_known)]);
+}
 
-/// Asks for the rows that come after rows[at], of which `reach` elements will be used.
+/// Writes the sum of one group to `total`.
+template <class S, class T>
+[[gnu::noinline]] void add_up_members(const GroupMembers<S> terms, Index group, Index all_columns,
+                                      T* total) {
+  const auto add_up = [&]<class L, int Vectors, bool Partial>(Index first, Index columns) {
+    using Reader = RowReader<L, Vectors, Partial, S>;
+    const Reader reader(terms.rows, all_columns, first, columns);
+    RowSum<L, Vectors, Partial, S, T> sum(reader, columns, 0);
+    for (Index k = terms.starts[group], end = terms.starts[group + 1]; k < end; ++k) {
+      prefetch_lines<Reader::lines>(upcoming_term(terms, k) + first, reader.bytes, true);
+      sum.add(reader.rows.data + terms.members[k] * reader.rows.stride,
+              L::splat(terms.weights != nullptr ? terms.weights[k] : 1));
+    }
+    sum.store(total + first, false);
+  };
+  for_row_sums<T>(all_columns, terms.rows.column_stride == 1, add_up);
+}
+
+/// Prefetches the rows that come after rows[at], of which `reach` elements will be used.
 template <class Optimizer, class S, class U>
 [[gnu::always_inline]] inline void prefetch_trained(const StepRows<Optimizer, S, U>& job, Index at,
                                                     Index reach) {
@@ -144,7 +172,7 @@ void execute(const StepRows<Optimizer, S, U>& shared_job) {
       }
     }
     if (term == nullptr) {
-      sum_group(shared_job.terms, at, job.columns, job.sum);
+      add_up_members(shared_job.terms, at, job.columns, job.sum);
       term = job.sum;
     }
     step_row(job, job.rows[at], term, factor, adjacent);

@@ -1,8 +1,8 @@
 // Cuts batch_fc's backward pass into tasks.
 #pragma once
 
-#include "rankops/cpu/detail/products/group_sums.hpp"
 #include "rankops/cpu/detail/products/products.hpp"
+#include "rankops/cpu/detail/products/split_sums.hpp"
 #include "rankops/ops/batch_fc.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
@@ -48,7 +48,7 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
       greater(pack_size<Sum>(outputs, inputs),
               pack_size<Sum>(lesser(rows, gemm_depth), outputs == 1 ? inputs + 1 : outputs)));
   const Index bias_at = inputs * outputs;  // in a partial result
-  GroupSums<Sum> sums(work, slots * rows, rows, inputs, bias_at + outputs);
+  SplitSums<Sum> sums(work, slots * rows, rows, inputs, bias_at + outputs);
 
   const auto sum = [&](const SumPiece<Sum>& piece, int worker) {
     const auto& [slot, terms, own, partial] = piece;

@@ -17,9 +17,10 @@ template <class Sum>
 ForwardCut cut_forward(const Shape& output, Cycles cost, int workers, bool staged) {
   const ForwardCut all{output[0], output[1], output[2]};
   ForwardCut cut = all;
-  if (workers > 1) {  // tiny slots share a task, of some microseconds
-    const Cycles worth = cost / (20'000.0 * workers);
-    const Index tasks_each = worth < 16 ? 1 + static_cast<Index>(worth) : 16;
+  if (workers > 1) {  // small slots share a task
+    const Cycles worth = cost / (cycles_per_task * workers);
+    const Index tasks_each =
+        worth < most_tasks_per_worker ? 1 + static_cast<Index>(worth) : most_tasks_per_worker;
     cut.slots = ceil_div(all.slots, tasks_each * workers);
   }
   if (workers > 1 && all.rows <= band_rows) {
@@ -31,8 +32,8 @@ ForwardCut cut_forward(const Shape& output, Cycles cost, int workers, bool stage
     const Index pieces = all.slots * ceil_div(all.columns, cut.columns);
     cut.rows = round_up(ceil_div(all.rows, ceil_div(Index{4} * workers, pieces)), band_rows / 2);
   }
-  if (staged) {  // a task's sums then wait in the second cache
-    constexpr Index most_sums = 5 * band_rows * gemm_width<Sum>;
+  if (staged) {
+    constexpr Index most_sums = most_staged_sums<Sum>;
     cut.rows = lesser(lesser(cut.rows, all.rows), most_sums / lesser(all.columns, gemm_width<Sum>));
     cut.columns = lesser(lesser(cut.columns, all.columns), most_sums / cut.rows);
     cut.slots = lesser(cut.slots, most_sums / (cut.rows * cut.columns));
@@ -103,7 +104,7 @@ void multiply_slots(Workspace& work, const BatchFcForwardArgs<T, Host>& args) {
                                           ProductOutput<T>::is_staged(args.output));
   const ProductOutput<T> output(work, args.output, crew.size, cut.slots * cut.rows * cut.columns);
   const WorkerBuffers<Sum> packs(work, crew.size,
-                                 greater(pack_size<Sum>(inputs, outputs), series_size<Sum>));
+                                 greater(pack_size<Sum>(inputs, outputs), first_cache_room<Sum>));
   const Index strips = ceil_div(outputs, cut.columns);
   const Index bands = ceil_div(rows, cut.rows);
   work.for_each(ceil_div(slots, cut.slots) * strips * bands, crew, [&](Index task, int worker) {

@@ -1,9 +1,9 @@
 // Cuts the products of rank_attention's pairs into tasks.
 #pragma once
 
-#include "rankops/cpu/detail/products/group_sums.hpp"
 #include "rankops/cpu/detail/products/products.hpp"
 #include "rankops/cpu/detail/products/rank_pairs.hpp"
+#include "rankops/cpu/detail/products/split_sums.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
@@ -24,9 +24,6 @@ inline Crew crew_for_pairs(const Workspace& work, const RankAttentionSizes& size
   return work.crew_for(
       cycles_to_multiply(sizes.rows * sizes.max_rank / 2, sizes.inputs, sizes.outputs));
 }
-
-/// So many pairs pay for fetching and packing their block.
-inline constexpr Index pairs_for_reuse = 192;
 
 /// The target of some `PairProducts`. If it is staged, a band of its rows has to fit a buffer.
 template <class T>
@@ -57,7 +54,7 @@ void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<
   const Index strips = ceil_div(job.target_columns, gemm_width<Sum>);
   // As many rows as stay in the second cache, or more if it takes more to pay for fetching a block.
   const Index row_bytes = (job.source_columns + job.target_columns) * bytes_of<Sum>;
-  const Index for_cache = ceil_div(job.rows * row_bytes, Index{256} << 10U);
+  const Index for_cache = ceil_div(job.rows * row_bytes, pair_band_bytes);
   const Index for_reuse = pairs.count() / (greater(pairs.blocks, 1) * pairs_for_reuse);
   const Index wanted =
       round_up(greater(1, lesser(for_cache, for_reuse)), ceil_div(crew.size, strips));
@@ -101,7 +98,7 @@ template <class T>
 void sum_block_gradients(const RankPairs& pairs, const RankAttentionSizes& sizes,
                          AdjacentRows<const Stored<T>> input,
                          AdjacentRows<const Stored<T>> grad_output,
-                         const ProductOutput<T>& grad_param, GroupSums<SumType<T>>& sums, Crew crew,
+                         const ProductOutput<T>& grad_param, SplitSums<SumType<T>>& sums, Crew crew,
                          const WorkerBuffers<SumType<T>>& packs) {
   using Sum = SumType<T>;
   const Index outputs = sizes.outputs;

@@ -61,15 +61,12 @@ Matrices<const Stored<T>> read_weights(Workspace& work, const View<const T>& vie
                      block_rows);
 }
 
-/// What a forward pass takes its batch to be when it picks a kernel, since no bit may depend on it.
-inline constexpr Index nominal_rows = 6;
-
-/// Dot products spare a B with adjacent columns its transposition, but add up lanes for each of the
-/// `rows` that share it. So a forward pass takes them from 64 terms on. Tuned on a Zen 3.
+/// Whether `rows` rows go through B quicker as dot products than by transposing it.
 template <class S>
 constexpr bool suits_dots(const Matrix<S>& b, Index rows, Index terms, Index columns) {
   if (terms == 1 && columns == 1) return true;
-  return b.row_stride == 1 && terms >= 16 && (columns < 4 || rows <= (terms - 16) / 8);
+  return b.row_stride == 1 && terms >= least_dot_terms &&
+         (columns < dot_columns || rows <= (terms - least_dot_terms) / dot_terms_per_row);
 }
 
 /// Rows and columns of one of an output's matrices.

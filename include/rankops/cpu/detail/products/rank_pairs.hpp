@@ -15,14 +15,14 @@ struct RankOffsets {
   Index columns = 0;
   RankAttentionSizes sizes{};
 
-  /// Calls visit(row, k, block, peer) for each slot of `range` that counts, until one is bad.
+  /// Calls visit(row, k, block, peer) for each peer of `range` that counts, until one is bad.
   /// Returns that value's position, or −1.
   template <std::invocable<Index, Index, Index, Index> Visit>
-  [[gnu::always_inline]] Index for_slots(Range range, const Visit& visit) const {
+  [[gnu::always_inline]] Index for_peers(Range range, const Visit& visit) const {
     const RankOffsets self = *this;  // in registers, whatever `visit` writes
     for (Index row = range.begin; row < range.end; ++row) {
       const Index* const line = self.values + row * self.columns;
-      const Index bad_column = decode_rank_slots(
+      const Index bad_column = decode_peers(
           self.sizes, 0, self.sizes.max_rank, [line](Index column) { return line[column]; },
           [&](Index k, Index block, Index peer) { visit(row, k, block, peer); });
       if (bad_column >= 0) return row * self.columns + bad_column;
@@ -39,7 +39,8 @@ inline RankOffsets read_rank_offsets(Workspace& work, const IndexView<Host>& vie
 /// Which row of a pair a product is added to.
 enum class Destination : std::uint8_t { own_row, peer_row };
 
-/// All slots that count, ordered by block, then by the chunk that holds their destination row.
+/// Each row with each of its peers that count, ordered by block, then by the chunk that holds their
+/// destination row.
 struct RankPairs {
   Index blocks = 0;
   Index chunk_rows = 1;
@@ -59,7 +60,7 @@ inline RankPairs group_pairs(Workspace& work, const char* op, const IndexView<Ho
                              const RankOffsets& offsets, const RankAttentionSizes& sizes,
                              Destination destination) {
   const auto refuse_first_fault = [&] {
-    const Index at = offsets.for_slots({0, sizes.rows}, [](Index, Index, Index, Index) {});
+    const Index at = offsets.for_peers({0, sizes.rows}, [](Index, Index, Index, Index) {});
     if (at < 0) return;
     refuse_rank_offset(op, at / offsets.columns, at % offsets.columns, value_at(view, at), sizes);
   };
@@ -68,14 +69,14 @@ inline RankPairs group_pairs(Workspace& work, const char* op, const IndexView<Ho
     return {.chunk_rows = greater(sizes.rows, 1), .chunks = 1};
   }
 
-  // Chunks of at least 4·R rows keep the number of keys below the number of slots.
+  // Chunks of at least 4·R rows keep the number of keys below the number of pairs.
   const auto shift = static_cast<Index>(std::bit_width(to_size(greater(16, 4 * sizes.max_rank))));
   const Index chunks = (sizes.rows >> shift) + 1;
   const Index blocks = sizes.max_rank * sizes.max_rank;
-  const Index slots = sizes.rows * sizes.max_rank;
-  Index* const own = work.take<Index>(slots);
-  Index* const peer = work.take<Index>(slots);
-  CountingSort sort(work, blocks * chunks, 6 * static_cast<Cycles>(slots));
+  const Index most_pairs = sizes.rows * sizes.max_rank;
+  Index* const own = work.take<Index>(most_pairs);
+  Index* const peer = work.take<Index>(most_pairs);
+  CountingSort sort(work, blocks * chunks, 6 * static_cast<Cycles>(most_pairs));
 
   struct Pair {
     Index own;
@@ -84,10 +85,11 @@ inline RankPairs group_pairs(Workspace& work, const char* op, const IndexView<Ho
   std::atomic<bool> faulty = false;
   const auto visit = [&](Range rows, const auto& emit) {
     const bool to_peer = destination == Destination::peer_row;
-    const auto slot = [emit, to_peer, chunks, shift](Index row, Index, Index block, Index other) {
+    const auto emit_pair = [emit, to_peer, chunks, shift](Index row, Index, Index block,
+                                                          Index other) {
       emit(block * chunks + ((to_peer ? other : row) >> shift), Pair{row, other});
     };
-    if (offsets.for_slots(rows, slot) >= 0) faulty = true;
+    if (offsets.for_peers(rows, emit_pair) >= 0) faulty = true;
   };
   const Index* const starts =
       sort(sizes.rows, blocks * chunks, visit, [own, peer](Index at, Pair pair) {

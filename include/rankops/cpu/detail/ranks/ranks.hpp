@@ -12,9 +12,6 @@
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
-/// Long exchanges go in pieces of about this size, which bounds scratch and keeps it in cache.
-inline constexpr Index exchange_bytes = Index{512} << 10U;
-
 /// How far a call has come, which decides what a failure does to the other ranks.
 enum class Stage : std::uint8_t {
   preparing,  // they expect a header next, so it can tell them

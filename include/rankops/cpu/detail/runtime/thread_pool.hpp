@@ -11,6 +11,7 @@
 
 #include "rankops/core/index.hpp"
 #include "rankops/core/spin.hpp"
+#include "rankops/cpu/detail/tuning.hpp"
 
 namespace rankops::detail {
 
@@ -52,9 +53,8 @@ class ThreadPool {
   }
 
   /// Whether to offer work that takes about as long as waking a helper: if one is still awake, or
-  /// if such work has been coming so thick that it would stay awake.
+  /// if such work has been coming so often that it would stay awake.
   RANKOPS_PER_ISA bool takes_brief_work() {
-    constexpr int offers_that_pay = 16;
     if (asleep_ < started_) return true;
     const auto now = std::chrono::steady_clock::now();
     brief_streak_ = now - last_brief_ < spin_time ? brief_streak_ + 1 : 0;

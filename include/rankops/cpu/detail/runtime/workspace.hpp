@@ -101,18 +101,17 @@ class Workspace {
 
   int threads() const { return state_.options.threads; }
 
-  /// One worker for about each 15 µs of work.
   int workers_for(Cycles cost) const {
-    const Cycles worth = cost / 40'000;
+    const Cycles worth = cost / cycles_per_worker;
     const int threads = state_.options.threads;
     return worth < 2 ? 1 : worth < threads ? static_cast<int>(worth) : threads;
   }
 
-  /// The same for tasks that take no longer if one thread does them all. From about 4 µs on, these
-  /// get a second worker if one of the context's own threads is awake. Tuned on a Zen 3.
+  /// The same for tasks that take no longer if one thread does them all. Even a brief loop of these
+  /// gets a second worker, if one of the context's own threads is awake.
   Crew crew_for(Cycles cost) const {
     const int workers = workers_for(cost);
-    if (workers == 1 && cost > 26'000 && state_.pool != nullptr) return {2, true};
+    if (workers == 1 && cost > least_shared_cycles && state_.pool != nullptr) return {2, true};
     return {workers};
   }
 

@@ -71,7 +71,7 @@ class OptimizerStep {
   void take(const GroupedTerms<U>& grouped, Range part, int worker) const {
     const Locator locator = locator_;
     const RowGroups groups = grouped.groups;
-    TrainedRow<S> rows[block + trained_rows_ahead];
+    TrainedRow<S> rows[located_rows + trained_rows_ahead];
     StepRows<Optimizer, S, U> job{.columns = grouped.columns,
                                   .rows = rows,
                                   .strides = locator.strides(),
@@ -79,9 +79,9 @@ class OptimizerStep {
                                   .rule = rule_,
                                   .stochastic = stochastic_,
                                   .step_key = step_key_};
-    for (Index first = part.begin; first < part.end; first += block) {
-      job.count = lesser(block, part.end - first);
-      job.known = lesser(block + trained_rows_ahead, part.end - first);
+    for (Index first = part.begin; first < part.end; first += located_rows) {
+      job.count = lesser(located_rows, part.end - first);
+      job.known = lesser(located_rows + trained_rows_ahead, part.end - first);
       for (Index at = 0, known = job.known; at < known; ++at) {
         rows[at] = locator(groups.rows != nullptr ? groups.rows[first + at] : first + at);
       }
@@ -97,7 +97,6 @@ class OptimizerStep {
   }
 
  private:
-  static constexpr Index block = 256;      // rows that are located at a time
   static constexpr Index sum_unit = 4096;  // so that tables of all usual widths take equal scratch
 
   Locator locator_;

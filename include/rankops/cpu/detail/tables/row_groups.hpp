@@ -64,16 +64,12 @@ class RowSort {
 
   static Index bits_of(Index value) { return static_cast<Index>(std::bit_width(to_size(value))); }
 
-  // Up to 2¹¹ cursors stay in the first cache, and few ids are not worth that many.
+  // The passes take equally many bits, and fewer if there are few ids.
   static Index digit_bits(Index ids, Index rows) {
     const Index row_bits = bits_of(greater(rows - 1, 1));
-    return ceil_div(row_bits, ceil_div(row_bits, lesser(11, greater(4, bits_of(ids)))));
+    return ceil_div(row_bits,
+                    ceil_div(row_bits, lesser(most_digit_bits, greater(4, bits_of(ids)))));
   }
-
-  // A cursor is seldom read before the addresses of earlier stores are known, so entries that move
-  // one by one form a chain. On a Zen 3, four at a time were up to 1.3 times as fast, and blocks
-  // too long for the registers gained less.
-  static constexpr int together = 4;
 
   template <int Count, class Item>
   [[gnu::always_inline]] static void move(const Item& item, Index first, Index* next, Entry* to) {
@@ -104,7 +100,9 @@ class RowSort {
       const Item item = shared_item;
       Entry* const to = spare_;
       Index at = part.begin;
-      for (; at + together <= part.end; at += together) move<together>(item, at, next, to);
+      for (; at + sorted_together <= part.end; at += sorted_together) {
+        move<sorted_together>(item, at, next, to);
+      }
       for (; at < part.end; ++at) move<1>(item, at, next, to);
     };
     const Index last_key = Index{1} << digit_;

@@ -9,8 +9,8 @@
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
-/// An output this large would push itself out of the last cache, so it is written past it.
-constexpr bool is_streamed(Index bytes) { return bytes >= Index{8} << 20U; }
+/// Whether an output of this size is written past the cache.
+constexpr bool is_streamed(Index bytes) { return bytes >= least_streamed_bytes; }
 
 template <class T>
 using StoredAs = std::conditional_t<std::is_const_v<T>, const Stored<std::remove_const_t<T>>,
@@ -60,7 +60,7 @@ void for_blocks(Workspace& work, const Layout& a, const Layout& b, Index element
 /// Element by element, in squares that keep a transposing copy in cache.
 template <class T>
 void copy_strided(Matrix<const T> from, Matrix<T> to, Index rows, Index columns) {
-  constexpr Index side = 16;
+  constexpr Index side = transposed_side;
   for (Index top = 0; top < rows; top += side) {
     for (Index left = 0; left < columns; left += side) {
       for (Index row = top; row < lesser(top + side, rows); ++row) {

@@ -72,9 +72,6 @@ inline const Index* read_indices(Workspace& work, const IndexView<Host>& view) {
   return all;
 }
 
-/// How many indices are read at a time where they are needed only once.
-inline constexpr Index index_block = 1024;
-
 template <std::invocable<Range> Body>
 void in_index_blocks(Range range, const Body& body) {
   for (Index at = range.begin; at < range.end; at += index_block) {

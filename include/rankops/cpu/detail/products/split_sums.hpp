@@ -5,7 +5,7 @@
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
-/// One task of a `GroupSums`: some terms of one group, for some rows of its result.
+/// One task of a `SplitSums`: some terms of one group, for some rows of its result.
 template <class T>
 struct SumPiece {
   Index group = 0;
@@ -18,15 +18,16 @@ struct SumPiece {
 /// ones are cut into pieces, whose number does not depend on the threads. The pieces are summed
 /// apart, and then added in order.
 template <class T>
-class GroupSums {
+class SplitSums {
  public:
-  GroupSums(Workspace& work, Index most_terms, Index longest_group, Index rows, Index partial_size)
+  SplitSums(Workspace& work, Index most_terms, Index longest_group, Index rows, Index partial_size)
       : work_(work),
         rows_(rows),
         bands_(greater(1, ceil_div(rows, gemm_width<T>))),
         partial_size_(partial_size),
         partial_stride_(round_up(partial_size, cache_line / bytes_of<T>)),
-        spacing_(greater(shortest, ceil_div(most_terms, ceil_div(tasks_wanted, bands_)))),
+        spacing_(
+            greater(shortest_split_sum, ceil_div(most_terms, ceil_div(split_sum_tasks, bands_)))),
         places_(longest_group < 2 * spacing_ ? 0 : most_terms / spacing_),
         partials_(work.take<T>(places_ * partial_stride_)) {}
 
@@ -63,9 +64,6 @@ class GroupSums {
   }
 
  private:
-  static constexpr Index tasks_wanted = 32;
-  static constexpr Index shortest = 2 * gemm_depth;  // adding a partial result then costs about 2%
-
   /// Where the partial results of a group with these terms are kept: nowhere, if it is not cut.
   Range places_of(Range terms) const {
     if (terms.size() < 2 * spacing_) return {};
