@@ -6,6 +6,16 @@
 
 namespace rankops::test {
 
+/// The manifest with the size and checksum of `other` in place of those of `part`.
+inline std::string confirming(const std::string& manifest, const std::string& part,
+                              const std::string& other) {
+  const auto checksum = [](const std::string& bytes) {
+    return detail::hexadecimal(XXH3_64bits(bytes.data(), bytes.size()));
+  };
+  return replaced(replaced(manifest, std::to_string(part.size()), std::to_string(other.size())),
+                  checksum(part), checksum(other));
+}
+
 /// An input's first byte says what the rest is: a single file, a manifest, or a part whose size and
 /// checksum the manifest is made to confirm. A null byte ends a header, whose length is supplied.
 class FuzzTarget {
@@ -36,14 +46,15 @@ class FuzzTarget {
       file = with_length(file.substr(0, end), file.substr(std::min(end + 1, file.size())));
     }
     write_file(folder_ / name, kind == 2 ? part_ : file);
-    if (kind >= 2) write_file(folder_ / "manifest.json", kind == 2 ? file : confirming(file));
+    if (kind >= 2) {
+      write_file(folder_ / "manifest.json", kind == 2 ? file : confirming(manifest_, part_, file));
+    }
     try {
       sample_.checkpoint.load(cpu_, kind >= 2 ? folder_.path : folder_ / name);
       sample_.fill(2);
       return true;
     } catch (const FileError& error) {
       const std::string message = error.what();
-      if (message.ends_with("twice; the entries are now unspecified")) sample_.fill(2);
       if (message.find(folder_.path) != std::string::npos && sample_.holds(2)) return false;
       throw std::logic_error("a refusal named no file, or changed an entry: " + message);
     }
@@ -51,14 +62,6 @@ class FuzzTarget {
 
  private:
   static constexpr const char* name = "rankops-save-0.safetensors";
-
-  std::string confirming(const std::string& part) const {
-    const auto checksum = [](const std::string& bytes) {
-      return detail::hexadecimal(XXH3_64bits(bytes.data(), bytes.size()));
-    };
-    return replaced(replaced(manifest_, std::to_string(part_.size()), std::to_string(part.size())),
-                    checksum(part_), checksum(part));
-  }
 
   Folder folder_;
   Cpu cpu_;

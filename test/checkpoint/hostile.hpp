@@ -1,6 +1,8 @@
 // Files that no save wrote.
 #pragma once
 
+#include <numeric>
+
 #include "checkpoint/fuzz_target.hpp"
 #include "checkpoint/trials.hpp"
 #include "support/allocations.hpp"
@@ -138,11 +140,47 @@ TEST_CASE("tables whose numbers make no sense are refused", "[hostile]") {
                  {"t.steps", "-1"}, table);
   expect_refused(write(", " + member("t.idle_steps", "I64", "2", "24, 40"), {1, 2, 0, 0, 1}), 2,
                  {"t.idle_steps", "0 steps"}, table);
-  Cpu cpu;
-  Sample sample;
-  table(sample);
-  CHECK_NOTHROW(expect_error<FileError>([&] { sample.checkpoint.load(cpu, write("", {5, 5, 0})); },
-                                        {"the key 5 twice", "unspecified"}));
+}
+
+TEST_CASE("a key that occurs twice is named, and the table stays as it was", "[hostile]") {
+  const Folder folder;
+  const auto refuses = [&](const std::vector<Index>& keys, Index twice) {
+    const std::string count = std::to_string(keys.size());
+    const std::string middle = std::to_string(8 * keys.size());
+    const std::string end = std::to_string(12 * keys.size());
+    write_file(
+        folder / "x",
+        with_length('{' + member("t.keys", "U64", count, "0, " + middle) + ", " +
+                        member("t.rows", "F32", count + ", 1", middle + ", " + end) + '}',
+                    std::string(reinterpret_cast<const char*>(keys.data()), 8 * keys.size()) +
+                        std::string(4 * keys.size(), '\0')));
+    for (const int nranks : {1, 3}) {
+      CHECK_NOTHROW(expect_refused(folder / "x", nranks,
+                                   {"the key " + std::to_string(twice) + " twice"},
+                                   [](Sample& sample) { sample.table<Sgd, float>("t", 1, {0}); }));
+    }
+  };
+  refuses({1, 2, 2, 4}, 2);
+  refuses({0, 0, 0}, 0);
+  std::vector<Index> many(50'000);  // several pieces, and keys that the filter takes for others
+  std::iota(many.begin(), many.end(), 0);
+  many.back() = 777;
+  refuses(many, 777);
+}
+
+TEST_CASE("a key that is in two parts is refused", "[hostile]") {
+  const Folder folder;
+  const auto table = [](Sample& sample) { sample.table<Sgd, float>("t", 1, {0}); };
+  save_sample(folder.path, 2, 1, table);
+  const std::vector<fs::path> files = files_in(folder.path);
+  const std::string second = contents_of(files[2]);
+  const std::string copy = replaced(contents_of(files[1]), "0 of 2", "1 of 2");
+  std::string manifest = contents_of(files[0]);
+  const std::size_t last_part = manifest.rfind(R"("bytes")");
+  write_file(files[2], copy);
+  write_file(files[0],
+             manifest.substr(0, last_part) + confirming(manifest.substr(last_part), second, copy));
+  CHECK_NOTHROW(expect_refused(folder.path, 3, {"manifest.json", "twice"}, table));
 }
 
 TEST_CASE("seeded mutations load, or are refused with nothing changed", "[hostile]") {

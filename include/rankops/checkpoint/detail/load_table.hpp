@@ -2,6 +2,7 @@
 // counted by one rank, and a rank then reads only those that hold keys of its own.
 #pragma once
 
+#include "rankops/checkpoint/detail/repeated_key.hpp"
 #include "rankops/checkpoint/detail/source.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
@@ -56,6 +57,7 @@ class TableLoad {
       source_.with_part(
           number, [&](SourcePart& part) { shares_.push_back({number, own, columns_of(part)}); });
     }
+    require_distinct_keys(total);
     const std::string op = team_.op + (": " + in_quotes(name_));
     rows_.reserve(op.c_str(), total);
   }
@@ -190,6 +192,32 @@ class TableLoad {
     }
   }
 
+  // Both occurrences of a key have one owner, so each rank looks at its own keys alone.
+  void require_distinct_keys(Index own_rows) {
+    const auto read_keys = [&](const TakeKeys& take) {
+      for (const Share& share : shares_) {
+        source_.with_part(share.part, [&](SourcePart& part) { read_own_keys(part, share, take); });
+      }
+    };
+    if (const std::optional<std::uint64_t> key = repeated_key(own_rows, read_keys)) {
+      refuse_file(source_.index(), in_quotes(name_), " has the key ", *key, " twice");
+    }
+  }
+
+  void read_own_keys(SourcePart& part, const Share& share, const TakeKeys& take) {
+    const Columns& columns = share.columns;
+    const auto is_foreign = [&](std::uint64_t key) {
+      return owner_of(key, team_.size) != team_.rank;
+    };
+    for (Index first = 0; first < columns.count; first += piece_rows_) {
+      const std::span keys(piece_.keys.data(), to_size(lesser(piece_rows_, columns.count - first)));
+      part.read(columns.keys + first * 8, keys.data(), std::ssize(keys) * 8);
+      const bool all_own = share.own_rows == columns.count;
+      take({keys.begin(),
+            all_own ? keys.end() : std::remove_if(keys.begin(), keys.end(), is_foreign)});
+    }
+  }
+
   // Moves this rank's rows to the front of the piece, and returns how many they are.
   Index keep_own(Index count) {
     const auto move = [](std::vector<std::byte>& column, Index bytes, Index from, Index to) {
@@ -219,11 +247,8 @@ class TableLoad {
       part.read(columns.weights + first * format.weights, piece.weights, count * format.weights);
       part.read(columns.state + first * format.state, piece.state, count * format.state);
       const Index own = team_.size == 1 ? count : keep_own(count);
-      if ((left -= own) < 0) break;  // no room was made for them
-      if (const Index added = rows_.append(own, piece); added < own) {
-        refuse_file(part.path, in_quotes(name_), " has the key ", piece_.keys[to_size(added)],
-                    " twice");
-      }
+      if (own > left || rows_.append(own, piece) < own) break;  // not the keys that were checked
+      left -= own;
     }
     if (left != 0) refuse_file(part.path, "it changed while it was read");
   }
