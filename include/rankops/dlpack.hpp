@@ -85,5 +85,23 @@ View<T, Space> view_of(const DLTensor& tensor) {
   return {static_cast<T*>(first), shape, std::span(tensor.strides, to_size(tensor.ndim))};
 }
 
+#if defined(DLPACK_MAJOR_VERSION)  // headers before 1.0 lack the struct
+
+/// The same for the struct of DLPack 1.0 and later. It is also a `ShapeError` if the struct has
+/// another major version than DLPack's header, or if its memory is read-only and T is not const.
+template <class T, MemorySpace Space = Host>
+  requires detail::DlpackElement<std::remove_const_t<T>>
+View<T, Space> view_of(const DLManagedTensorVersioned& managed) {
+  detail::require(managed.version.major == DLPACK_MAJOR_VERSION, "view_of",
+                  "the tensor must have the major version of DLPack's header", "tensor",
+                  managed.version.major, "header", DLPACK_MAJOR_VERSION);
+  detail::require(std::is_const_v<T> || (managed.flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0,
+                  "view_of", "the tensor is read-only, so its view's elements must be const",
+                  "flags", managed.flags);
+  return view_of<T, Space>(managed.dl_tensor);
+}
+
+#endif
+
 }  // namespace
 }  // namespace rankops

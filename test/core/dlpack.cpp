@@ -74,5 +74,21 @@ TEST_CASE_METHOD(Tensors, "view_of refuses a malformed tensor", "[core]") {
   refused("ndim -1");
 }
 
+#if defined(DLPACK_MAJOR_VERSION)
+TEST_CASE_METHOD(Tensors, "view_of heeds the version and the read-only flag", "[core]") {
+  DLManagedTensorVersioned managed{.version = {DLPACK_MAJOR_VERSION, 99},
+                                   .manager_ctx = nullptr,
+                                   .deleter = nullptr,
+                                   .flags = 0,
+                                   .dl_tensor = tensor};
+  CHECK(view_of<float>(managed).data() == values);
+  managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  CHECK(view_of<const float>(managed).shape() == Shape{2, 3});
+  expect_error<ShapeError>([&] { view_of<float>(managed); }, {"read-only"});
+  managed.version.major = 7;
+  expect_error<ShapeError>([&] { view_of<const float>(managed); }, {"major version", "tensor 7"});
+}
+#endif
+
 }  // namespace
 }  // namespace rankops::test::dlpack_tests
