@@ -5,7 +5,7 @@ target_link_libraries(checkpoint_tests PRIVATE quick_tests counted_allocations r
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_definitions(checkpoint_tests PRIVATE
   RANKOPS_TEST_VERSION_1="${CMAKE_CURRENT_SOURCE_DIR}/version-1")
-foreach(call close fsync mkdir open pread rename unlink write)
+foreach(call close flock fsync mkdir open pread rename unlink write)
   target_link_options(checkpoint_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
 

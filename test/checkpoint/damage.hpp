@@ -20,7 +20,8 @@ TEST_CASE("a file that is cut short, too long or gone is named", "[damage]") {
     write_file(file, whole + 'x');
     CHECK_NOTHROW(expect_refused(folder.path, 5, {name}));
     fs::remove(file);
-    CHECK_NOTHROW(expect_refused(folder.path, 2, {name, "No such file"}));
+    CHECK_NOTHROW(expect_refused(folder.path, 2,
+                                 {name, name == "manifest.json" ? "was moved" : "No such file"}));
     write_file(file, whole);
   }
   CHECK(expect_loads(folder.path, 2, {1}) == 1);

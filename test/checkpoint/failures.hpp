@@ -66,8 +66,8 @@ TEST_CASE("each system call of a save fails in turn", "[failures]") {
       if (threw) noticed.insert(outcome.failed_call);
     }
   }
-  CHECK(noticed ==
-        std::set<std::string>{"close", "fsync", "open", "pread", "rename", "unlink", "write"});
+  CHECK(noticed == std::set<std::string>{"close", "fsync", "fsync directory", "open",
+                                         "open directory", "pread", "rename", "unlink", "write"});
 }
 
 TEST_CASE("a save flushes before it renames, and again before it removes", "[failures]") {
@@ -75,20 +75,76 @@ TEST_CASE("a save flushes before it renames, and again before it removes", "[fai
   Cpu cpu;
   Sample sample;
   sample.small().fill(1);
-  const auto calls_of_a_save = [&] {
+  const auto calls_of_a_save = [&](fs::path old_part) {
     std::string order;
     const Intercepted calls([&](std::string_view call) {
       const bool repeats = call == "write" && order.ends_with("write ");
-      if (!repeats && call != "open" && call != "close" && call != "pread") (order += call) += ' ';
+      const bool matters = call == "write" || call == "rename" || call.starts_with("fsync");
+      if (!old_part.empty() && !fs::exists(old_part)) old_part.clear(), order += "removal ";
+      if (matters && !repeats)
+        order += call == "fsync directory" ? "names " : std::string(call) + ' ';
       return 0;
     });
     sample.checkpoint.save(cpu, folder / "model");
     return order;
   };
-  CHECK(calls_of_a_save() == "mkdir fsync fsync write fsync write fsync fsync rename fsync ");
+  const std::string commit = "write fsync write fsync names rename names ";
+  CHECK(calls_of_a_save({}) == "names names " + commit);
+  CHECK(calls_of_a_save(files_in(folder / "model")[1]) == "names " + commit + "removal ");
   // What an interrupted save left goes first, so that room for two is enough.
   write_file(folder / "model" / "rankops-save-interrupted", "");
-  CHECK(calls_of_a_save() == "fsync unlink write fsync write fsync fsync rename fsync unlink ");
+  CHECK(calls_of_a_save(folder / "model" / "rankops-save-interrupted") ==
+        "names removal " + commit);
+}
+
+TEST_CASE("parts that may be the last copy of a model go only after a commit", "[failures]") {
+  const Folder folder;
+  const Folder other;
+  save_sample(other.path, 1, 3);
+  for (const bool has_stale_manifest : {false, true}) {
+    save_sample(folder.path, 2, 1);
+    fs::rename(folder / "manifest.json", folder / "kept.json");
+    if (has_stale_manifest) fs::copy(other / "manifest.json", folder.path);
+    const std::vector<fs::path> before = files_in(folder.path);
+    // These never were a checkpoint, as their draft is still there.
+    write_file(folder / "rankops-save-0123456789abcdef.json", "");
+    write_file(folder / "rankops-save-0123456789abcdef-0.safetensors", "");
+    on_threads(2, [&](Cpu& cpu, ThreadComm& comm) {
+      const Intercepted full([](std::string_view call) { return call == "write" ? ENOSPC : 0; });
+      expect_error<FileError>([&] { sample_of(comm, 2).checkpoint.save(cpu, comm, folder.path); },
+                              {"No space left"});
+    });
+    CHECK(files_in(folder.path) == before);
+    fs::rename(folder / "kept.json", folder / "manifest.json");
+    CHECK(expect_loads(folder.path, 1, {1}) == 1);
+  }
+}
+
+TEST_CASE("a save succeeds where a directory cannot be flushed", "[failures]") {
+  const Folder folder;
+  Cpu cpu;
+  Index generation = 0;
+  for (const auto& refused : {std::pair{"fsync directory", EINVAL},
+                              {"fsync directory", ENOTSUP},
+                              {"open directory", EACCES}}) {
+    const Intercepted calls(
+        [&](std::string_view call) { return call == refused.first ? refused.second : 0; });
+    Sample().small().fill(++generation).checkpoint.save(cpu, folder / "new" / "model");
+    CHECK(expect_loads(folder / "new" / "model", 1, {generation}) == generation);
+    CHECK(files_in(folder / "new" / "model").size() == 2);
+  }
+}
+
+TEST_CASE("a first save succeeds on hosts that remember the directory as missing", "[failures]") {
+  const Folder folder;
+  CHECK_NOTHROW(on_threads(3, [&](Cpu& cpu, ThreadComm& comm) {
+    const Intercepted calls([has_asked = false](std::string_view call) mutable {
+      has_asked = has_asked || call == "mkdir";
+      return call == "open" && !has_asked ? ENOENT : 0;
+    });
+    sample_of(comm, 1).checkpoint.save(cpu, comm, folder / "model");
+  }));
+  CHECK(expect_loads(folder / "model", 1, {1}) == 1);
 }
 
 TEST_CASE("each system call of a load fails in turn", "[failures]") {
@@ -215,6 +271,41 @@ TEST_CASE("a second job that saves at the same time is refused", "[failures]") {
   Sample().small().fill(1).checkpoint.save(cpu, folder.path);
   CHECK(refusal.ends_with("another job is saving to it"));
   CHECK(expect_loads(folder.path, 1, {1}) == 1);
+}
+
+TEST_CASE("where locks do not work, a save that is overtaken at any call says so", "[failures]") {
+  const Folder folder;
+  Cpu cpu;
+  const auto save = [&](Cpu& context, Index generation) {
+    try {
+      Sample().small().fill(generation).checkpoint.save(context, folder.path);
+      return std::string();
+    } catch (const FileError& error) {
+      return std::string(error.what());
+    }
+  };
+  int overtaken = 0;
+  for (int number = 0, seen = 0; seen >= number; ++number) {
+    save_sample(folder.path, 2, 1);
+    seen = 0;
+    std::optional<Intercepted> calls(std::in_place, [&](std::string_view call) {
+      if (seen++ == number) {
+        Cpu other;
+        const Intercepted inner(
+            [](std::string_view its) { return its == "flock" ? Intercepted::in_part : 0; });
+        expect(save(other, 3).empty(), "the later save succeeds");
+      }
+      return call == "flock" ? Intercepted::in_part : 0;
+    });
+    const std::string error = save(cpu, 2);
+    calls.reset();
+    CAPTURE(number, error);
+    const Index found = expect_loads(folder.path, 1, {2, 3});
+    REQUIRE((error.empty() || (found == 3 && error.find("another job") != std::string::npos)));
+    REQUIRE(files_in(folder.path).size() == 2);
+    overtaken += error.ends_with("overtook this save") ? 1 : 0;
+  }
+  CHECK(overtaken > 5);
 }
 
 }  // namespace rankops::test

@@ -49,7 +49,7 @@ TEST_CASE("bad safetensors files are refused", "[hostile]") {
   refuses(beside(member("u", "F32", "2", "2, 4")), "need 8");
   refuses(beside(member("t", "U8", "2", "2, 4")), "listed twice");
   for (const char* shape :
-       {"4294967296, 4294967296", "0, 4611686018427387904", "2305843009213693952"}) {
+       {"4294967296, 4294967296", "0, 4, 4611686018427387904", "2305843009213693952"}) {
     refuses(beside(member("u", "F32", shape, "2, 2"), "ab"), "overflows");
   }
   for (const char* number : {"-2", "2.0", "\"2\"", "null", "[2]", "9223372036854775808", "1e30"}) {

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <deque>
 
 #include "checkpoint/system_calls.hpp"
 #include "checkpoint/trials.hpp"
@@ -92,10 +93,11 @@ class Child {
   pid_t id_;
 };
 
-/// The directory holds the last save that returned or the one after it, and at most two in all.
+/// The directory holds the last save that returned or the one after it, and beside the lock at most
+/// two in all.
 inline Index expect_old_or_new(const Folder& folder, const Progress& progress) {
   const Index saved = progress.saved;
-  expect(std::ssize(files_in(folder / "model")) <= 2 * (savers + 1), "room for two is enough");
+  expect(std::ssize(files_in(folder / "model")) <= 2 * (savers + 1) + 1, "room for two is enough");
   return expect_loads(folder / "model", 1, {saved, saved + 1});
 }
 
@@ -126,6 +128,60 @@ TEST_CASE("a process that is killed at a random moment leaves a whole checkpoint
   CHECK(ahead == std::set<Index>{0, 1});
   save_sample(folder / "model", savers, 0);
   CHECK(files_in(folder / "model").size() == savers + 1);
+}
+
+/// Saves one generation for ever, and counts the saves that returned. It pauses at random system
+/// calls, so that jobs interleave in every way even on one core.
+inline void compete(const fs::path& path, Index generation, bool locks_work, int seed,
+                    Progress& progress) {
+  on_threads(savers, [&](Cpu& cpu, ThreadComm& comm) {
+    const Sample sample = sample_of(comm, generation);
+    Random random(savers * seed + comm.rank());
+    const auto pause = [&](Index most) {
+      ::usleep(static_cast<useconds_t>(random.between(0, most)));
+    };
+    const Intercepted calls([&](std::string_view call) {
+      if (random.between(0, 15) == 0) pause(500);
+      return call == "flock" && !locks_work ? Intercepted::in_part : 0;
+    });
+    for (;; pause(15'000)) {
+      try {
+        sample.checkpoint.save(cpu, comm, path);
+        ++progress.saved;
+      } catch (const FileError& error) {
+        const std::string message = error.what();
+        expect(message.ends_with("another job is saving to it") ||
+                   (!locks_work && message.ends_with("overtook this save")),
+               message + " names the other job");
+      }
+    }
+  });
+}
+
+TEST_CASE("jobs that save at once and are killed leave a whole checkpoint", "[kills]") {
+  for (const bool locks_work : {true, false}) {
+    const Folder folder;
+    Progress& progress = Progress::in(folder.path);
+    save_sample(folder / "model", savers, 0);
+    Random random(2);
+    std::set<Index> winners;
+    for (int trial = 0; trial < 30 || winners.size() < 3; ++trial) {
+      REQUIRE(trial < 2000);
+      std::deque<Child> jobs;
+      for (int job = 0; job < 3; ++job) {
+        jobs.emplace_back(
+            [&] { compete(folder / "model", 1 + job, locks_work, 3 * trial + job, progress); });
+      }
+      for (int job = 0; job < 3; ++job) {
+        ::usleep(static_cast<useconds_t>(random.between(0, 20'000)));
+        REQUIRE(jobs[static_cast<std::size_t>((trial + job) % 3)].kill());
+      }
+      winners.insert(expect_loads(folder / "model", 1, {0, 1, 2, 3}));
+    }
+    CHECK(progress.saved > 0);
+    save_sample(folder / "model", savers, 0);
+    CHECK(files_in(folder / "model").size() == savers + 1);
+  }
 }
 
 #if defined(RANKOPS_TEST_MPIEXEC)

@@ -72,6 +72,69 @@ TEST_CASE("a load refuses what it cannot write to, and a table that is too small
   CHECK(bias[0] == 0);
 }
 
+TEST_CASE("a load refuses entries that share memory", "[refusals]") {
+  const Folder folder;
+  Cpu cpu;
+  float data[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+  const View<float> all(data, {8});
+  const auto load = [&](auto&& a, auto&& b) {
+    Checkpoint checkpoint;
+    checkpoint.add("a", a);
+    checkpoint.add("b", b);
+    checkpoint.save(cpu, folder.path);
+    checkpoint.load(cpu, folder.path);
+  };
+  const auto refuses = [&](auto&& a, auto&& b) {
+    CHECK_NOTHROW(expect_error<ShapeError>([&] { load(a, b); }, {"overlap", R"("a")", R"("b")"}));
+  };
+  const auto part = [&](Index start, Index stop, Index step = 1) {
+    return all.sliced(0, start, stop, step);
+  };
+  refuses(part(0, 8), part(0, 8));
+  refuses(part(3, 8), part(0, 4));
+  refuses(part(7, 2, -1), part(0, 4).reshaped({2, 2}).transposed());
+  refuses(part(0, 8, 2), part(0, 8, 3));
+  KeyedTable<Sgd> table({.width = 1});
+  refuses(table, table);
+  CHECK_NOTHROW(load(part(7, 3, -1), part(0, 4)));
+  CHECK_NOTHROW(load(part(0, 8, 2), part(1, 8, 2)));
+  CHECK_NOTHROW(load(part(0, 8), part(2, 2)));
+}
+
+TEST_CASE("a list with no entries replaces nothing", "[refusals]") {
+  const Folder folder;
+  save_sample(folder.path, 1, 1);
+  CHECK_NOTHROW(on_threads(2, [&](Cpu& cpu, ThreadComm& comm) {
+    expect_error<ShapeError>([&] { Checkpoint().save(cpu, comm, folder.path); }, {"no entry"});
+  }));
+  CHECK(expect_loads(folder.path, 1, {1}) == 1);
+}
+
+TEST_CASE("ranks that see different files load nothing", "[refusals]") {
+  const Folder folder;
+  const auto tensor = [](Sample& sample) { sample.tensor<float>("t", {4}); };
+  const auto load = [&](const fs::path& first, const fs::path& second, const char* words) {
+    on_threads(2, [&](Cpu& cpu, ThreadComm& comm) {
+      const Sample sample = sample_of(comm, stale, tensor);
+      const auto call = [&] {
+        sample.checkpoint.load(cpu, comm, comm.rank() == 0 ? first : second);
+      };
+      words == nullptr ? call() : expect_error<FileError>(call, {words});
+      expect(sample.holds(words == nullptr ? 1 : stale), "all of it loads, or nothing");
+    });
+  };
+  save_sample(folder / "a", 1, 1, tensor);
+  save_sample(folder / "b", 1, 2, tensor);
+  fs::copy(folder / "a", folder / "copy");
+  const auto part_of = [&](const char* name) { return files_in(folder / name)[1]; };
+  CHECK_NOTHROW(load(part_of("a"), part_of("copy"), nullptr));
+  CHECK_NOTHROW(load(folder / "a", folder / "copy", nullptr));
+  CHECK_NOTHROW(load(part_of("a"), part_of("b"), "different files"));
+  CHECK_NOTHROW(load(folder / "a", folder / "b", "No such file"));
+  write_file(part_of("copy"), contents_of(part_of("b")));
+  CHECK_NOTHROW(load(folder / "a", folder / "copy", "damaged"));
+}
+
 TEST_CASE("ranks that disagree save nothing, and stay in step", "[refusals]") {
   const Folder folder;
   const auto refuses = [&](std::initializer_list<std::string_view> words, const Build& build) {
@@ -94,6 +157,18 @@ TEST_CASE("ranks that disagree save nothing, and stay in step", "[refusals]") {
           [](Sample& s) { s.table<Sgd, float>("t", 1, {0}).fill(s.rank / 2); });
   refuses({"holds the keys of rank 0 of 1"},
           [](Sample& s) { s = Sample(), s.table<Sgd, float>("t", 1, {0}).fill(1); });
+}
+
+TEST_CASE("a forgotten sharded_axis is refused with no option set", "[refusals]") {
+  const Folder folder;
+  CHECK_NOTHROW(run_ranks(2, [&](ThreadComm& comm) {
+    Cpu cpu({.strict = true});
+    float own = static_cast<float>(comm.rank() + 1);
+    Checkpoint checkpoint;
+    checkpoint.add("t", View<float>(&own, {1}));
+    expect_error<CommError>([&] { checkpoint.save(cpu, comm, folder.path); }, {"sharded_axis"});
+  }));
+  CHECK(files_in(folder.path).empty());
 }
 
 TEST_CASE("ranks with directories of their own do not replace the checkpoint", "[refusals]") {
@@ -143,10 +218,34 @@ TEST_CASE("paths that hold no checkpoint, or can hold none", "[refusals]") {
   expect_refused(folder / "file", 2, {"file", "no safetensors file"});
   expect_refused(folder / "pipe", 2, {"pipe", "not a regular file"});
   expect_refused("", 2, {"empty"});
-  expect_unsaved(folder / "file", {"file", "Not a directory"});
+  expect_unsaved(folder / "file", {"file", "it is a file"});
   expect_unsaved(folder / "file" / "below", {"below", "Not a directory"});
   expect_unsaved(folder / std::string("a\0b", 3), {"null character"});
   CHECK(files_in(folder.path).size() == 2);
+}
+
+TEST_CASE("a path that is nearly right is told what to pass", "[refusals]") {
+  const Folder folder;
+  const auto refuses = [](const fs::path& path, std::initializer_list<std::string_view> words) {
+    CHECK_NOTHROW(expect_refused(path, 2, words));
+  };
+  const auto file = [&](const char* name, std::string_view contents) {
+    write_file(folder / name, contents);
+    return folder / name;
+  };
+  save_sample(folder / "run", 1, 1);
+  refuses(folder / "run" / "manifest.json", {"is the manifest", "pass the directory"});
+  refuses(folder.path, {R"("run")", "pass the path of that directory"});
+  fs::remove(folder / "run" / "manifest.json");
+  refuses(folder / "run", {"no manifest.json", "never finished"});
+  refuses(file("model.safetensors", "version https://git-lfs"), {"git lfs pull"});
+  refuses(folder.path, {R"("model.safetensors")", "pass the path of that file"});
+  refuses(file("model.safetensors.index.json", R"({"metadata": {}, "weight_map": {}})"),
+          {"the index of a Hugging Face model", "each .safetensors file"});
+  refuses(folder.path, {"the index of a Hugging Face model", "each .safetensors file"});
+  refuses(file("config.json", "{}"), {"it is JSON"});
+  refuses(file("model.pt", "PK\3\4 and more"), {"torch.save", "save_file"});
+  refuses(file("model.npy", "\x93NUMPY\1 and more"), {"NumPy", "save_file"});
 }
 
 TEST_CASE("one part alone is not taken for a whole table", "[refusals]") {

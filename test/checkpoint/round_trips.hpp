@@ -4,6 +4,9 @@
 #include <sys/resource.h>
 
 #include <array>
+#include <xtensor/containers/xadapt.hpp>
+#include <xtensor/containers/xarray.hpp>
+#include <xtensor/views/xview.hpp>
 
 #include "checkpoint/trials.hpp"
 #include "support/allocations.hpp"
@@ -194,33 +197,94 @@ TEST_CASE("names and paths are text", "[round_trips]") {
   CHECK(files_in(path).size() == 3);
 }
 
-/// Has the members of an xtensor container, which would take seconds to compile.
-struct OwnArray {
-  std::array<float, 4>& storage() { return values; }
-  float* data() { return values.data(); }
-  static int data_offset() { return 0; }
-  static std::array<int, 2> shape() { return {2, 2}; }
-  static std::array<int, 2> strides() { return {2, 1}; }
-
-  std::array<float, 4> values{1, 2, 3, 4};
-};
-
-TEST_CASE("arrays are added as they are, and tables may be assigned to afterwards",
-          "[round_trips]") {
+TEST_CASE("containers and tables may be assigned to after they were added", "[round_trips]") {
   const Folder folder;
   Cpu cpu;
-  OwnArray array;
+  xt::xarray<float> array = xt::ones<float>({2, 2});
+  std::vector<float> vector(1);
+  std::vector<float> adapted{1, 2};
+  std::vector<float> spanned{3, 4};
   KeyedTable<Sgd> table({.width = 1});
   Checkpoint checkpoint;
   checkpoint.add("array", array);
+  checkpoint.add("vector", vector);
   checkpoint.add("table", table);
+  {
+    auto adaptor = xt::adapt(adapted);
+    std::span<float> span(spanned);
+    checkpoint.add("adaptor", adaptor);
+    checkpoint.add("span", span);
+    span = {};
+  }
+  array -= 0.25F * xt::ones<float>({2, 2});
+  vector.assign(100, 5);
+  adapted = std::vector<float>{6, 7};
   table = KeyedTable<Sgd>({.width = 2, .seed = 5});
   checkpoint.save(cpu, folder.path);
-  array.values[2] = 0;
+
+  array = xt::zeros<float>({2, 2});
+  vector = std::vector<float>(100);
+  adapted = std::vector<float>(2);
+  spanned[1] = 0;
   table = KeyedTable<Sgd>({.width = 2});
   checkpoint.load(cpu, folder.path);
-  CHECK(array.values[2] == 3);
+  CHECK(std::ranges::count(array.storage(), 0.75F) == 4);
+  CHECK(vector == std::vector<float>(100, 5));
+  CHECK(adapted == std::vector<float>{6, 7});
+  CHECK(spanned == std::vector<float>{3, 4});
   CHECK(table.options().seed == 5);
+
+  adapted.resize(1);
+  expect_error<ShapeError>([&] { checkpoint.save(cpu, folder.path); }, {"adaptor", "resized"});
+}
+
+TEST_CASE("a view of an array follows it, and an array must keep its sharded axis",
+          "[round_trips]") {
+  const Folder folder;
+  Cpu cpu;
+  xt::xarray<float> array = xt::ones<float>({2, 2});
+  Checkpoint checkpoint;
+  {
+    auto column = xt::view(array, xt::all(), 1);
+    checkpoint.add("column", column);
+  }
+  array = xt::xarray<float>{{1, 2}, {3, 4}};
+  checkpoint.save(cpu, folder.path);
+  array = xt::zeros<float>({2, 2});
+  checkpoint.load(cpu, folder.path);
+  CHECK(std::ranges::equal(array.storage(), std::array{0.F, 2.F, 0.F, 4.F}));
+
+  checkpoint.add("array", std::as_const(array), {.sharded_axis = 1});
+  array.reshape({4});
+  expect_error<ShapeError>([&] { checkpoint.save(cpu, folder.path); }, {"sharded_axis 1"});
+}
+
+TEST_CASE("an empty tensor with a huge extent loads if it saves", "[round_trips]") {
+  const Folder folder;
+  constexpr Index huge = Index{1} << 61U;
+  CHECK_NOTHROW(on_threads(2, [&](Cpu& cpu, ThreadComm& comm) {
+    Checkpoint checkpoint;
+    checkpoint.add("a", View<float>(nullptr, {0, huge}));
+    checkpoint.add("b", View<double>(nullptr, {huge, 0}), {.sharded_axis = 0});
+    checkpoint.save(cpu, comm, folder.path);
+    checkpoint.load(cpu, comm, folder.path);
+    checkpoint.add("c", View<float>(nullptr, {huge, 0, 2}), {.sharded_axis = 0});
+    expect_error<ShapeError>([&] { checkpoint.save(cpu, comm, folder.path); }, {"63 bits"});
+  }));
+}
+
+TEST_CASE("a save keeps the permissions of the files that it replaces", "[round_trips]") {
+  const Folder folder;
+  save_sample(folder.path, 2, 1);
+  for (const fs::perms mode : {fs::perms{0600}, fs::perms{0660}, fs::perms{0444}}) {
+    for (const fs::path& file : files_in(folder.path)) fs::permissions(file, mode);
+    save_sample(folder.path, 3, 2);
+    for (const fs::path& file : files_in(folder.path))
+      CHECK(fs::status(file).permissions() == mode);
+  }
+  fs::permissions(files_in(folder.path)[2], fs::perms{0400});
+  save_sample(folder.path, 1, 3);
+  CHECK(fs::status(files_in(folder.path)[1]).permissions() == fs::perms{0400});
 }
 
 TEST_CASE("a manifest that an editor saved again loads", "[round_trips]") {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,7 +14,8 @@
 namespace rankops::test {
 
 /// While it lives, hook(name) runs before each of the calling thread's calls. It returns an `errno`
-/// with which the call fails, 0 to let it be, or `in_part` to let a transfer move one byte.
+/// with which the call fails, 0 to let it be, or `in_part` to let a transfer move one byte and
+/// a lock succeed whoever holds it. "open" and "fsync" of a directory end in " directory".
 class Intercepted {
  public:
   using Hook = std::function<int(std::string_view call)>;
@@ -39,7 +41,7 @@ class Intercepted {
 
 extern "C" {
 decltype(::close) __real_close;
-decltype(::fsync) __real_fsync;
+decltype(::flock) __real_flock;
 decltype(::mkdir) __real_mkdir;
 int __real_open(const char* path, int flags, ...);
 decltype(::pread) __real_pread;
@@ -53,9 +55,18 @@ int __wrap_close(int file) {
   return Intercepted::verdict("close") > 0 ? -1 : result;
 }
 
+// As on NFS, a file must be open for writing to be locked.
+int __wrap_flock(int file, int operation) {
+  const int error = Intercepted::verdict("flock");
+  if (error != 0) return error > 0 ? -1 : 0;
+  return (::fcntl(file, F_GETFL) & O_ACCMODE) == O_RDONLY ? 0 : __real_flock(file, operation);
+}
+
 // No test can cut the power, so a flush would only make them wait for a busy disk.
 int __wrap_fsync(int file) {
-  return Intercepted::verdict("fsync") > 0 || ::fcntl(file, F_GETFD) < 0 ? -1 : 0;
+  struct stat status{};
+  if (::fstat(file, &status) != 0) return -1;
+  return Intercepted::verdict(S_ISDIR(status.st_mode) ? "fsync directory" : "fsync") > 0 ? -1 : 0;
 }
 
 int __wrap_mkdir(const char* path, mode_t mode) {
@@ -63,7 +74,8 @@ int __wrap_mkdir(const char* path, mode_t mode) {
 }
 
 int __wrap_open(const char* path, int flags, mode_t mode) {
-  return Intercepted::verdict("open") > 0 ? -1 : __real_open(path, flags, mode);
+  const char* const call = (flags & O_DIRECTORY) != 0 ? "open directory" : "open";
+  return Intercepted::verdict(call) > 0 ? -1 : __real_open(path, flags, mode);
 }
 
 ssize_t __wrap_pread(int file, void* to, size_t bytes, off_t offset) {

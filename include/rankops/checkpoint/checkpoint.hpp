@@ -1,6 +1,7 @@
 // Saves and loads tensors and keyed tables. It includes no kernels, so that nvcc can compile it.
 #pragma once
 
+#include "rankops/checkpoint/detail/arrays.hpp"
 #include "rankops/checkpoint/detail/load.hpp"
 #include "rankops/checkpoint/detail/save.hpp"
 #include "rankops/cpu/detail/ranks/all_to_all.hpp"
@@ -19,18 +20,21 @@ class Checkpoint {
  public:
   RANKOPS_PER_ISA Checkpoint() = default;
 
-  /// Lists a tensor in any layout; a const one can only be saved. A name that is no UTF-8 or that
-  /// clashes with another is a `ShapeError`.
+  /// Lists a tensor in any layout, whose memory must stay where it is. A const one can only be
+  /// saved. It is a `ShapeError` if the name is not UTF-8 or clashes with another, if the tensor is
+  /// absent, or if it has no such `sharded_axis`.
   template <detail::StoredElement T>
   RANKOPS_PER_ISA void add(std::string_view name, const View<T>& tensor,
                            const EntryOptions& options = {}) {
     add(name, detail::borrowed(tensor), options);
   }
 
-  /// Lists an array that makes a `View`.
+  /// The same for an array that makes a `View`. One that owns its memory, such as a vector or an
+  /// xtensor array, is viewed anew at each save and load, so it may be assigned to or resized.
   template <detail::StoredArray Array>
   RANKOPS_PER_ISA void add(std::string_view name, Array& array, const EntryOptions& options = {}) {
-    add(name, View(array), options);
+    detail::add_tensor(entries_, name, detail::borrowed(View(array)), options.sharded_axis,
+                       detail::locator_of(name, array));
   }
 
   /// Lists what `through_host` makes of a tensor on a GPU.
@@ -39,7 +43,8 @@ class Checkpoint {
     detail::add_tensor(entries_, name, tensor, options.sharded_axis);
   }
 
-  /// Lists a table: its keys, rows, state, idle times, `steps()` and seed.
+  /// Lists a table: its keys, rows, state, idle times, `steps()` and seed. A name that is not UTF-8
+  /// or clashes with another is a `ShapeError`.
   template <detail::KnownOptimizer Optimizer, detail::StoredElement T>
   RANKOPS_PER_ISA void add(std::string_view name, KeyedTable<Optimizer, T>& table) {
     detail::add_table(entries_, name, detail::borrowed<Optimizer, T>(table));
@@ -56,12 +61,14 @@ class Checkpoint {
 
   /// Replaces the checkpoint in `directory`, which it makes if need be, and which all ranks share.
   /// However it is stopped, the directory holds the old checkpoint or the new one. If a rank cannot
-  /// write, all throw a `FileError`.
+  /// write, or another job is saving there, all throw a `FileError`. A list with no entries is a
+  /// `ShapeError`. Ranks whose entries differ get a `CommError`, and under `strict` so do ranks
+  /// that hold different values in a tensor with no `sharded_axis`.
   template <Communicator C>
   RANKOPS_PER_ISA void save(Cpu& cpu, C& comm, const std::filesystem::path& directory) const {
     std::optional<detail::SaveDirectory> held;  // until all ranks have stopped writing
     detail::as_team(cpu, comm, detail::save_op, [&](detail::Team& team) {
-      detail::save_entries(team, entries_, directory, cpu.strict(), held);
+      detail::save_entries(team, detail::located(team.op, entries_), directory, cpu.strict(), held);
     });
   }
 
@@ -73,11 +80,13 @@ class Checkpoint {
 
   /// Fills the entries from a directory that any number of ranks saved, or from one safetensors
   /// file. It verifies all first, so a `FileError`, which all ranks throw, has changed nothing
-  /// unless it says so.
+  /// unless it says so. Entries that are const or share memory are a `ShapeError`, and ranks whose
+  /// entries differ get a `CommError`.
   template <Communicator C>
   RANKOPS_PER_ISA void load(Cpu& cpu, C& comm, const std::filesystem::path& path) const {
-    detail::as_team(cpu, comm, detail::load_op,
-                    [&](detail::Team& team) { detail::load_entries(team, entries_, path); });
+    detail::as_team(cpu, comm, detail::load_op, [&](detail::Team& team) {
+      detail::load_entries(team, detail::located(team.op, entries_), path);
+    });
   }
 
   /// For one process.

@@ -46,6 +46,8 @@ inline std::vector<Shape> whole_shapes(Team& team, const Entries& entries) {
                        team.rank, " should have ", due, " (got shape ", whole, ')');
     }
     whole[*tensor.sharded_axis] = total;
+    Index size = 1;  // must fit, or the manifest would not load
+    for (const Index extent : whole) size = times(team.op, size, greater(extent, 1));
   }
   return shapes;
 }

@@ -37,16 +37,6 @@ struct BorrowedTable {
   RANKOPS_PER_ISA Index width() const { return rows().options().width; }
 };
 
-template <class T>
-inline constexpr bool is_view = false;
-template <class T, class Space>
-inline constexpr bool is_view<View<T, Space>> = true;
-
-template <class Array>
-concept StoredArray = !is_view<std::remove_const_t<Array>> && requires(Array& array) {
-  requires StoredElement<typename decltype(View(array))::element_type>;
-};
-
 inline namespace RANKOPS_ISA {
 
 template <StoredElement T, MemorySpace Space>

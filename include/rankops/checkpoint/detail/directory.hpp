@@ -1,4 +1,9 @@
 // The directory that a save writes to, and the one step that replaces its checkpoint.
+//
+// A lock keeps other jobs out, but some file systems lock only within a host, so nothing depends on
+// it. A save makes the draft of its manifest before any part, and commits by renaming that draft.
+// Whoever removes a save's parts first removes its draft, and then reads the manifest. So that save
+// has either committed, and the manifest shows it, or it never will.
 #pragma once
 
 #include <random>
@@ -7,23 +12,71 @@
 #include "rankops/checkpoint/detail/checksum.hpp"
 #include "rankops/checkpoint/detail/manifest.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
-/// Rank 0 alone holds one, and so it alone renames and removes. No file is ever written twice: each
-/// save has names of its own, and renaming its manifest makes it the checkpoint.
+/// With its parents. It does not look first, because NFS remembers for a while that a name was
+/// missing, and only `mkdir` is sure to ask the server.
+inline void make_directory(const Path& path) {
+  const auto try_make = [&] { return ::mkdir(path.c_str(), 0777) == 0 ? 0 : errno; };
+  int error = try_make();
+  if (error == ENOENT && path.has_relative_path() && path.has_parent_path()) {
+    make_directory(path.parent_path());
+    error = try_make();
+  }
+  if (error == 0) return File::sync_directory(path / "..");
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) refuse_call(path, "make the directory", error);
+  if (!S_ISDIR(status.st_mode)) {
+    refuse_file(path, "it is a file, but a checkpoint is a directory; pass the path of one");
+  }
+}
+
+/// Refuses a second job, where the file system can. Its file exists only during a save.
+class SaveLock {
+ public:
+  static constexpr const char* name = "rankops-save-lock";
+
+  explicit SaveLock(const Path& directory) : file_(File::to_lock(directory / name)) {
+    if (!file_ || (file_->try_lock() && file_->is_in_place())) return;
+    refuse_file(directory, "another job is saving to it");
+  }
+
+  SaveLock(const SaveLock&) = delete;
+  SaveLock& operator=(const SaveLock&) = delete;
+
+  ~SaveLock() {
+    if (!file_) return;
+    ::unlink(file_->path().c_str());
+    file_->unlock();
+  }
+
+ private:
+  std::optional<File> file_;
+};
+
+/// What each rank needs to write its part. Every save has names of its own, so no file is ever
+/// written twice.
+struct SavePlan {
+  /// Starts the names of all files of this save.
+  std::string stem() const { return std::string(reserved_prefix) + hexadecimal(id); }
+
+  std::string part_name(Index rank) const {
+    return stem() + '-' + std::to_string(rank) + ".safetensors";
+  }
+
+  std::uint64_t id = 0;
+  std::optional<Permissions> permissions;
+};
+
+/// Rank 0 alone holds one, and so it alone renames and removes.
 class SaveDirectory {
  public:
   /// Makes the directory and takes it for this save. It also frees the room of interrupted ones.
-  explicit SaveDirectory(const Path& path) : directory_(File::directory(made(path))) {
-    if (!directory_.try_lock()) refuse_file(path, "another job is saving to it");
+  explicit SaveDirectory(const Path& path) : path_(prepared(path)) {
+    try_to_tidy(/*own_only=*/false);
     std::random_device random;
-    stem_ = std::string(reserved_prefix) + hexadecimal(std::uint64_t{random()} << 32U | random());
-    try {
-      if (has_manifest()) require_known_format(manifest_, read_manifest_text(manifest_));
-    } catch (const FileError& error) {
-      throw FileError(error.what() + std::string("; a save does not replace it"));
-    }
-    tidy();
+    plan_ = {std::uint64_t{random()} << 32U | random(), old_permissions()};
+    draft_.emplace(File::to_write(draft_of(plan_.stem()), plan_.permissions));
   }
 
   SaveDirectory(const SaveDirectory&) = delete;
@@ -31,55 +84,91 @@ class SaveDirectory {
 
   /// Takes back a save that failed.
   ~SaveDirectory() {
-    if (!finished_) tidy();
-    directory_.unlock();
+    draft_.reset();
+    if (!committed_) try_to_tidy(/*own_only=*/true);
   }
 
-  /// Starts the names of this save's files.
-  const std::string& stem() const { return stem_; }
+  const SavePlan& plan() const { return plan_; }
 
   /// For when all parts are on the disk.
   void commit(const Manifest& manifest) {
-    for (const Manifest::Part& part : manifest.parts) require_here(part);
-    const std::string text = manifest_text(manifest_, manifest);
-    File draft = File::to_write(directory_.path() / (stem_ + ".json"));
-    draft.write(text.data(), std::ssize(text));
-    draft.finish();
-    directory_.sync();
-    if (::rename(draft.path().c_str(), manifest_.c_str()) != 0) {
-      refuse_call(manifest_, "rename the new manifest to it");
-    }
-    finished_ = true;
     try {
-      remove_all_but(manifest);
+      replace_manifest(manifest);
+    } catch (const FileError&) {
+      if (!is_missing(draft_->path())) throw;
+      refuse_file(path_, "another job began to save to it, and overtook this save");
+    }
+    committed_ = true;
+    try {
+      tidy(reserved_prefix);
     } catch (const FileError& error) {
       throw FileError(error.what() + std::string("; the new checkpoint is in place"));
     }
   }
 
  private:
-  // A new directory survives a loss of power only once its parent is flushed.
-  static const Path& made(const Path& path) {
-    Path reached = path.is_absolute() ? "" : ".";
-    for (const Path& step : path) {
-      const Path parent = std::exchange(reached, reached / step);
-      if (::access(reached.c_str(), F_OK) == 0) continue;
-      if (::mkdir(reached.c_str(), 0777) != 0 && errno != EEXIST) {
-        refuse_call(path, "make the directory");
-      }
-      File::directory(parent).sync();
+  using Names = std::set<std::string>;
+
+  static const Path& prepared(const Path& path) {
+    make_directory(path);
+    const Path manifest = path / manifest_name;
+    try {
+      if (!is_missing(manifest)) require_known_format(manifest, read_manifest_text(manifest));
+    } catch (const FileError& error) {
+      throw FileError(error.what() + std::string("; a save does not replace it"));
     }
     return path;
   }
 
-  bool has_manifest() const {
-    struct stat status{};
-    return ::lstat(manifest_.c_str(), &status) == 0 || errno != ENOENT;
+  static std::string stem_of(const std::string& name) {
+    return name.substr(0, reserved_prefix.size() + 16);
+  }
+
+  Path draft_of(const std::string& stem) const { return path_ / (stem + ".json"); }
+
+  // Returns whether there was such a file.
+  static bool remove(const Path& path) {
+    if (::unlink(path.c_str()) == 0) return true;
+    if (errno != ENOENT && errno != EISDIR) refuse_call(path, "remove it");
+    return false;
+  }
+
+  Names files_of_saves(std::string_view prefix) const {
+    Names files;
+    for (const std::string& name : names_in(path_)) {
+      if (name.starts_with(prefix) && name != SaveLock::name) files.insert(name);
+    }
+    return files;
+  }
+
+  // New files allow nothing that one of the old ones forbids.
+  std::optional<Permissions> old_permissions() const {
+    Names files = files_of_saves(reserved_prefix);
+    files.insert(manifest_name);
+    std::optional<Permissions> common;
+    for (const std::string& name : files) {
+      struct stat status{};
+      if (::stat((path_ / name).c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+      if (!common) common = {0666, status.st_gid};
+      common->mode &= status.st_mode;
+    }
+    return common;
+  }
+
+  void replace_manifest(const Manifest& manifest) {
+    for (const Manifest::Part& part : manifest.parts) require_here(part);
+    const std::string text = manifest_text(manifest_, manifest);
+    draft_->write(text.data(), std::ssize(text));
+    draft_->finish();
+    File::sync_directory(path_);
+    if (::rename(draft_->path().c_str(), manifest_.c_str()) != 0) {
+      refuse_call(manifest_, "rename the new manifest to it");
+    }
   }
 
   // Ranks with directories of their own would otherwise replace a checkpoint by one with a hole.
   void require_here(const Manifest::Part& part) const {
-    const Path path = directory_.path() / part.file;
+    const Path path = path_ / part.file;
     std::error_code error;
     if (std::filesystem::file_size(path, error) == to_size(part.bytes)) return;
     refuse_file(path, "rank 0 does not see the file that was written (",
@@ -87,33 +176,43 @@ class SaveDirectory {
                 "); all ranks must save to one directory, on a shared file system");
   }
 
-  void remove_all_but(const Manifest& current) const {
-    directory_.sync();  // or a loss of power could bring back a manifest whose parts are gone
-    std::set<std::string> kept;
-    for (const Manifest::Part& part : current.parts) kept.insert(part.file);
-    for (const std::string& name : names_in(directory_.path())) {
-      if (!name.starts_with(reserved_prefix) || kept.contains(name)) continue;
-      const Path path = directory_.path() / name;
-      if (::unlink(path.c_str()) != 0 && errno != ENOENT && errno != EISDIR) {
-        refuse_call(path, "remove it");
-      }
+  // Removes the files with this prefix that no checkpoint needs. Parts that had no draft were once
+  // committed, and may be the last copy of a model, so they stay until a whole checkpoint is here.
+  void tidy(std::string_view prefix) const {
+    Names files = files_of_saves(prefix);
+    std::map<std::string, bool> had_draft;
+    for (const std::string& name : files) {
+      const std::string stem = stem_of(name);
+      if (!had_draft.contains(stem)) had_draft[stem] = remove(draft_of(stem));
+    }
+    const Manifest current = is_missing(manifest_)
+                                 ? Manifest{}
+                                 : parse_manifest(manifest_, read_manifest_text(manifest_), {});
+    bool is_whole = !current.parts.empty();
+    for (const Manifest::Part& part : current.parts) {
+      files.erase(part.file);
+      is_whole = is_whole && !is_missing(path_ / part.file);
+    }
+    File::sync_directory(path_);  // or a loss of power could bring back an older manifest
+    for (const std::string& name : files) {
+      if (is_whole || had_draft[stem_of(name)]) remove(path_ / name);
     }
   }
 
-  // It asks the manifest on the disk, because a rename that reports a failure may have happened.
-  void tidy() const noexcept {
+  void try_to_tidy(bool own_only) const noexcept {
     try {
-      remove_all_but(has_manifest() ? parse_manifest(manifest_, read_manifest_text(manifest_), {})
-                                    : Manifest{});
+      own_only ? tidy(plan_.stem()) : tidy(reserved_prefix);
     } catch (const std::exception&) {
       // What is left does no harm, and the next save that finishes removes it or says why not.
     }
   }
 
-  File directory_;
-  Path manifest_ = directory_.path() / manifest_name;
-  std::string stem_;
-  bool finished_ = false;
+  Path path_;
+  Path manifest_ = path_ / manifest_name;
+  SaveLock lock_{path_};
+  SavePlan plan_;
+  std::optional<File> draft_;
+  bool committed_ = false;
 };
 
 }  // namespace rankops::detail

@@ -10,7 +10,10 @@
 namespace rankops::detail {
 
 struct TensorEntry : BorrowedTensor {
+  using Locate = std::function<BorrowedTensor(const char* op)>;
+
   std::optional<int> sharded_axis;
+  Locate locate;  // empty unless the tensor's memory may move
 };
 
 /// In the order of their names, so that ranks may add them in any.
@@ -64,26 +67,39 @@ inline void check_name(const Entries& entries, std::string_view name) {
   if (is_taken(entries, name)) refuse_entry(add_op, name, "clashes with a tensor of a keyed table");
 }
 
-inline void add_tensor(Entries& entries, std::string_view name, const BorrowedTensor& tensor,
-                       std::optional<Index> sharded_axis) {
-  check_name(entries, name);
-  if (!tensor.present) refuse_entry(add_op, name, "is absent");
+inline void check_tensor(const char* op, std::string_view name, const BorrowedTensor& tensor,
+                         std::optional<Index> sharded_axis) {
+  if (!tensor.present) refuse_entry(op, name, "is absent");
   if (tensor.data == nullptr && tensor.layout.size > 0) {
-    refuse_entry(add_op, name, "has elements, but its data is null");
+    refuse_entry(op, name, "has elements, but its data is null");
   }
   if (!product_fits(tensor.layout.size, tensor.type.bytes)) {
-    refuse_entry(add_op, name, "has more bytes than fit in 63 bits");
+    refuse_entry(op, name, "has more bytes than fit in 63 bits");
   }
-  TensorEntry entry{tensor, {}};
-  if (sharded_axis) {
-    if (!is_below(*sharded_axis, tensor.layout.shape.ndim())) {
-      fail<ShapeError>(add_op, "the sharded_axis of ", in_quotes(name),
-                       " must lie in [0, ndim) (got sharded_axis ", *sharded_axis, ", shape ",
-                       tensor.layout.shape, ')');
-    }
-    entry.sharded_axis = static_cast<int>(*sharded_axis);
+  if (sharded_axis && !is_below(*sharded_axis, tensor.layout.shape.ndim())) {
+    fail<ShapeError>(op, "the sharded_axis of ", in_quotes(name),
+                     " must lie in [0, ndim) (got sharded_axis ", *sharded_axis, ", shape ",
+                     tensor.layout.shape, ')');
   }
+}
+
+inline void add_tensor(Entries& entries, std::string_view name, const BorrowedTensor& tensor,
+                       std::optional<Index> sharded_axis, TensorEntry::Locate locate = {}) {
+  check_name(entries, name);
+  check_tensor(add_op, name, tensor, sharded_axis);
+  TensorEntry entry{tensor, {}, std::move(locate)};
+  if (sharded_axis) entry.sharded_axis = static_cast<int>(*sharded_axis);
   entries.tensors.emplace(name, std::move(entry));
+}
+
+/// The entries with the addresses and shapes that their arrays have now.
+inline Entries located(const char* op, Entries entries) {
+  for (auto& [name, tensor] : entries.tensors) {
+    if (!tensor.locate) continue;
+    static_cast<BorrowedTensor&>(tensor) = tensor.locate(op);
+    check_tensor(op, name, tensor, tensor.sharded_axis);
+  }
+  return entries;
 }
 
 inline void add_table(Entries& entries, std::string_view name, const BorrowedTable& table) {

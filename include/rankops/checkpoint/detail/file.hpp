@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -54,6 +55,18 @@ inline std::vector<std::string> names_in(const Path& directory) {
   return names;
 }
 
+/// Whether nothing has this name, not even a broken link.
+inline bool is_missing(const Path& path) {
+  struct stat status{};
+  return ::lstat(path.c_str(), &status) != 0 && errno == ENOENT;
+}
+
+/// Who may read and write a file.
+struct Permissions {
+  mode_t mode = 0;
+  gid_t group = 0;
+};
+
 class File {
  public:
   /// What changes when a file is written to or replaced.
@@ -64,6 +77,14 @@ class File {
     bool operator==(const Stamp&) const = default;
   };
 
+  /// Tells a file from its copies, also on the hosts of a network file system.
+  struct Identity {
+    std::uint64_t inode = 0;
+    Index changed = 0;
+
+    bool operator==(const Identity&) const = default;
+  };
+
   /// Refuses a pipe or a device, without waiting for it.
   static File to_read(const Path& path) {
     File file(path, O_RDONLY | O_NONBLOCK, "open it");
@@ -71,13 +92,27 @@ class File {
     return file;
   }
 
-  /// Refuses a name that is taken.
-  static File to_write(const Path& path) {
-    return {path, O_WRONLY | O_CREAT | O_EXCL, "create it"};
+  /// Refuses a name that is taken. Without `permissions`, the process's umask decides them.
+  static File to_write(const Path& path, std::optional<Permissions> permissions) {
+    File file(path, O_WRONLY | O_CREAT | O_EXCL, "create it", permissions ? 0600 : 0666);
+    if (permissions) file.permit(*permissions);
+    return file;
   }
 
-  static File directory(const Path& path) {
-    return {path, O_RDONLY | O_DIRECTORY, "open the directory"};
+  /// Opens or makes it for writing, without which NFS takes no lock. Returns nothing if it is
+  /// another user's.
+  static std::optional<File> to_lock(const Path& path) {
+    return unless_forbidden(path, O_RDWR | O_CREAT | O_NOFOLLOW, "create it");
+  }
+
+  /// Returns when the directory's names would survive a loss of power, as far as that can be had:
+  /// CIFS cannot flush a directory, and nobody can flush one that they may not read.
+  static void sync_directory(const Path& path) {
+    const std::optional<File> directory =
+        unless_forbidden(path, O_RDONLY | O_DIRECTORY, "open the directory");
+    const int error = directory ? directory->try_sync() : 0;
+    if (error == 0 || error == EINVAL || error == ENOTSUP || error == ENOSYS) return;
+    refuse_call(path, "flush it to the disk", error);
   }
 
   File(File&& other) noexcept
@@ -92,9 +127,18 @@ class File {
 
   Stamp stamp() const {
     const struct stat now = status();
-    const auto seconds = static_cast<std::uint64_t>(now.st_mtim.tv_sec);
-    return {now.st_size,
-            static_cast<Index>(seconds * 1'000'000'000 + to_size(now.st_mtim.tv_nsec))};
+    return {now.st_size, nanoseconds_of(now.st_mtim)};
+  }
+
+  Identity identity() const {
+    const struct stat now = status();
+    return {now.st_ino, nanoseconds_of(now.st_ctim)};
+  }
+
+  /// Whether its path still leads to this file.
+  bool is_in_place() const {
+    struct stat named{};
+    return ::lstat(path_.c_str(), &named) == 0 && named.st_ino == status().st_ino;
   }
 
   void read(Index offset, void* to, Index bytes) const {
@@ -123,23 +167,17 @@ class File {
   }
 
   /// Has the disk start on what was written, so that it works while we prepare more. A failure
-  /// shows in `sync`.
+  /// shows in `finish`.
   void start_flushing() const {
 #if defined(SYNC_FILE_RANGE_WRITE)
     ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);
 #endif
   }
 
-  /// Returns when what was written would survive a loss of power.
-  void sync() const {
-    while (::fsync(descriptor_) != 0) {
-      if (errno != EINTR) refuse_call(path_, "flush it to the disk");
-    }
-  }
-
-  /// Ends the writing. A network file system may report a failed write only here.
+  /// Ends the writing, and returns when the file would survive a loss of power. A network file
+  /// system may report a failed write only here.
   void finish() {
-    sync();
+    if (const int error = try_sync(); error != 0) refuse_call(path_, "flush it to the disk", error);
     if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) {
       refuse_call(path_, "close it");
     }
@@ -154,9 +192,43 @@ class File {
   void unlock() const { ::flock(descriptor_, LOCK_UN); }
 
  private:
-  File(const Path& path, int flags, const char* action)
-      : path_(path), descriptor_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
-    if (descriptor_ < 0) refuse_call(path_, action);
+  explicit File(const Path& path) : path_(path) {}
+
+  File(const Path& path, int flags, const char* action, mode_t mode = 0666) : File(path) {
+    if (!try_open(flags, mode)) refuse_call(path_, action);
+  }
+
+  static std::optional<File> unless_forbidden(const Path& path, int flags, const char* action) {
+    File file(path);
+    if (file.try_open(flags, 0666)) return file;
+    if (errno != EACCES) refuse_call(path, action);
+    return std::nullopt;
+  }
+
+  static Index nanoseconds_of(const timespec& time) {
+    return static_cast<Index>(to_size(time.tv_sec) * 1'000'000'000 + to_size(time.tv_nsec));
+  }
+
+  bool try_open(int flags, mode_t mode) {
+    descriptor_ = ::open(path_.c_str(), flags | O_CLOEXEC, mode);
+    return descriptor_ >= 0;
+  }
+
+  // Returns the error's number, or 0.
+  int try_sync() const {
+    while (::fsync(descriptor_) != 0) {
+      if (errno != EINTR) return errno;
+    }
+    return 0;
+  }
+
+  // If the file cannot have that group, its own gets what everybody does. On a file system that has
+  // no modes it stays as it was made.
+  void permit(Permissions wanted) const {
+    if (status().st_gid != wanted.group && ::fchown(descriptor_, ~uid_t{0}, wanted.group) != 0) {
+      wanted.mode = (wanted.mode & 0707U) | (wanted.mode & 0007U) << 3U;
+    }
+    ::fchmod(descriptor_, wanted.mode);
   }
 
   struct stat status() const {
@@ -166,7 +238,7 @@ class File {
   }
 
   Path path_;
-  int descriptor_;
+  int descriptor_ = -1;
 };
 
 }  // namespace rankops::detail

@@ -93,16 +93,20 @@ class JsonValue {
     return counts;
   }
 
-  /// The size of a tensor that has this shape.
+  /// The size of a tensor that has this shape. As in a `View`, the product of the extents other
+  /// than 0 must fit even if the tensor is empty.
   Index shape_bytes(Index element_bytes) const {
-    Index bytes = element_bytes;
+    const auto product = [&](Index a, Index b) {
+      if (!product_fits(a, b)) refuse("overflows: its size does not fit in 63 bits");
+      return a * b;
+    };
+    Index size = 1;
     bool empty = false;
     for (const Index extent : counts()) {
-      if (!product_fits(bytes, extent)) refuse("overflows: its size does not fit in 63 bits");
-      bytes *= greater(extent, 1);
+      size = product(size, greater(extent, 1));
       empty = empty || extent == 0;
     }
-    return empty ? 0 : bytes;
+    return empty ? 0 : product(size, element_bytes);
   }
 
   Shape shape() const {

@@ -89,12 +89,57 @@ inline void require_writable(const Entries& entries) {
   }
 }
 
+/// Elements side by side, counted from a tensor's first.
+struct ElementRun {
+  Index first = 0;
+  Index size = 1;
+};
+
+/// All of a tensor that has no gaps and repeats no element, and else its first element.
+inline ElementRun known_run(const Layout& layout) {
+  ElementRun run;
+  for (int axis = 0; axis < layout.shape.ndim(); ++axis) {
+    const Index reach = layout.strides[axis] * (layout.shape[axis] - 1);
+    run.first += lesser(reach, 0);
+    run.size += magnitude(reach);
+  }
+  return run.size == layout.size ? run : ElementRun{};
+}
+
+/// Of two entries on one buffer, only the last to be filled would get its values. Tensors with gaps
+/// may interleave, so only their first elements are compared.
+inline void require_separate(const Entries& entries) {
+  struct Claim {
+    std::uintptr_t start;
+    Index bytes;
+    const std::string* name;
+  };
+  std::vector<Claim> claims;
+  for (const auto& [name, tensor] : entries.tensors) {
+    if (tensor.layout.size == 0) continue;
+    const ElementRun run = known_run(tensor.layout);
+    claims.push_back({reinterpret_cast<std::uintptr_t>(tensor.data + run.first * tensor.type.bytes),
+                      run.size * tensor.type.bytes, &name});
+  }
+  for (const auto& [name, table] : entries.tables) {
+    claims.push_back({reinterpret_cast<std::uintptr_t>(&table.rows()), 1, &name});
+  }
+  std::ranges::sort(claims, {}, &Claim::start);
+  const auto clash = std::ranges::adjacent_find(claims, [](const Claim& low, const Claim& high) {
+    return high.start - low.start < to_size(low.bytes);
+  });
+  if (clash == claims.end()) return;
+  refuse_entry(load_op, *clash[0].name,
+               "is written, so it must not overlap " + in_quotes(*clash[1].name));
+}
+
 inline void load_entries(Team& team, const Entries& entries, const Path& path) {
   check_path("the checkpoint", path);
   require_writable(entries);
+  require_separate(entries);
   require_same_entries(team, entries);
-  Source source(team, path, entries);
   const auto buffers = std::make_unique<LoadBuffers>();
+  Source source(team, path, entries, buffers->bytes);
   RowBuffers rows;
   std::vector<TensorLoad> tensors;
   std::vector<TableLoad> tables;
@@ -103,10 +148,7 @@ inline void load_entries(Team& team, const Entries& entries, const Path& path) {
   for (const auto& [name, table] : entries.tables)
     tables.emplace_back(team, source, name, table, rows);
 
-  for (Index part = team.rank; part < source.parts(); part += team.size) {
-    source.verify(part, buffers->bytes);
-  }
-  team.meet();  // damage is then called by its name, and not by what follows from it
+  source.verify();  // first, so that the error names the damage, and not what follows from it
   for (TensorLoad& tensor : tensors) tensor.prepare();
   for (TableLoad& table : tables) table.prepare();
   team.meet();

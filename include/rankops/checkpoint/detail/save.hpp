@@ -32,9 +32,10 @@ class PartWriter {
   PartWriter& operator=(const PartWriter&) = delete;
 
   /// Returns when the file is on the disk.
-  Receipt write(const Path& path, const std::string& label) {
+  Receipt write(const Path& path, const std::string& label,
+                std::optional<Permissions> permissions) {
     const std::string header = safetensors_header(path, tensors_, label);
-    File file = File::to_write(path);
+    File file = File::to_write(path, permissions);
     Receipt receipt;
     receipt.checksum = checksum_of([&](const auto& add_to_checksum) {
       const Append append = [&](const void* bytes, Index count) {
@@ -152,24 +153,27 @@ inline void save_entries(Team& team, const Entries& entries, const Path& path, b
   require_same_entries(team, entries);
   require_whole_tables(team, entries);
   Manifest manifest = manifest_of(entries, whole_shapes(team, entries));
+  if (entries.tensors.empty() && entries.tables.empty()) {
+    fail<ShapeError>(save_op, "no entry was added, so it would replace a checkpoint by nothing");
+  }
   if (team.size > 1 && !team.gather(strict ? "strict" : "").empty()) {
     require_same_replicas(team, entries);
   }
   team.meet();
 
-  if (team.rank == 0) directory.emplace(path);
-  const std::string stem = team.from_first(directory ? directory->stem() : "");
-  const auto file_of = [&](std::size_t rank) {
-    return stem + '-' + std::to_string(rank) + ".safetensors";
-  };
-  const std::vector receipts = team.gather_values(std::vector{
-      PartWriter(entries, team.rank)
-          .write(path / file_of(to_size(team.rank)), part_label(team.rank, team.size))});
+  std::vector<SavePlan> plans;
+  if (team.rank == 0) plans.push_back(directory.emplace(path).plan());
+  const SavePlan plan = team.gather_values(plans)[0];
+  if (team.rank != 0) make_directory(path);  // this host may remember that it was missing
+  const std::vector receipts = team.gather_values(
+      std::vector{PartWriter(entries, team.rank)
+                      .write(path / plan.part_name(team.rank), part_label(team.rank, team.size),
+                             plan.permissions)});
   if (team.rank != 0) return;
 
-  for (std::size_t rank = 0; rank < receipts.size(); ++rank) {
+  for (Index rank = 0; const PartWriter::Receipt& receipt : receipts) {
     manifest.parts.push_back(
-        {file_of(rank), receipts[rank].bytes, hexadecimal(receipts[rank].checksum)});
+        {plan.part_name(rank++), receipt.bytes, hexadecimal(receipt.checksum)});
   }
   directory->commit(manifest);
   directory.reset();  // so that it is free by the time that any rank returns

@@ -5,6 +5,7 @@
 #include "rankops/checkpoint/detail/manifest.hpp"
 #include "rankops/checkpoint/detail/pieces.hpp"
 #include "rankops/checkpoint/detail/team.hpp"
+#include "rankops/checkpoint/detail/wrong_paths.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
@@ -14,6 +15,7 @@ class SourcePart {
   SourcePart(File&& file, const Entries& wanted)
       : path(file.path()),
         stamp(file.stamp()),
+        identity(file.identity()),
         header(file, stamp.bytes, wanted),
         file_(std::move(file)) {}
 
@@ -41,6 +43,17 @@ class SourcePart {
     file_->read(offset, to, bytes);
   }
 
+  /// Reads all of it. `buffer` has room for `piece_bytes`.
+  std::uint64_t checksum(std::byte* buffer) {
+    return checksum_of([&](const auto& add) {
+      for (Index at = 0; at < stamp.bytes; at += piece_bytes) {
+        const Index count = lesser(piece_bytes, stamp.bytes - at);
+        read(at, buffer, count);
+        add(buffer, count);
+      }
+    });
+  }
+
   /// The next read opens it again.
   void close() { file_.reset(); }
 
@@ -51,6 +64,7 @@ class SourcePart {
 
   Path path;
   File::Stamp stamp;
+  File::Identity identity;
   SafetensorsHeader header;
 
  private:
@@ -60,16 +74,22 @@ class SourcePart {
 class Source {
  public:
   /// Collective. Rank 0 alone reads the manifest, so all load one checkpoint even during a save.
-  Source(Team& team, const Path& path, const Entries& wanted)
-      : wanted_(wanted), path_(path), most_open_(greater(256 / team.size, 4)) {
+  /// `buffer` has room for `piece_bytes`, and is used only when a part is first opened or verified.
+  Source(Team& team, const Path& path, const Entries& wanted, std::byte* buffer)
+      : team_(team),
+        wanted_(wanted),
+        path_(path),
+        buffer_(buffer),
+        most_open_(greater(256 / team.size, 4)) {
     std::error_code ignored;  // opening it as a file names the cause
     const bool asks = team.rank == 0 && std::filesystem::is_directory(path, ignored);
     has_manifest_ = !team.from_first(asks ? "directory" : "").empty();
     if (!has_manifest_) {
-      open_single_file(team);
+      open_single_file();
       return;
     }
     index_ = path / manifest_name;
+    if (team.rank == 0 && is_missing(index_)) refuse_without_manifest(path);
     const std::string text = team.from_first(team.rank == 0 ? read_manifest_text(index_) : "");
     manifest_ = parse_manifest(index_, text, wanted);
   }
@@ -91,6 +111,7 @@ class Source {
     auto found = opened_.find(number);
     if (found == opened_.end()) {
       found = opened_.emplace(number, Opened{open(number), std::ssize(opened_) < most_open_}).first;
+      verify_if_copy(number, found->second.part);
     }
     SourcePart& part = found->second.part;
     use(part);
@@ -98,22 +119,17 @@ class Source {
     if (!found->second.stays_open) part.close();
   }
 
-  /// Reads all of a part. `buffer` has room for `piece_bytes`.
-  void verify(Index number, std::byte* buffer) {
-    if (!has_manifest_) return;
-    with_part(number, [&](SourcePart& part) {
-      const std::string found = hexadecimal(checksum_of([&](const auto& add) {
-        for (Index at = 0; at < part.stamp.bytes; at += piece_bytes) {
-          const Index count = lesser(piece_bytes, part.stamp.bytes - at);
-          part.read(at, buffer, count);
-          add(buffer, count);
-        }
-      }));
-      if (const std::string& due = manifest_.parts[to_size(number)].checksum; found != due) {
-        refuse_file(part.path, "it is damaged, or from another save: its checksum is ",
-                    in_quotes(found), ", but ", manifest_name, " says ", in_quotes(due));
-      }
-    });
+  /// Collective. The ranks share out the parts, and compare each with its checksum.
+  void verify() {
+    if (!has_manifest_) return require_one_file();
+    std::vector<File::Identity> own(to_size(ceil_div(parts(), team_.size)));
+    for (Index number = team_.rank; number < parts(); number += team_.size) {
+      with_part(number, [&](SourcePart& part) {
+        require_checksum(number, part);
+        own[to_size(number / team_.size)] = part.identity;
+      });
+    }
+    verified_ = team_.gather_values(own);
   }
 
  private:
@@ -122,13 +138,38 @@ class Source {
     bool stays_open;
   };
 
-  void open_single_file(Team& team) {
-    index_ = path_;
-    const SourcePart& part =
-        opened_.emplace(0, Opened{{File::to_read(path_), wanted_}, true}).first->second.part;
-    for (const File::Stamp& stamp : team.gather_values(std::vector{part.stamp})) {
-      if (stamp.bytes != part.stamp.bytes) refuse_file(path_, "the ranks see different files");
+  void require_checksum(Index number, SourcePart& part) const {
+    const std::string found = hexadecimal(part.checksum(buffer_));
+    if (const std::string& due = manifest_.parts[to_size(number)].checksum; found != due) {
+      refuse_file(part.path, "it is damaged, or from another save: its checksum is ",
+                  in_quotes(found), ", but ", manifest_name, " says ", in_quotes(due));
     }
+  }
+
+  // Hosts may each have a copy of the directory. Then another rank's check says nothing of ours.
+  void verify_if_copy(Index number, SourcePart& part) const {
+    if (verified_.empty()) return;
+    const Index at = number % team_.size * ceil_div(parts(), team_.size) + number / team_.size;
+    if (verified_[to_size(at)] != part.identity) require_checksum(number, part);
+  }
+
+  // A single file has no checksum of its own, so the ranks compare theirs.
+  void require_one_file() {
+    if (team_.size == 1) return;
+    std::vector<std::uint64_t> own;
+    with_part(0, [&](SourcePart& part) { own.push_back(part.checksum(buffer_)); });
+    const std::vector<std::uint64_t> all = team_.gather_values(own);
+    if (all[0] == own[0]) return;
+    refuse_file(path_, "the ranks see different files: its checksum is ", hexadecimal(own[0]),
+                ", but that of rank 0's is ", hexadecimal(all[0]));
+  }
+
+  void open_single_file() {
+    index_ = path_;
+    File file = File::to_read(path_);
+    refuse_other_formats(file);
+    const SourcePart& part =
+        opened_.emplace(0, Opened{{std::move(file), wanted_}, true}).first->second.part;
     manifest_.names = part.header.names;
     for (const auto& [name, tensor] : part.header.tensors) {
       manifest_.tensors[name] = {tensor.type, tensor.shape, {}};
@@ -151,13 +192,16 @@ class Source {
     return part;
   }
 
+  Team& team_;
   const Entries& wanted_;
   Path path_;
+  std::byte* buffer_;
   Path index_;
   Index most_open_;
   bool has_manifest_ = false;
   Manifest manifest_;
   std::map<Index, Opened> opened_;
+  std::vector<File::Identity> verified_;  // [rank, round]: the files that the ranks verified
 };
 
 }  // namespace rankops::detail
