@@ -8,7 +8,6 @@
 #include "rankops/cpu/build_rank_offset.hpp"
 #include "rankops/cpu/c_concat.hpp"
 #include "rankops/cpu/c_embedding.hpp"
-#include "rankops/cpu/detail/keyed/slips.hpp"
 #include "rankops/cpu/embedding_bag.hpp"
 #include "rankops/cpu/keyed.hpp"
 #include "rankops/cpu/quantized.hpp"
@@ -17,4 +16,3 @@
 #include "rankops/cpu/sparse_update.hpp"
 #include "rankops/cpu/unzip.hpp"
 #include "rankops/cpu/update.hpp"
-#include "rankops/ops/slips.hpp"

@@ -68,8 +68,10 @@ static_assert(!becomes<std::vector<int>&, IndexView<Device>>);
 // No plain memory, or not meant as a flat list.
 static_assert(!becomes<std::deque<float>&, Input> && !becomes<Mdspan<float, float>, Input>);
 static_assert(!becomes<Shape&, IndexView<>> && !becomes<Shaped&, Input>);
+static_assert(!becomes<float*, Input> && !becomes<std::initializer_list<int>, IndexView<>>);
+static_assert(!becomes<std::vector<short>&, IndexView<>> && !becomes<DeviceView<float>, Input>);
 
-// Naming the slips hides nothing from overloads, deduction and requires-expressions.
+// A user's own overloads, deduction and requires-expressions see which conversions exist.
 struct Overloads {
   int operator()(Input) const;
   long operator()(View<const double>) const;

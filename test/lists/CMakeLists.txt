@@ -1,4 +1,3 @@
 # Lists that must be complete, and cannot be derived.
 rankops_add_python_test(docs.reference public_names.py ${PROJECT_SOURCE_DIR})
 rankops_add_python_test(lists.contracts contracts.py ${PROJECT_SOURCE_DIR})
-rankops_add_python_test(lists.named_slips named_slips.py ${PROJECT_SOURCE_DIR})

@@ -12,4 +12,3 @@
 #include "rankops/cuda/sparse_update.cuh"
 #include "rankops/cuda/unzip.cuh"
 #include "rankops/cuda/update.cuh"
-#include "rankops/ops/slips.hpp"

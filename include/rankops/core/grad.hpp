@@ -36,7 +36,6 @@ class Grad {
   RANKOPS_PER_ISA constexpr Grad(const View<T, Space>& view, detail::Accumulate /*tag*/)
       : view_(view), accumulates_(true) {}
 
-  RANKOPS_DETAIL_REFUSE_EXPLICIT_SLIPS(Grad, T, Space);
 
   constexpr bool present() const { return view_.present(); }
   constexpr bool accumulates() const { return accumulates_; }
@@ -69,7 +68,6 @@ constexpr Grad<detail::ElementOf<X>> add_to(X&& range, const Shape& shape) {
   return add_to(View<detail::ElementOf<X>>(range, shape));
 }
 
-RANKOPS_DETAIL_REFUSE_SLIPS(true, detail::AnyWritable, Host, void add_to);
 
 }  // namespace
 }  // namespace rankops

@@ -58,7 +58,6 @@ class IndexView {
                                       const detail::AxisList& strides)
       : IndexView(View<const T, Space>(data, shape, strides)) {}
 
-  RANKOPS_DETAIL_REFUSE_EXPLICIT_SLIPS(IndexView, detail::AnyIndex, Space);
 
   constexpr bool present() const { return present_; }
   constexpr const void* data() const { return data_; }
@@ -75,11 +74,6 @@ class IndexView {
   detail::IndexType type_ = detail::IndexType::int64;
   bool present_ = false;
 };
-
-// Or the space would be deduced as Host, by the constructor that refuses device memory there.
-template <class X>
-  requires std::same_as<typename detail::Held<X>::Space, Device>
-IndexView(X&&) -> IndexView<Device>;
 
 namespace detail::inline RANKOPS_ISA {
 

@@ -13,18 +13,8 @@ namespace rankops {
 struct Host {};
 struct Device {};
 
-namespace detail {
-
-/// A mark on Host or Device, for the overloads that name slips. See ops/slips.hpp.
-template <class Space>
-struct NamingSlips;
-
-}  // namespace detail
-
 template <class S>
-concept MemorySpace =
-    std::same_as<S, Host> || std::same_as<S, Device> ||
-    std::same_as<S, detail::NamingSlips<Host>> || std::same_as<S, detail::NamingSlips<Device>>;
+concept MemorySpace = std::same_as<S, Host> || std::same_as<S, Device>;
 
 template <class T, MemorySpace Space = Host>
 class View;

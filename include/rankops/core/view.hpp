@@ -4,7 +4,6 @@
 #include <concepts>
 #include <type_traits>
 
-#include "rankops/core/slips.hpp"
 #include "rankops/core/sources.hpp"
 
 namespace rankops {
@@ -50,7 +49,6 @@ class View {
                     std::ranges::size(range), "shape", shape);
   }
 
-  RANKOPS_DETAIL_REFUSE_EXPLICIT_SLIPS(View, T, Space);
 
   constexpr bool present() const { return present_; }
   constexpr T* data() const { return data_; }
