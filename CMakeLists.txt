@@ -18,7 +18,7 @@ target_include_directories(rankops INTERFACE
 target_link_libraries(rankops INTERFACE Threads::Threads ${RANKOPS_DEPENDENCIES})
 
 # The optional targets are defined where they are used, here and by the installed package alike.
-set(RANKOPS_DISPATCH_DIR ${PROJECT_SOURCE_DIR}/src/dispatch)
+set(RANKOPS_DISPATCH_DIR ${PROJECT_SOURCE_DIR}/cmake/dispatch)
 include(cmake/rankops-dispatch.cmake)
 include(cmake/rankops-mpi.cmake)
 include(cmake/rankops-optional-headers.cmake)

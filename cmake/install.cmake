@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/rankops)
 
 install(DIRECTORY include/rankops cuda/rankops TYPE INCLUDE)
-install(DIRECTORY src/dispatch DESTINATION ${package_dir})
+install(DIRECTORY cmake/dispatch DESTINATION ${package_dir})
 install(DIRECTORY docs TYPE DOC)
 install(FILES README.md TYPE DOC)
 if(RANKOPS_FETCHED_HEADERS)

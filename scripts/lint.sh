@@ -21,7 +21,7 @@ git ls-files -z '*.py' ':!test' |
 # kernels.cpp for a second and third instruction set, would show nothing.
 configure lint
 run-clang-tidy-19 -quiet -j "$jobs" -p build/lint \
-  "^$root/(docs|src|test(?!/operators)|bench/gpu)/|/emulated_tests\.cpp$|/(cpu|mpi)_tests\.dir/Unity/"
+  "^$root/(cmake|docs|test(?!/operators)|bench/gpu)/|/emulated_tests\.cpp$|/(cpu|mpi)_tests\.dir/Unity/"
 
 # The benchmarks are not part of that build, and bench/peers needs the peers' own headers.
 printf '%s\0' bench/*.cpp | xargs -0 -P "$jobs" -I {} clang-tidy-19 --quiet {} -- -std=c++20 -fopenmp \

@@ -13,6 +13,5 @@
 #include "rankops/cpu/quantized.hpp"
 #include "rankops/cpu/rank_attention.hpp"
 #include "rankops/cpu/sharded_embedding.hpp"
-#include "rankops/cpu/sparse_update.hpp"
 #include "rankops/cpu/unzip.hpp"
 #include "rankops/cpu/update.hpp"

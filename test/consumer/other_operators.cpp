@@ -17,8 +17,8 @@ xt::xarray<float> other_operators(rankops::Cpu& cpu, Comm& comm, const xt::xarra
   c_concat_backward<int>(cpu, comm, {});
   c_split_backward<BFloat16>(cpu, comm, {});
   embedding_bag_backward_sparse(cpu, {});
-  sgd_update(cpu, {});
-  rowwise_adagrad_update(cpu, {});
+  update_rows(cpu, {}, Sgd{});
+  update_rows(cpu, {}, RowwiseAdagrad{});
   const auto looked_up = sharded_embedding(comm, c_embedding(x, ids), ids, 1);
   return all_reduce_sum(comm, c_split(comm, unzip(embedding_bag(looked_up, ids, ids), ids)));
 }

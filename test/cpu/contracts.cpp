@@ -113,11 +113,11 @@ class Workload {
       c_embedding_backward<T>(cpu, {ids, looked_up, dense, 0, vocab});
       c_embedding_backward_sparse<T>(cpu, {ids, looked_up, rows, sparse, vocab, 0, vocab});
       std::fill_n(history.data(), history.size(), 0);
-      adagrad_update<T>(cpu, {table, history, rows, sparse, 0.1});
+      update_rows<T>(cpu, {table, history, rows, sparse}, Adagrad{0.1});
       embedding_bag_forward<T>(cpu, {table, ids, offsets, weights, bags, Pooling::mean});
       embedding_bag_backward<T>(
           cpu, {table, ids, offsets, weights, bags, add_to(dense), grad_weights, Pooling::mean});
-      sgd_update<T>(cpu, {table, ids, looked_up, 0.01});
+      update_rows<T>(cpu, {table, {}, ids, looked_up}, Sgd{0.01});
       update_rows<T>(cpu, {table, history, ids, looked_up}, Adagrad{0.1});
       update_dense<T>(cpu, {table, history, dense}, Adagrad{0.1});
       c_embedding_update<T>(cpu, {table, history, ids, looked_up}, Adagrad{0.1});
@@ -136,7 +136,8 @@ class Workload {
       embedding_bag_backward_sparse<T>(
           cpu, {table, ids, offsets, weights, bags, rows, bag_sparse, grad_weights, vocab});
       std::fill_n(history.data(), vocab, 0);
-      rowwise_adagrad_update<T>(cpu, {table, {history.data(), {vocab}}, rows, bag_sparse, 0.1});
+      update_rows<T>(cpu, {table, {history.data(), {vocab}}, rows, bag_sparse},
+                     RowwiseAdagrad{0.1});
     });
   }
 

@@ -31,11 +31,11 @@ struct TrainingStep {
     rank_attention_backward<double>(gpu, {y, rank_offset, weight, x, grad_rows, grad_weight});
     batch_fc_backward<double>(gpu, {slot(x), slot(weight), slot(grad_rows), slot(y)});
     c_embedding_backward_sparse<double>(gpu, {ids, y, touched, grad_rows, vocab});
-    adagrad_update<double>(gpu, {table, squares, touched, grad_rows, 0.5});
+    update_rows<double>(gpu, {table, squares, touched, grad_rows}, Adagrad{0.5});
     embedding_bag_backward_sparse<double>(gpu, {table, ids, offsets, {}, y, touched, grad_rows});
-    rowwise_adagrad_update<double>(gpu, {table, row_squares, touched, grad_rows, 0.5});
+    update_rows<double>(gpu, {table, row_squares, touched, grad_rows}, RowwiseAdagrad{0.5});
     embedding_bag_update<double>(gpu, {table, {}, ids, offsets, {}, y}, Sgd{0x1p-20});
-    sgd_update<double>(gpu, {table, touched, grad_rows, 0x1p-20});
+    update_rows<double>(gpu, {table, {}, touched, grad_rows}, Sgd{0x1p-20});
     c_embedding_backward<double>(gpu, {ids, x, add_to(table)});
     embedding_bag_backward<double>(gpu, {{}, ids, offsets, {}, x, add_to(table)});
   }

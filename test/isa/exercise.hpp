@@ -89,8 +89,8 @@ void exercise_rows(Cpu& cpu, Index d) {
     history.values[j] = 0;
   }
   require_equal("grad_weights", grad_weights[3], squares);
-  adagrad_update<T>(
-      cpu, {rows.view({1, d}), history.view({1, d}), {bounds, {1}}, table.view({1, d}), 2});
+  update_rows<T>(cpu, {rows.view({1, d}), history.view({1, d}), {bounds, {1}}, table.view({1, d})},
+                 Adagrad{2});
   for (Index j = 0; j < d; ++j) {
     require_equal("adagrad", rows[j], table[2 * d + j] - 2 * table[j], sizeof(T) == 8 ? 1e-6 : 0);
   }

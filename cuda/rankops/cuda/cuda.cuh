@@ -9,6 +9,5 @@
 #include "rankops/cuda/embedding_bag.cuh"
 #include "rankops/cuda/quantized.cuh"
 #include "rankops/cuda/rank_attention.cuh"
-#include "rankops/cuda/sparse_update.cuh"
 #include "rankops/cuda/unzip.cuh"
 #include "rankops/cuda/update.cuh"

@@ -29,18 +29,6 @@ struct UpdatedRows {
   }
 };
 
-template <class T, class U, KnownOptimizer Optimizer>
-void update_named_rows(Cuda& gpu, UpdateNames names, const UpdateRowsArgs<T, Device, U>& args,
-                       const Optimizer& optimizer) {
-  const Index table_rows = check<Optimizer>(args, names).rows;
-  const auto settings = step_settings(names, args, optimizer);
-  Call call(gpu, names.op);
-  const OptimizerStep<Optimizer, T> step(call, args, settings, args.start_index);
-  const UpdatedRows rows{Indices(args.rows), table_rows, call.fault_sink<BadRow>()};
-  sum_groups(call, group_rows(call, rows, args.rows.size(), table_rows),
-             Terms<Stored<U>>{rows_of(args.grad_rows)}, step);
-}
-
 }  // namespace detail::on_gpu
 
 inline namespace RANKOPS_ISA {
@@ -48,7 +36,15 @@ inline namespace RANKOPS_ISA {
 /// Queues one step for each of `rows`, with the sum of its `grad_rows`. A row of −1 is skipped.
 template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
 void update_rows(Cuda& gpu, const UpdateRowsArgs<T, Device, U>& args, const Optimizer& optimizer) {
-  detail::on_gpu::update_named_rows(gpu, {"update_rows"}, args, optimizer);
+  using namespace detail::on_gpu;
+  constexpr const char* op = "update_rows";
+  const Index table_rows = detail::check<Optimizer>(args).rows;
+  const auto settings = detail::step_settings(op, args, optimizer);
+  Call call(gpu, op);
+  const OptimizerStep<Optimizer, T> step(call, args, settings, args.start_index);
+  const UpdatedRows rows{Indices(args.rows), table_rows, call.fault_sink<BadRow>()};
+  sum_groups(call, group_rows(call, rows, args.rows.size(), table_rows),
+             Terms<Stored<U>>{rows_of(args.grad_rows)}, step);
 }
 
 /// Queues one step for every row of a table of any shape.
@@ -58,7 +54,7 @@ void update_dense(Cuda& gpu, const UpdateDenseArgs<T, Device, U>& args,
   using namespace detail::on_gpu;
   constexpr const char* op = "update_dense";
   detail::check<Optimizer>(args);
-  const auto settings = detail::step_settings({op}, args, optimizer);
+  const auto settings = detail::step_settings(op, args, optimizer);
   Call call(gpu, op);
   const OptimizerStep<Optimizer, T> step(call, args, settings, 0);
   const Terms<Stored<U>> terms{rows_of(args.grad)};
@@ -72,7 +68,7 @@ void c_embedding_update(Cuda& gpu, const CEmbeddingUpdateArgs<T, Device, U>& arg
   using namespace detail::on_gpu;
   constexpr const char* op = "c_embedding_update";
   const detail::IdRules rules = detail::check<Optimizer>(args, gpu.options().strict);
-  const auto settings = detail::step_settings({op}, args, optimizer);
+  const auto settings = detail::step_settings(op, args, optimizer);
   Call call(gpu, op);
   const OptimizerStep<Optimizer, T> step(call, args, settings, args.start_index);
   sum_lookup_gradient(call, rules, args, step);
@@ -85,7 +81,7 @@ void embedding_bag_update(Cuda& gpu, const EmbeddingBagUpdateArgs<T, Device, U>&
   using namespace detail::on_gpu;
   constexpr const char* op = "embedding_bag_update";
   const detail::BagRules rules = detail::check<Optimizer>(args, gpu.options().strict);
-  const auto settings = detail::step_settings({op}, args, optimizer);
+  const auto settings = detail::step_settings(op, args, optimizer);
   Call call(gpu, op);
   const OptimizerStep<Optimizer, T> step(call, args, settings, args.start_index);
   sum_bag_gradient(call, checked_bags(call, args, rules), args, step);

@@ -35,9 +35,7 @@ concept MpiSummable = std::same_as<T, float> || std::same_as<T, double> ||
 /// times out, `comm` is left with a collective pending and must not be used for another.
 class MpiComm {
  public:
-  using Options = MpiOptions;
-
-  RANKOPS_PER_ISA explicit MpiComm(MPI_Comm comm, const Options& options = {})
+  RANKOPS_PER_ISA explicit MpiComm(MPI_Comm comm, const MpiOptions& options = {})
       : chunk_bytes_(checked(options).chunk_bytes),
         link_(comm, options.timeout),
         transfers_(detail::to_size(size())),
@@ -138,7 +136,7 @@ class MpiComm {
 
   bool is_enclosed(Index bytes) const { return bytes <= most_enclosed && bytes <= chunk_bytes_; }
 
-  RANKOPS_PER_ISA static const Options& checked(const Options& options) {
+  RANKOPS_PER_ISA static const MpiOptions& checked(const MpiOptions& options) {
     detail::check("MpiComm", CommOptions{options.timeout});
     detail::require(
         options.chunk_bytes >= 1 && options.chunk_bytes <= std::numeric_limits<int>::max(),

@@ -17,8 +17,6 @@ namespace rankops {
 /// One rank of `run_ranks`.
 class ThreadComm {
  public:
-  using Options = CommOptions;
-
   ThreadComm(detail::ThreadGroup& group, int rank) : group_(group), rank_(rank) {}
   ThreadComm(const ThreadComm&) = delete;
   ThreadComm& operator=(const ThreadComm&) = delete;

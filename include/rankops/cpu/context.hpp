@@ -63,10 +63,8 @@ struct CpuAccess;
 /// the calling thread alone.
 class Cpu {
  public:
-  using Options = CpuOptions;
-
-  RANKOPS_PER_ISA Cpu() : Cpu(Options{}) {}
-  RANKOPS_PER_ISA explicit Cpu(const Options& options) : state_(new detail::CpuState(options)) {}
+  RANKOPS_PER_ISA Cpu() : Cpu(CpuOptions{}) {}
+  RANKOPS_PER_ISA explicit Cpu(const CpuOptions& options) : state_(new detail::CpuState(options)) {}
 
   /// A context that was moved from may only be assigned to or destroyed.
   Cpu(Cpu&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}

@@ -18,9 +18,7 @@ struct KeyedAccess;
 template <detail::KnownOptimizer Optimizer, RealElement T = float>
 class KeyedTable {
  public:
-  using Options = KeyedTableOptions;
-
-  RANKOPS_PER_ISA explicit KeyedTable(const Options& options)
+  RANKOPS_PER_ISA explicit KeyedTable(const KeyedTableOptions& options)
       : rows_(new detail::KeyedRows(options, format(detail::checked<SumType<T>>(options).width))) {}
 
   /// A table that was moved from may only be assigned to or destroyed.
@@ -33,7 +31,7 @@ class KeyedTable {
   KeyedTable& operator=(const KeyedTable&) = delete;
   RANKOPS_PER_ISA ~KeyedTable() { delete rows_; }
 
-  const Options& options() const { return rows_->options(); }
+  const KeyedTableOptions& options() const { return rows_->options(); }
 
   /// This rank's rows.
   Index size() const { return rows_->size(); }

@@ -10,12 +10,12 @@ namespace detail::inline RANKOPS_ISA {
 
 /// The settings of this very step, with those of the call's `schedule`.
 template <class Args, class Optimizer>
-auto current_settings(UpdateNames names, const Args& args, const Optimizer& optimizer) {
-  auto settings = step_settings(names, args, optimizer);
+auto current_settings(const char* op, const Args& args, const Optimizer& optimizer) {
+  auto settings = step_settings(op, args, optimizer);
   if (!args.schedule.present()) return settings;
   const double* const values = args.schedule.data();
   settings = settings.scheduled(values[0], values[args.schedule.stride(0)]);
-  if (settings.is_bad()) settings.refuse(names.op);
+  if (settings.is_bad()) settings.refuse(op);
   return settings;
 }
 
@@ -31,22 +31,6 @@ void step_table(Workspace& work, const Args& args, Index start_index,
   sum_groups(work, grouped, sink);
 }
 
-template <class T, class U, class Optimizer>
-void update_listed_rows(Cpu& cpu, UpdateNames names, const UpdateRowsArgs<T, Host, U>& args,
-                        const Optimizer& optimizer) {
-  const IdRules rules = check<Optimizer>(args, names);
-  const auto settings = current_settings(names, args, optimizer);
-  Workspace work(cpu);
-  const Index count = args.rows.size();
-  const Index* const rows = read_indices(work, args.rows);
-  const Index bad = first_outside(work, rows, count, no_row, rules.rows - 1);
-  if (bad >= 0) refuse_row(names.op, value_at(args.rows, bad), bad, rules.rows);
-  const GroupedTerms<Stored<U>> grouped{.groups = group_listed_rows(work, rows, count, rules),
-                                        .terms = matrix_of(args.grad_rows),
-                                        .columns = args.table.shape()[1]};
-  step_table(work, args, args.start_index, settings, grouped, count);
-}
-
 }  // namespace detail
 
 inline namespace RANKOPS_ISA {
@@ -55,7 +39,19 @@ inline namespace RANKOPS_ISA {
 /// and rows that ascend need no sort.
 template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
 void update_rows(Cpu& cpu, const UpdateRowsArgs<T, Host, U>& args, const Optimizer& optimizer) {
-  detail::update_listed_rows(cpu, {"update_rows"}, args, optimizer);
+  using namespace detail;
+  constexpr const char* op = "update_rows";
+  const IdRules rules = check<Optimizer>(args);
+  const auto settings = current_settings(op, args, optimizer);
+  Workspace work(cpu);
+  const Index count = args.rows.size();
+  const Index* const rows = read_indices(work, args.rows);
+  const Index bad = first_outside(work, rows, count, no_row, rules.rows - 1);
+  if (bad >= 0) refuse_row(op, value_at(args.rows, bad), bad, rules.rows);
+  const GroupedTerms<Stored<U>> grouped{.groups = group_listed_rows(work, rows, count, rules),
+                                        .terms = matrix_of(args.grad_rows),
+                                        .columns = args.table.shape()[1]};
+  step_table(work, args, args.start_index, settings, grouped, count);
 }
 
 /// One step on every row of a tensor of any shape, such as a dense layer's weights.
@@ -63,7 +59,7 @@ template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOp
 void update_dense(Cpu& cpu, const UpdateDenseArgs<T, Host, U>& args, const Optimizer& optimizer) {
   using namespace detail;
   check<Optimizer>(args);
-  const auto settings = current_settings({"update_dense"}, args, optimizer);
+  const auto settings = current_settings("update_dense", args, optimizer);
   Workspace work(cpu);
   const Index rows = row_count(args.table.shape());
   const GroupedTerms<Stored<U>> grouped{
@@ -81,7 +77,7 @@ void c_embedding_update(Cpu& cpu, const CEmbeddingUpdateArgs<T, Host, U>& args,
   using namespace detail;
   constexpr const char* op = "c_embedding_update";
   const IdRules rules = check<Optimizer>(args, cpu.strict());
-  const auto settings = current_settings({op}, args, optimizer);
+  const auto settings = current_settings(op, args, optimizer);
   Workspace work(cpu);
   const ResolvedIds ids = resolve_ids(work, op, args.ids, rules);
   step_table(work, args, args.start_index, settings,
@@ -96,7 +92,7 @@ void embedding_bag_update(Cpu& cpu, const EmbeddingBagUpdateArgs<T, Host, U>& ar
   using namespace detail;
   constexpr const char* op = "embedding_bag_update";
   const BagRules rules = check<Optimizer>(args, cpu.strict());
-  const auto settings = current_settings({op}, args, optimizer);
+  const auto settings = current_settings(op, args, optimizer);
   Workspace work(cpu);
   const auto bags = resolve_bags<SumType<T>>(work, op, args, rules);
   step_table(work, args, args.start_index, settings,

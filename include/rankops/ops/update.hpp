@@ -81,12 +81,6 @@ struct EmbeddingBagUpdateArgs {
 
 namespace detail::inline RANKOPS_ISA {
 
-/// What messages call an update and its state.
-struct UpdateNames {
-  const char* op;
-  const char* state = "state";
-};
-
 template <class Optimizer>
 inline constexpr Role state_role =
     StepRule<Optimizer, float>::element_states > 0 || StepRule<Optimizer, float>::has_row_state
@@ -96,23 +90,23 @@ inline constexpr Role state_role =
 /// What all updates check once their tensors have passed. With a `schedule`, the step and rate of
 /// the result only hold its place.
 template <class Args, KnownOptimizer Optimizer>
-auto step_settings(UpdateNames names, const Args& args, const Optimizer& optimizer) {
-  check_shape(names.op, names.state, args.state, state_shape(optimizer, args.table.shape()));
-  check_shape(names.op, "schedule", args.schedule, {2});
+auto step_settings(const char* op, const Args& args, const Optimizer& optimizer) {
+  check_shape(op, "state", args.state, state_shape(optimizer, args.table.shape()));
+  check_shape(op, "schedule", args.schedule, {2});
   StepSettings<Optimizer, typename decltype(args.state)::element_type> settings{
       optimizer, static_cast<double>(args.step), args.rounding, args.seed};
   if (args.schedule.present()) settings = settings.scheduled(1, 1);
-  if (settings.is_bad()) settings.refuse(names.op);
+  if (settings.is_bad()) settings.refuse(op);
   return settings;
 }
 
 // Each `check` of an update gives the rules of its ids. `step_settings` comes after it.
 
 template <KnownOptimizer Optimizer, class T, class Space, class U>
-IdRules check(const UpdateRowsArgs<T, Space, U>& args, UpdateNames names) {
-  const char* const op = names.op;
+IdRules check(const UpdateRowsArgs<T, Space, U>& args) {
+  constexpr const char* op = "update_rows";
   check_operands(op, {{Role::output, "table", args.table},
-                      {state_role<Optimizer>, names.state, args.state},
+                      {state_role<Optimizer>, "state", args.state},
                       {Role::input, "rows", args.rows},
                       {Role::input, "grad_rows", args.grad_rows},
                       {Role::optional_input, "schedule", args.schedule}});
