@@ -13,7 +13,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 template <class T>
 concept DlpackElement =
@@ -53,8 +53,6 @@ void require_dlpack_device(const char* op, int type) {
 }
 
 }  // namespace detail
-
-inline namespace RANKOPS_ISA {
 
 /// Borrows a tensor with its shape and strides. It is a `ShapeError` if its elements are not T,
 /// or do not lie in `Space`.
@@ -103,5 +101,4 @@ View<T, Space> view_of(const DLManagedTensorVersioned& managed) {
 
 #endif
 
-}  // namespace
 }  // namespace rankops

@@ -18,7 +18,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 template <class E>
 concept Expression = xt::is_xexpression<E>::value;
@@ -74,8 +74,6 @@ Shape shape_of(const E& expression) {
 }
 
 }  // namespace detail
-
-inline namespace RANKOPS_ISA {
 
 template <detail::Expression X, detail::Expression W, class T = detail::ValueOf<X>>
 xt::xarray<T> batch_fc(const X& input, const W& weight) {
@@ -215,5 +213,4 @@ xt::xarray<T> sharded_embedding(C& comm, const X& table, const I& ids, Index voc
   });
 }
 
-}  // namespace
 }  // namespace rankops

@@ -8,6 +8,6 @@ void exercise_with_avx2() { rankops::exercise<float>(); }
 #else
 int main() {
   rankops::exercise<float>();
-  if (__builtin_cpu_supports("avx2")) exercise_with_avx2();
+  exercise_with_avx2();
 }
 #endif

@@ -7,7 +7,7 @@
 #include "rankops/ops/batch_fc.hpp"
 
 namespace rankops {
-namespace detail::on_gpu::inline RANKOPS_ISA {
+namespace detail::on_gpu {
 
 template <class T>
 std::optional<BlasProduct<T>> blas_if_best(const Call& call, const EvenProduct<T>& product) {
@@ -90,8 +90,6 @@ void write_weight_gradients(Call& call, const BatchFcBackwardArgs<T, Device>& ar
 
 }  // namespace detail::on_gpu
 
-inline namespace RANKOPS_ISA {
-
 /// Queues output[s] = input[s] · weight[s] + bias[s] for each slot s.
 template <RealElement T = float>
 void batch_fc_forward(Cuda& gpu, const BatchFcForwardArgs<T, Device>& args) {
@@ -130,5 +128,4 @@ void batch_fc_backward(Cuda& gpu, const BatchFcBackwardArgs<T, Device>& args) {
   write_weight_gradients(call, args);
 }
 
-}  // namespace
 }  // namespace rankops

@@ -5,7 +5,7 @@
 #include "rankops/ops/rank_attention.hpp"
 
 namespace rankops {
-namespace detail::on_gpu::inline RANKOPS_ISA {
+namespace detail::on_gpu {
 
 /// Puts the first item of each page in group 0, and the item at position p in group p. A page can
 /// be any length, so an item finds its page's ends and its peers by searching those groups.
@@ -53,8 +53,6 @@ __global__ void describe_items(Marks marks, RowGroups sorted, Rows<std::uint32_t
 
 }  // namespace detail::on_gpu
 
-inline namespace RANKOPS_ISA {
-
 /// Queues the table in which each item with a position in 1..R lists every such item of its page,
 /// itself included, as peer number (position − 1); of two at one position, the later. All else is
 /// −1.
@@ -69,5 +67,4 @@ void build_rank_offset(Cuda& gpu, const BasicBuildRankOffsetArgs<Space>& args) {
               group_rows(call, marks, 2 * lines.count, max_rank + 1), lines);
 }
 
-}  // namespace
 }  // namespace rankops

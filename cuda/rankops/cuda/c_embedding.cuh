@@ -5,7 +5,7 @@
 #include "rankops/cuda/detail/tables/lookup.cuh"
 #include "rankops/ops/c_embedding.hpp"
 
-namespace rankops::inline RANKOPS_ISA {
+namespace rankops {
 
 /// Queues the lookup: an id inside the shard gives its row, and any other zeros.
 template <Element T = float, detail::ActivationFor<T> U = T>

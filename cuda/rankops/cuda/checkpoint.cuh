@@ -5,7 +5,6 @@
 #include "rankops/cuda/detail/tensors/move.cuh"
 
 namespace rankops {
-inline namespace RANKOPS_ISA {
 
 /// What `Checkpoint::add` takes for a tensor on a GPU, in any layout. It borrows both arguments. A
 /// save or a load then copies the tensor through the host in pieces, after the work that is on the
@@ -35,5 +34,4 @@ detail::BorrowedTensor through_host(Cuda& gpu, const DeviceView<T>& tensor) {
   return borrowed;
 }
 
-}  // namespace
 }  // namespace rankops

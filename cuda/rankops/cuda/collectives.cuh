@@ -6,7 +6,7 @@
 #include "rankops/ops/collectives.hpp"
 
 namespace rankops {
-namespace detail::on_gpu::inline RANKOPS_ISA {
+namespace detail::on_gpu {
 
 /// A collective call that takes or gives columns of the tensor `whole`.
 template <class T, class Args, Communicator<Cuda> C, std::invocable<Call&> Body>
@@ -28,8 +28,6 @@ void take_own_columns(Cuda& gpu, C& comm, const char* op, const Args& args,
 }
 
 }  // namespace detail::on_gpu
-
-inline namespace RANKOPS_ISA {
 
 /// Queues a gather: every rank gets all ranks' inputs side by side on the last axis, in rank order.
 template <Element T = float, Communicator<Cuda> C>
@@ -114,5 +112,4 @@ void sharded_embedding_forward(Cuda& gpu, C& comm,
   in_step(gpu, comm, op, header, checks, look_up_and_sum, args.ids);
 }
 
-}  // namespace
 }  // namespace rankops

@@ -6,7 +6,7 @@
 #include "rankops/ops/embedding_bag.hpp"
 
 namespace rankops {
-namespace detail::on_gpu::inline RANKOPS_ISA {
+namespace detail::on_gpu {
 
 template <class T>
 __global__ void sum_weight_gradients(Team team, Bags bags, Rows<const T> table,
@@ -37,8 +37,6 @@ void write_weight_gradients(Call& call, const Bags& bags, const Args& args) {
 }
 
 }  // namespace detail::on_gpu
-
-inline namespace RANKOPS_ISA {
 
 /// Queues the sum or mean of each bag's rows. A long bag is summed by many threads.
 template <RealElement T = float, detail::ActivationFor<T> U = T>
@@ -75,5 +73,4 @@ void embedding_bag_backward_sparse(Cuda& gpu,
   sum_bag_gradient(call, bags, args, gradient);
 }
 
-}  // namespace
 }  // namespace rankops

@@ -4,7 +4,7 @@
 #include "rankops/cuda/detail/tables/pool.cuh"
 #include "rankops/ops/quantized.hpp"
 
-namespace rankops::inline RANKOPS_ISA {
+namespace rankops {
 
 /// Queues the sum or mean of each bag's rows, which are decoded in registers.
 template <RealElement T = float>

@@ -11,7 +11,7 @@
 #include "rankops/ops/rank_attention.hpp"
 
 namespace rankops {
-namespace detail::on_gpu::inline RANKOPS_ISA {
+namespace detail::on_gpu {
 
 struct BadRankOffset {
   Cell at;
@@ -189,8 +189,6 @@ __global__ void write_ins_rank(Indices rank_offset, Index rows, Index columns, R
 
 }  // namespace detail::on_gpu
 
-inline namespace RANKOPS_ISA {
-
 /// Queues, for each row, the sum of its peers' rows times their weight blocks. It needs scratch for
 /// N · R rows of width O.
 template <RealElement T = float>
@@ -238,5 +236,4 @@ void rank_attention_backward(Cuda& gpu, const RankAttentionBackwardArgs<T, Devic
   }
 }
 
-}  // namespace
 }  // namespace rankops

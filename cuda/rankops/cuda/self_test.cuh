@@ -9,7 +9,7 @@
 #include "rankops/cuda/detail/runtime/call.cuh"
 
 namespace rankops {
-namespace detail::on_gpu::inline RANKOPS_ISA {
+namespace detail::on_gpu {
 
 /// A CUDA communicator with host buffers, which lets it take the CPU's test.
 template <Communicator<Cuda> C>
@@ -84,8 +84,6 @@ class ThroughTheHost {
 
 }  // namespace detail::on_gpu
 
-inline namespace RANKOPS_ISA {
-
 /// Call on every rank. Tries `all_gather`, and each optional member that `comm` has, on empty,
 /// uneven and large buffers in device memory. Throws a `CommError` that says what went wrong.
 template <Communicator<Cuda> C>
@@ -97,5 +95,4 @@ void test_communicator(Cuda& gpu, C& comm) {
   }
 }
 
-}  // namespace
 }  // namespace rankops

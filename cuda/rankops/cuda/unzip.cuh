@@ -7,7 +7,7 @@
 #include "rankops/ops/unzip.hpp"
 
 namespace rankops {
-namespace detail::on_gpu::inline RANKOPS_ISA {
+namespace detail::on_gpu {
 
 struct BadLod {
   LodRules rules;
@@ -144,8 +144,6 @@ void clear_unread(Call& call, const PaddedSegments& /*segments*/, const Rows<T>&
 
 }  // namespace detail::on_gpu
 
-inline namespace RANKOPS_ISA {
-
 /// Queues one output row for each segment of `lod`, which is zeros for an empty one.
 template <Element T = float>
 void unzip_forward(Cuda& gpu, const UnzipForwardArgs<T, Device>& args) {
@@ -173,5 +171,4 @@ void unzip_backward(Cuda& gpu, const UnzipBackwardArgs<T, Device>& args) {
   });
 }
 
-}  // namespace
 }  // namespace rankops

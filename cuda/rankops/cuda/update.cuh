@@ -6,7 +6,7 @@
 #include "rankops/cuda/detail/tables/optimizer_step.cuh"
 
 namespace rankops {
-namespace detail::on_gpu::inline RANKOPS_ISA {
+namespace detail::on_gpu {
 
 struct BadRow {
   IndexValue row;
@@ -30,8 +30,6 @@ struct UpdatedRows {
 };
 
 }  // namespace detail::on_gpu
-
-inline namespace RANKOPS_ISA {
 
 /// Queues one step for each of `rows`, with the sum of its `grad_rows`. A row of −1 is skipped.
 template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
@@ -87,5 +85,4 @@ void embedding_bag_update(Cuda& gpu, const EmbeddingBagUpdateArgs<T, Device, U>&
   sum_bag_gradient(call, checked_bags(call, args, rules), args, step);
 }
 
-}  // namespace
 }  // namespace rankops

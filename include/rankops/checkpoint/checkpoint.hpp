@@ -18,41 +18,40 @@ struct EntryOptions {
 /// outlive its calls, and nothing else may write to them during one.
 class Checkpoint {
  public:
-  RANKOPS_PER_ISA Checkpoint() = default;
+  Checkpoint() = default;
 
   /// Lists a tensor in any layout, whose memory must stay where it is. A const one can only be
   /// saved. It is a `ShapeError` if the name is not UTF-8 or clashes with another, if the tensor is
   /// absent, or if it has no such `sharded_axis`.
   template <detail::StoredElement T>
-  RANKOPS_PER_ISA void add(std::string_view name, const View<T>& tensor,
-                           const EntryOptions& options = {}) {
+  void add(std::string_view name, const View<T>& tensor, const EntryOptions& options = {}) {
     add(name, detail::borrowed(tensor), options);
   }
 
   /// The same for an array that makes a `View`. One that owns its memory, such as a vector or an
   /// xtensor array, is viewed anew at each save and load, so it may be assigned to or resized.
   template <detail::StoredArray Array>
-  RANKOPS_PER_ISA void add(std::string_view name, Array& array, const EntryOptions& options = {}) {
+  void add(std::string_view name, Array& array, const EntryOptions& options = {}) {
     detail::add_tensor(entries_, name, detail::borrowed(View(array)), options.sharded_axis,
                        detail::locator_of(name, array));
   }
 
   /// Lists what `through_host` makes of a tensor on a GPU.
-  RANKOPS_PER_ISA void add(std::string_view name, const detail::BorrowedTensor& tensor,
-                           const EntryOptions& options = {}) {
+  void add(std::string_view name, const detail::BorrowedTensor& tensor,
+           const EntryOptions& options = {}) {
     detail::add_tensor(entries_, name, tensor, options.sharded_axis);
   }
 
   /// Lists a table: its keys, rows, state, idle times, `steps()` and seed. A name that is not UTF-8
   /// or clashes with another is a `ShapeError`.
   template <detail::KnownOptimizer Optimizer, detail::StoredElement T>
-  RANKOPS_PER_ISA void add(std::string_view name, KeyedTable<Optimizer, T>& table) {
+  void add(std::string_view name, KeyedTable<Optimizer, T>& table) {
     detail::add_table(entries_, name, detail::borrowed<Optimizer, T>(table));
   }
 
   /// Lists a table that can only be saved.
   template <detail::KnownOptimizer Optimizer, detail::StoredElement T>
-  RANKOPS_PER_ISA void add(std::string_view name, const KeyedTable<Optimizer, T>& table) {
+  void add(std::string_view name, const KeyedTable<Optimizer, T>& table) {
     detail::add_table(entries_, name, detail::borrowed<Optimizer, T>(table));
   }
 
@@ -65,7 +64,7 @@ class Checkpoint {
   /// `ShapeError`. Ranks whose entries differ get a `CommError`, and under `strict` so do ranks
   /// that hold different values in a tensor with no `sharded_axis`.
   template <Communicator C>
-  RANKOPS_PER_ISA void save(Cpu& cpu, C& comm, const std::filesystem::path& directory) const {
+  void save(Cpu& cpu, C& comm, const std::filesystem::path& directory) const {
     std::optional<detail::SaveDirectory> held;  // until all ranks have stopped writing
     detail::as_team(cpu, comm, detail::save_op, [&](detail::Team& team) {
       detail::save_entries(team, detail::located(team.op, entries_), directory, cpu.strict(), held);
@@ -73,7 +72,7 @@ class Checkpoint {
   }
 
   /// For one process.
-  RANKOPS_PER_ISA void save(Cpu& cpu, const std::filesystem::path& directory) const {
+  void save(Cpu& cpu, const std::filesystem::path& directory) const {
     detail::Alone alone;
     save(cpu, alone, directory);
   }
@@ -83,14 +82,14 @@ class Checkpoint {
   /// unless it says so. Entries that are const or share memory are a `ShapeError`, and ranks whose
   /// entries differ get a `CommError`.
   template <Communicator C>
-  RANKOPS_PER_ISA void load(Cpu& cpu, C& comm, const std::filesystem::path& path) const {
+  void load(Cpu& cpu, C& comm, const std::filesystem::path& path) const {
     detail::as_team(cpu, comm, detail::load_op, [&](detail::Team& team) {
       detail::load_entries(team, detail::located(team.op, entries_), path);
     });
   }
 
   /// For one process.
-  RANKOPS_PER_ISA void load(Cpu& cpu, const std::filesystem::path& path) const {
+  void load(Cpu& cpu, const std::filesystem::path& path) const {
     detail::Alone alone;
     load(cpu, alone, path);
   }

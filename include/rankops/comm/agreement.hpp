@@ -9,7 +9,7 @@
 #include "rankops/core/hash.hpp"
 #include "rankops/core/shape.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// An element type, as far as ranks can tell types apart.
 struct ElementCode {

@@ -72,7 +72,7 @@ concept ClosableCommunicator = requires(C& c) {
   { c.closed() } -> std::convertible_to<bool>;
 };
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// For a failure that the other ranks do not know of.
 template <class C>

@@ -23,8 +23,6 @@ struct Loan {
   bool input_has_gaps = false;          // between the elements of a row
 };
 
-inline namespace RANKOPS_ISA {
-
 inline const Loan& loan_of(std::span<const void* const> loans, Index rank) {
   return *static_cast<const Loan*>(loans[to_size(rank)]);
 }
@@ -44,5 +42,4 @@ inline void check_loans(std::span<const void* const> loans) {
   }
 }
 
-}  // namespace
 }  // namespace rankops::detail

@@ -35,7 +35,7 @@ concept MpiSummable = std::same_as<T, float> || std::same_as<T, double> ||
 /// times out, `comm` is left with a collective pending and must not be used for another.
 class MpiComm {
  public:
-  RANKOPS_PER_ISA explicit MpiComm(MPI_Comm comm, const MpiOptions& options = {})
+  explicit MpiComm(MPI_Comm comm, const MpiOptions& options = {})
       : chunk_bytes_(checked(options).chunk_bytes),
         link_(comm, options.timeout),
         transfers_(detail::to_size(size())),
@@ -46,7 +46,7 @@ class MpiComm {
   MpiComm(const MpiComm&) = delete;
   MpiComm& operator=(const MpiComm&) = delete;
 
-  RANKOPS_PER_ISA ~MpiComm() {
+  ~MpiComm() {
     // After a failure MPI may still read greetings that were never received.
     if (link_.closed()) static_cast<void>(greetings_.release());
   }
@@ -55,12 +55,11 @@ class MpiComm {
   int size() const { return link_.size(); }
 
   /// See `ClosableCommunicator`. The other ranks close theirs when they next wait for this one.
-  RANKOPS_PER_ISA void close() noexcept { link_.close(); }
+  void close() noexcept { link_.close(); }
   bool closed() const { return link_.closed(); }
 
   /// See `Communicator`.
-  RANKOPS_PER_ISA void all_gather(Cpu& cpu, const void* send, void* receive,
-                                  std::span<const Index> bytes) {
+  void all_gather(Cpu& cpu, const void* send, void* receive, std::span<const Index> bytes) {
     using detail::to_size;
     detail::check_or_close(*this,
                            [&] { detail::checked_total("MpiComm::all_gather", bytes, size()); });
@@ -75,7 +74,7 @@ class MpiComm {
   }
 
   /// See `AllToAllCommunicator`.
-  RANKOPS_PER_ISA void all_to_all(Cpu& /*cpu*/, std::span<const Transfer> transfers) {
+  void all_to_all(Cpu& /*cpu*/, std::span<const Transfer> transfers) {
     using detail::to_size;
     detail::check_or_close(*this, [&] {
       detail::check_per_rank("MpiComm::all_to_all", "transfers", transfers.size(), size());
@@ -103,7 +102,7 @@ class MpiComm {
 
   /// See `NativeSumCommunicator`: MPI's own sum, in an order that MPI chooses.
   template <detail::MpiSummable T>
-  RANKOPS_PER_ISA void all_reduce_sum(Cpu& /*cpu*/, const T* send, T* receive, Index count) {
+  void all_reduce_sum(Cpu& /*cpu*/, const T* send, T* receive, Index count) {
     const Index bytes = count * detail::bytes_of<T>;
     const auto with = [&](int /*peer*/) { return Transfer{send, bytes, receive, bytes}; };
     greet(with, /*is_sum=*/true);
@@ -136,7 +135,7 @@ class MpiComm {
 
   bool is_enclosed(Index bytes) const { return bytes <= most_enclosed && bytes <= chunk_bytes_; }
 
-  RANKOPS_PER_ISA static const MpiOptions& checked(const MpiOptions& options) {
+  static const MpiOptions& checked(const MpiOptions& options) {
     detail::check("MpiComm", CommOptions{options.timeout});
     detail::require(
         options.chunk_bytes >= 1 && options.chunk_bytes <= std::numeric_limits<int>::max(),
@@ -146,14 +145,14 @@ class MpiComm {
 
   // Each rank starts at its own neighbour, so that they do not all call on rank 0 first.
   template <std::invocable<int> Visit>
-  RANKOPS_PER_ISA void for_peers(const Visit& visit) const {
+  void for_peers(const Visit& visit) const {
     for (int step = 1; step < size(); ++step) visit((rank() + step) % size());
   }
 
   // MPI cannot take back a send. So the caller's buffers are only handed to it once every rank has
   // arrived, with matching sizes: a rank that comes too late then finds nothing to read or write.
   template <std::invocable<int> TransferWith>
-  RANKOPS_PER_ISA void greet(const TransferWith& with, bool is_sum) {
+  void greet(const TransferWith& with, bool is_sum) {
     link_.require_open();
     Greeting* const ours = greetings_.get();
     Greeting* const theirs = ours + size();
@@ -196,7 +195,7 @@ class MpiComm {
   // A sender that gave up in mid-transfer may have reused its memory before we read it. So bytes
   // only count once their sender says that it saw the transfer end.
   template <std::invocable<int> TransferWith>
-  RANKOPS_PER_ISA void vouch(const TransferWith& with) {
+  void vouch(const TransferWith& with) {
     for_peers([&](int peer) {
       const Transfer transfer = with(peer);
       if (transfer.receive_bytes > 0) link_.receive(nullptr, 0, peer, vouch_tag, Memory::own);
@@ -205,7 +204,7 @@ class MpiComm {
     link_.wait();
   }
 
-  RANKOPS_PER_ISA void start_chunk(const Transfer& transfer, int peer, Index done) {
+  void start_chunk(const Transfer& transfer, int peer, Index done) {
     const auto chunk_of = [&](Index bytes) {
       return static_cast<int>(detail::lesser(chunk_bytes_, bytes - done));
     };

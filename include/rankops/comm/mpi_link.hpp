@@ -22,7 +22,7 @@ class MpiLink {
   enum class Memory : std::uint8_t { own, lent };
 
   /// Local: `connect` comes next.
-  RANKOPS_PER_ISA MpiLink(MPI_Comm parent, std::chrono::milliseconds timeout) : timeout_(timeout) {
+  MpiLink(MPI_Comm parent, std::chrono::milliseconds timeout) : timeout_(timeout) {
     int initialized = 0;
     MPI_Initialized(&initialized);
     if (initialized == 0 || finalized()) {
@@ -38,7 +38,7 @@ class MpiLink {
   }
 
   /// Collective over `parent`.
-  RANKOPS_PER_ISA void connect(MPI_Comm parent) {
+  void connect(MPI_Comm parent) {
     // On the heap, and left there on a timeout, when MPI may yet write to it.
     auto* const duplicate = new MPI_Comm(MPI_COMM_NULL);
     check("MPI_Comm_idup", MPI_Comm_idup(parent, duplicate, add(any_rank, false, Memory::own)));
@@ -51,7 +51,7 @@ class MpiLink {
   MpiLink& operator=(const MpiLink&) = delete;
 
   /// A closed communicator is never freed, so that a late message cannot reach its successor.
-  RANKOPS_PER_ISA ~MpiLink() {
+  ~MpiLink() {
     if (comm_ != MPI_COMM_NULL && !closed_ && !finalized()) MPI_Comm_free(&comm_);
   }
 
@@ -59,7 +59,7 @@ class MpiLink {
   int size() const { return size_; }
   bool closed() const { return closed_; }
 
-  RANKOPS_PER_ISA void require_open() const {
+  void require_open() const {
     if (closed_) {
       fail<CommError>(op, "an earlier failure closed the communicator: ",
                       why_closed_.empty() ? "this rank gave up" : why_closed_.c_str());
@@ -68,17 +68,16 @@ class MpiLink {
   }
 
   /// Tag 0 is taken.
-  RANKOPS_PER_ISA void send(const void* data, int bytes, int peer, int tag, Memory memory) {
+  void send(const void* data, int bytes, int peer, int tag, Memory memory) {
     check("MPI_Isend",
           MPI_Isend(data, bytes, MPI_BYTE, peer, tag, comm_, add(peer, false, memory)));
   }
 
-  RANKOPS_PER_ISA void receive(void* data, int bytes, int peer, int tag, Memory memory) {
+  void receive(void* data, int bytes, int peer, int tag, Memory memory) {
     check("MPI_Irecv", MPI_Irecv(data, bytes, MPI_BYTE, peer, tag, comm_, add(peer, true, memory)));
   }
 
-  RANKOPS_PER_ISA void all_reduce_sum(const void* send, void* receive, int count,
-                                      MPI_Datatype type) {
+  void all_reduce_sum(const void* send, void* receive, int count, MPI_Datatype type) {
     check("MPI_Iallreduce",
           MPI_Iallreduce(send == receive ? MPI_IN_PLACE : send, receive, count, type, MPI_SUM,
                          comm_, add(any_rank, false, Memory::lent)));
@@ -86,7 +85,7 @@ class MpiLink {
 
   /// Completes all that was started. If a rank has given up, transfers with the others still end
   /// first, so that MPI keeps as few buffers as possible.
-  RANKOPS_PER_ISA void wait() {
+  void wait() {
     const Deadline deadline = deadline_after(timeout_);
     std::optional<int> quitter;
     for (Pending& pending : pending_) {
@@ -98,7 +97,7 @@ class MpiLink {
 
   /// Drops all that was started, and tells the other ranks. Returns whether MPI may go on using
   /// lent memory.
-  RANKOPS_PER_ISA bool close() noexcept {
+  bool close() noexcept {
     if (std::exchange(closed_, true) || finalized()) return false;
     for (int peer = 0; peer < size_ && comm_ != MPI_COMM_NULL; ++peer) {
       if (peer == rank_) continue;
@@ -118,7 +117,7 @@ class MpiLink {
 
   /// Closes, and throws the reason.
   template <class... Pieces>
-  [[noreturn]] RANKOPS_PER_ISA void give_up(const Pieces&... why) {
+  [[noreturn]] void give_up(const Pieces&... why) {
     const bool in_flight = close();
     try {
       std::ostringstream text;
@@ -154,11 +153,11 @@ class MpiLink {
     return done != 0;
   }
 
-  RANKOPS_PER_ISA MPI_Request* add(int peer, bool is_receive, Memory memory) {
+  MPI_Request* add(int peer, bool is_receive, Memory memory) {
     return &pending_.emplace_back(Pending{MPI_REQUEST_NULL, peer, is_receive, memory}).request;
   }
 
-  RANKOPS_PER_ISA void check(const char* call, int status) {
+  void check(const char* call, int status) {
     if (status == MPI_SUCCESS) return;
     char text[MPI_MAX_ERROR_STRING] = {};
     int length = 0;
@@ -167,7 +166,7 @@ class MpiLink {
   }
 
   // Returns the rank that will never complete the request, if there is one.
-  RANKOPS_PER_ISA std::optional<int> complete(Pending& pending, Deadline deadline) {
+  std::optional<int> complete(Pending& pending, Deadline deadline) {
     for (int done = 0;; std::this_thread::yield()) {
       for (int poll = 0; poll < 64; ++poll) {
         check("MPI_Test", MPI_Test(&pending.request, &done, MPI_STATUS_IGNORE));
@@ -185,7 +184,7 @@ class MpiLink {
     }
   }
 
-  [[noreturn]] RANKOPS_PER_ISA void time_out(int peer) {
+  [[noreturn]] void time_out(int peer) {
     constexpr const char* late = " did not arrive within the timeout of ";
     if (peer != any_rank) give_up("rank ", peer, late, timeout_.count(), " ms");
     give_up("a rank", late, timeout_.count(), " ms",

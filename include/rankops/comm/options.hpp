@@ -13,7 +13,7 @@ struct CommOptions {
   std::chrono::milliseconds timeout = std::chrono::minutes(5);
 };
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 using Deadline = std::chrono::steady_clock::time_point;
 

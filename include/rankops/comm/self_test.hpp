@@ -10,7 +10,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// Its buffers are in host memory, whatever the context.
 template <class C, class Context = Cpu>
@@ -144,8 +144,6 @@ class CommunicatorTest {
 
 }  // namespace detail
 
-inline namespace RANKOPS_ISA {
-
 /// Call on every rank. Tries `all_gather`, and each optional member that `comm` has, on empty,
 /// uneven and large buffers. Throws a `CommError` that names the first wrong element.
 template <Communicator C>
@@ -153,5 +151,4 @@ void test_communicator(Cpu& cpu, C& comm) {
   detail::CommunicatorTest<C>(cpu, comm).run();
 }
 
-}  // namespace
 }  // namespace rankops

@@ -25,12 +25,12 @@ class ThreadComm {
   int size() const { return group_.size(); }
 
   /// See `ClosableCommunicator`. The ranks share one state, so it closes for all of them at once.
-  RANKOPS_PER_ISA void close() noexcept { group_.close(rank_); }
+  void close() noexcept { group_.close(rank_); }
   bool closed() const { return group_.closed(); }
 
   /// See `SharedMemoryCommunicator`.
   template <std::invocable<std::span<const void* const>> Use>
-  RANKOPS_PER_ISA void share(Cpu& /*cpu*/, const void* mine, const Use& use) {
+  void share(Cpu& /*cpu*/, const void* mine, const Use& use) {
     const std::span<const void* const> all = group_.meet(rank_, mine);
     try {
       use(all);
@@ -42,8 +42,7 @@ class ThreadComm {
   }
 
   /// See `Communicator`.
-  RANKOPS_PER_ISA void all_gather(Cpu& cpu, const void* send, void* receive,
-                                  std::span<const Index> bytes) {
+  void all_gather(Cpu& cpu, const void* send, void* receive, std::span<const Index> bytes) {
     using namespace detail;
     constexpr const char* op = "ThreadComm::all_gather";
     const Index total = check_or_close(*this, [&] { return checked_total(op, bytes, size()); });
@@ -70,7 +69,7 @@ class ThreadComm {
   }
 
   /// See `AllToAllCommunicator`.
-  RANKOPS_PER_ISA void all_to_all(Cpu& cpu, std::span<const Transfer> transfers) {
+  void all_to_all(Cpu& cpu, std::span<const Transfer> transfers) {
     using namespace detail;
     constexpr const char* op = "ThreadComm::all_to_all";
     check_or_close(*this, [&] { check_per_rank(op, "transfers", transfers.size(), size()); });
@@ -104,7 +103,7 @@ class ThreadComm {
   int rank_;
 };
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// The earliest error that is no CommError, since those mostly follow from it; else the earliest.
 class FirstCause {
@@ -128,8 +127,6 @@ class FirstCause {
 };
 
 }  // namespace detail
-
-inline namespace RANKOPS_ISA {
 
 /// Runs body(comm) on `nranks` threads, rank 0 on the caller's, and waits for all of them. A rank
 /// that throws or returns wakes any that wait for it. Rethrows the first cause: the earliest error
@@ -169,5 +166,4 @@ void run_ranks(int nranks, Body&& body, const CommOptions& options = {}) {
   first_cause.rethrow();
 }
 
-}  // namespace
 }  // namespace rankops

@@ -15,7 +15,7 @@ namespace rankops::detail {
 
 class ThreadGroup {
  public:
-  RANKOPS_PER_ISA ThreadGroup(int size, const CommOptions& options)
+  ThreadGroup(int size, const CommOptions& options)
       : size_(size),
         timeout_(options.timeout),
         offers_(new const void*[to_size(size)]()),
@@ -26,7 +26,7 @@ class ThreadGroup {
 
   /// Waits for all ranks, and returns their offers. Either all of them return or all throw, so an
   /// offer is never read after its owner has given up.
-  RANKOPS_PER_ISA std::span<const void* const> meet(int rank, const void* offer) {
+  std::span<const void* const> meet(int rank, const void* offer) {
     std::unique_lock lock(mutex_);
     if (absent_ >= 0) refuse();
     offers_[to_size(rank)] = offer;
@@ -48,7 +48,7 @@ class ThreadGroup {
   }
 
   /// Waits until all ranks have finished with the offers. They have all arrived, so they will.
-  RANKOPS_PER_ISA void part() noexcept {
+  void part() noexcept {
     std::unique_lock lock(mutex_);
     const Index round = arrive();
     const auto done = [&] { return round_ != round; };
@@ -58,12 +58,12 @@ class ThreadGroup {
     changed_.wait(lock, done);
   }
 
-  RANKOPS_PER_ISA void leave(int rank, bool threw) {
+  void leave(int rank, bool threw) {
     const std::lock_guard lock(mutex_);
     if (absent_ < 0) break_up(rank, threw ? Absence::threw : Absence::returned);
   }
 
-  RANKOPS_PER_ISA void close(int rank) noexcept {
+  void close(int rank) noexcept {
     const std::lock_guard lock(mutex_);
     closed_ = true;
     if (absent_ < 0) break_up(rank, Absence::closed);
@@ -73,7 +73,7 @@ class ThreadGroup {
   enum class Absence : std::uint8_t { returned, threw, timed_out, closed };
 
   // Returns the round that this rank is in. The last to arrive ends it.
-  RANKOPS_PER_ISA Index arrive() {
+  Index arrive() {
     const Index round = round_;
     if (++arrived_ == size_) {
       arrived_ = 0;
@@ -89,7 +89,7 @@ class ThreadGroup {
     changed_.notify_all();
   }
 
-  [[noreturn]] RANKOPS_PER_ISA void refuse() const {
+  [[noreturn]] void refuse() const {
     const int rank = absent_;
     if (absence_ == Absence::timed_out) {
       fail<CommError>("ThreadComm", "rank ", rank, " did not arrive within the timeout of ",

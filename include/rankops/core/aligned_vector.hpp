@@ -5,8 +5,6 @@
 #include <new>
 #include <vector>
 
-#include "rankops/core/isa.hpp"
-
 namespace rankops {
 
 // A namespace of its own, so that argument-dependent lookup does not lead from a user's vector to
@@ -24,13 +22,11 @@ struct Allocator {
   constexpr Allocator(const Allocator<U>& /*other*/) noexcept {}
 
   /// The vector keeps `count` so low that the bytes do not overflow.
-  RANKOPS_PER_ISA T* allocate(std::size_t count) {
+  T* allocate(std::size_t count) {
     return static_cast<T*>(::operator new(count * sizeof(T), alignment));
   }
 
-  RANKOPS_PER_ISA void deallocate(T* data, std::size_t /*count*/) noexcept {
-    ::operator delete(data, alignment);
-  }
+  void deallocate(T* data, std::size_t /*count*/) noexcept { ::operator delete(data, alignment); }
 
   constexpr bool operator==(const Allocator&) const = default;
 };

@@ -4,8 +4,6 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "rankops/core/isa.hpp"
-
 namespace rankops {
 
 /// Base of everything that rankops throws.
@@ -51,7 +49,7 @@ class FileError : public Error {
   using Error::Error;
 };
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// Throws an E that reads "op: " and then the pieces.
 template <class E, class... Pieces>

@@ -16,26 +16,25 @@ struct Accumulate {};
 template <class T, MemorySpace Space>
 class Grad {
  public:
-  RANKOPS_PER_ISA constexpr Grad() = default;
+  constexpr Grad() = default;
 
-  RANKOPS_PER_ISA constexpr Grad(const View<T, Space>& view) : view_(view) {}
+  constexpr Grad(const View<T, Space>& view) : view_(view) {}
 
-  RANKOPS_PER_ISA constexpr Grad(T* data, const Shape& shape) : view_(data, shape) {}
+  constexpr Grad(T* data, const Shape& shape) : view_(data, shape) {}
 
-  RANKOPS_PER_ISA constexpr Grad(T* data, const Shape& shape, const detail::AxisList& strides)
+  constexpr Grad(T* data, const Shape& shape, const detail::AxisList& strides)
       : view_(data, shape, strides) {}
 
   template <detail::Source X>
     requires std::constructible_from<View<T, Space>, X>
-  RANKOPS_PER_ISA constexpr Grad(X&& source) : view_(source) {}
+  constexpr Grad(X&& source) : view_(source) {}
 
   template <detail::FlatSource X>
     requires std::constructible_from<View<T, Space>, X>
-  RANKOPS_PER_ISA constexpr Grad(X&& range, const Shape& shape) : view_(range, shape) {}
+  constexpr Grad(X&& range, const Shape& shape) : view_(range, shape) {}
 
-  RANKOPS_PER_ISA constexpr Grad(const View<T, Space>& view, detail::Accumulate /*tag*/)
+  constexpr Grad(const View<T, Space>& view, detail::Accumulate /*tag*/)
       : view_(view), accumulates_(true) {}
-
 
   constexpr bool present() const { return view_.present(); }
   constexpr bool accumulates() const { return accumulates_; }
@@ -45,8 +44,6 @@ class Grad {
   View<T, Space> view_;
   bool accumulates_ = false;
 };
-
-inline namespace RANKOPS_ISA {
 
 /// The gradient is added to what `target` holds.
 template <class T, MemorySpace Space>
@@ -68,6 +65,4 @@ constexpr Grad<detail::ElementOf<X>> add_to(X&& range, const Shape& shape) {
   return add_to(View<detail::ElementOf<X>>(range, shape));
 }
 
-
-}  // namespace
 }  // namespace rankops

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "rankops/core/host_device.hpp"
 #include "rankops/core/isa.hpp"
 
 namespace rankops {
@@ -70,12 +71,10 @@ class BFloat16 {
   BFloat16() = default;
 
   /// Rounds to nearest even.
-  RANKOPS_PER_ISA constexpr explicit BFloat16(float value)
+  constexpr explicit BFloat16(float value)
       : bits_(static_cast<std::uint16_t>(detail::narrow_bf16<std::uint32_t>(value))) {}
 
-  RANKOPS_PER_ISA constexpr operator float() const {
-    return detail::widen_bf16<float>(std::uint32_t{bits_});
-  }
+  constexpr operator float() const { return detail::widen_bf16<float>(std::uint32_t{bits_}); }
 
  private:
   std::uint16_t bits_;

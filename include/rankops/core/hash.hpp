@@ -5,7 +5,7 @@
 
 #include "rankops/core/index.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// Depends on all bits of both. Summed over a list, it tells lists apart in any order of adding.
 RANKOPS_HOST_DEVICE constexpr std::uint64_t id_hash(Index id, Index position) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "rankops/core/host_device.hpp"
 #include "rankops/core/isa.hpp"
 
 namespace rankops {

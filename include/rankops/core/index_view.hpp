@@ -30,10 +30,10 @@ struct IndexValue {
 template <MemorySpace Space>
 class IndexView {
  public:
-  RANKOPS_PER_ISA constexpr IndexView() = default;
+  constexpr IndexView() = default;
 
   template <IndexElement T>
-  RANKOPS_PER_ISA constexpr IndexView(const View<T, Space>& view)
+  constexpr IndexView(const View<T, Space>& view)
       : data_(view.data()),
         layout_(detail::layout_of(view)),
         type_(detail::index_type_of<T>),
@@ -41,23 +41,21 @@ class IndexView {
 
   template <detail::Source X>
     requires std::same_as<Space, Host> && IndexElement<detail::ElementOf<X>>
-  RANKOPS_PER_ISA constexpr IndexView(X&& source) : IndexView(View<detail::ElementOf<X>>(source)) {}
+  constexpr IndexView(X&& source) : IndexView(View<detail::ElementOf<X>>(source)) {}
 
   template <detail::FlatSource X>
     requires std::same_as<Space, Host> && IndexElement<detail::ElementOf<X>>
-  RANKOPS_PER_ISA constexpr IndexView(X&& range, const Shape& shape)
+  constexpr IndexView(X&& range, const Shape& shape)
       : IndexView(View<detail::ElementOf<X>>(range, shape)) {}
 
   /// Row-major.
   template <IndexElement T>
-  RANKOPS_PER_ISA constexpr IndexView(const T* data, const Shape& shape)
+  constexpr IndexView(const T* data, const Shape& shape)
       : IndexView(View<const T, Space>(data, shape)) {}
 
   template <IndexElement T>
-  RANKOPS_PER_ISA constexpr IndexView(const T* data, const Shape& shape,
-                                      const detail::AxisList& strides)
+  constexpr IndexView(const T* data, const Shape& shape, const detail::AxisList& strides)
       : IndexView(View<const T, Space>(data, shape, strides)) {}
-
 
   constexpr bool present() const { return present_; }
   constexpr const void* data() const { return data_; }

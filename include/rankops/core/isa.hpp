@@ -1,10 +1,10 @@
-// Keeps code that was compiled with different instruction-set flags apart at link time.
+// Names the CPU kernels after the instruction set that they are compiled for.
 //
-// The linker keeps one copy of each inline function. Were that copy built with -mavx2, a file built
-// for SSE2 would crash on an older processor. So free functions live in the inline namespace
-// RANKOPS_ISA, and members of the types that such files share carry the tag RANKOPS_PER_ISA.
-// Nothing else needs either: not a member of a type inside the namespace, nor one that only returns
-// a field. Even a copy or a default constructor does, as it compiles to vector moves.
+// The linker keeps one copy of each inline function. rankops::dispatch compiles the kernels for
+// several sets, and a copy that was built for AVX2 must never serve an older processor. So the
+// kernels, and the free functions that they inline, live in the inline namespace RANKOPS_ISA. A job
+// is shared by all sets, and a member of it that a kernel calls carries the tag RANKOPS_PER_ISA.
+// No other code needs either, and the test isa.weak_symbols finds what is missing.
 #pragma once
 
 #if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
@@ -68,17 +68,9 @@
   RANKOPS_DETAIL_JOIN(RANKOPS_DETAIL_ROLE, RANKOPS_DETAIL_BASE, RANKOPS_DETAIL_FMA, \
                       RANKOPS_DETAIL_F16C, RANKOPS_DETAIL_EXTRA)
 
-// On member templates the tag makes nvcc 13.0 warn. Without it, the members that a .cu file uses
-// still differ from those of every .cpp file.
+// On member templates the tag makes nvcc 13.0 warn, and no CPU kernel is built by nvcc.
 #if defined(__NVCC__)
 #define RANKOPS_PER_ISA
 #else
 #define RANKOPS_PER_ISA [[gnu::abi_tag(RANKOPS_DETAIL_NAME(RANKOPS_ISA))]]
-#endif
-
-// Marks a rule that CUDA kernels share with the CPU.
-#if defined(__CUDACC__)
-#define RANKOPS_HOST_DEVICE __host__ __device__
-#else
-#define RANKOPS_HOST_DEVICE
 #endif

@@ -15,8 +15,6 @@ struct Layout {
   Index size = 0;
 };
 
-inline namespace RANKOPS_ISA {
-
 constexpr Layout row_major(const Shape& shape) {
   Layout layout{.shape = shape, .strides = shape, .size = 1};
   Index stride = 1;
@@ -200,5 +198,4 @@ constexpr Index slice_extent(const Shape& shape, int axis, Index start, Index st
   return start == stop ? 0 : 1 + magnitude((magnitude(stop - start) - 1) / step);
 }
 
-}  // namespace
 }  // namespace rankops::detail

@@ -28,15 +28,15 @@ namespace axes {
 /// One integer for each axis: the common ground of shapes and strides.
 class AxisList {
  public:
-  RANKOPS_PER_ISA constexpr AxisList() = default;
+  constexpr AxisList() = default;
 
   template <std::integral... Values>
     requires(sizeof...(Values) > 0 && sizeof...(Values) <= max_ndim)
-  RANKOPS_PER_ISA constexpr AxisList(Values... values)
+  constexpr AxisList(Values... values)
       : values_{static_cast<Index>(values)...}, ndim_(sizeof...(Values)) {}
 
   template <IntegerRange Range>
-  RANKOPS_PER_ISA constexpr AxisList(const Range& values) {
+  constexpr AxisList(const Range& values) {
     for (const auto value : values) push_back(static_cast<Index>(value));
   }
 
@@ -48,7 +48,7 @@ class AxisList {
   constexpr const Index* begin() const { return values_; }
   constexpr const Index* end() const { return values_ + ndim_; }
 
-  RANKOPS_PER_ISA constexpr void push_back(Index value) {
+  constexpr void push_back(Index value) {
     require(ndim_ < max_ndim, "Shape", "a tensor has at most 9 axes", "axes", ndim_ + 1);
     values_[ndim_++] = value;
   }
@@ -58,7 +58,7 @@ class AxisList {
   int ndim_ = 0;
 };
 
-RANKOPS_PER_ISA inline std::ostream& operator<<(std::ostream& out, const AxisList& list) {
+inline std::ostream& operator<<(std::ostream& out, const AxisList& list) {
   out << '[';
   for (int axis = 0; axis < list.ndim(); ++axis) out << (axis > 0 ? ", " : "") << list[axis];
   return out << ']';
@@ -68,8 +68,6 @@ RANKOPS_PER_ISA inline std::ostream& operator<<(std::ostream& out, const AxisLis
 
 using axes::AxisList;
 
-inline namespace RANKOPS_ISA {
-
 constexpr bool same_list(const AxisList& a, const AxisList& b) {
   if (a.ndim() != b.ndim()) return false;
   for (int axis = 0; axis < a.ndim(); ++axis) {
@@ -78,32 +76,29 @@ constexpr bool same_list(const AxisList& a, const AxisList& b) {
   return true;
 }
 
-}  // namespace
 }  // namespace detail
 
 /// Up to 9 extents: `Shape{2, n}`, or `Shape(x.shape())`. In shape helpers an extent may be
 /// `dynamic`, which matches anything; `==` is exact.
 class Shape : public detail::AxisList {
  public:
-  RANKOPS_PER_ISA constexpr Shape() = default;
+  constexpr Shape() = default;
 
   template <std::integral... Extents>
     requires(sizeof...(Extents) > 0 && sizeof...(Extents) <= max_ndim)
-  RANKOPS_PER_ISA constexpr Shape(Extents... extents) : AxisList(extents...) {
+  constexpr Shape(Extents... extents) : AxisList(extents...) {
     check();
   }
 
   template <detail::IntegerRange Range>
-  RANKOPS_PER_ISA constexpr Shape(const Range& extents) : AxisList(extents) {
+  constexpr Shape(const Range& extents) : AxisList(extents) {
     check();
   }
 
-  RANKOPS_PER_ISA constexpr bool operator==(const Shape& other) const {
-    return detail::same_list(*this, other);
-  }
+  constexpr bool operator==(const Shape& other) const { return detail::same_list(*this, other); }
 
  private:
-  RANKOPS_PER_ISA constexpr void check() const {
+  constexpr void check() const {
     for (const Index extent : *this) {
       detail::require(extent >= dynamic, "Shape", "an extent must be at least 0, or dynamic",
                       "shape", *this);
@@ -119,8 +114,6 @@ struct Shard {
   constexpr bool operator==(const Shard&) const = default;
 };
 
-inline namespace RANKOPS_ISA {
-
 /// Splits `total` evenly; the first `total % nranks` ranks get one more.
 constexpr Shard shard_of(Index total, Index nranks, Index rank) {
   detail::require(total >= 0, "shard_of", "total must be at least 0", "total", total);
@@ -133,9 +126,7 @@ constexpr Shard shard_of(Index total, Index nranks, Index rank) {
           .size = size + (rank < longer ? 1 : 0)};
 }
 
-}  // namespace
-
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 constexpr bool matches(Index a, Index b) { return a == b || a == dynamic || b == dynamic; }
 

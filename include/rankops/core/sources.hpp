@@ -72,8 +72,6 @@ concept FlatRange =
 template <class X>
 concept Container = StridedArray<X> || MdspanLike<X> || FlatRange<X>;
 
-inline namespace RANKOPS_ISA {
-
 /// Element [0, ..., 0].
 template <Container X>
 constexpr auto* origin_of(X& source) {
@@ -117,8 +115,6 @@ constexpr Layout source_layout(X& source) {
     return row_major({std::ranges::size(source)});
   }
 }
-
-}  // namespace
 
 template <Container X>
 using ElementOf = std::remove_pointer_t<decltype(origin_of(std::declval<X&>()))>;

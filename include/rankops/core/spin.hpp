@@ -5,9 +5,7 @@
 #include <concepts>
 #include <thread>
 
-#include "rankops/core/isa.hpp"
-
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// About as long as going to sleep and waking would take.
 inline constexpr std::chrono::microseconds spin_time{100};

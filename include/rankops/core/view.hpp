@@ -19,36 +19,34 @@ class View {
  public:
   using element_type = T;
 
-  RANKOPS_PER_ISA constexpr View() = default;
+  constexpr View() = default;
 
   /// Row-major.
-  RANKOPS_PER_ISA constexpr View(T* data, const Shape& shape)
+  constexpr View(T* data, const Shape& shape)
       : data_(data), layout_(detail::row_major(shape)), present_(true) {}
 
   /// `data` points at element [0, ..., 0]. Strides count elements, and may have any sign.
-  RANKOPS_PER_ISA constexpr View(T* data, const Shape& shape, const detail::AxisList& strides)
+  constexpr View(T* data, const Shape& shape, const detail::AxisList& strides)
       : data_(data), layout_(detail::strided(shape, strides)), present_(true) {}
 
   template <detail::ViewableAs<T> U>
-  RANKOPS_PER_ISA constexpr View(const View<U, Space>& other)
+  constexpr View(const View<U, Space>& other)
       : data_(other.data_), layout_(other.layout_), present_(other.present_) {}
 
   /// From an xtensor array or an mdspan, with its axes; from any other contiguous range, with one.
   template <detail::Source X>
     requires std::same_as<Space, Host> && detail::ViewableAs<detail::ElementOf<X>, T>
-  RANKOPS_PER_ISA constexpr View(X&& source)
+  constexpr View(X&& source)
       : data_(detail::origin_of(source)), layout_(detail::source_layout(source)), present_(true) {}
 
   /// Row-major. A `ShapeError` unless the range has exactly the shape's number of elements.
   template <detail::FlatSource X>
     requires std::same_as<Space, Host> && detail::ViewableAs<detail::ElementOf<X>, T>
-  RANKOPS_PER_ISA constexpr View(X&& range, const Shape& shape)
-      : View(std::ranges::data(range), shape) {
+  constexpr View(X&& range, const Shape& shape) : View(std::ranges::data(range), shape) {
     detail::require(size() == std::ranges::ssize(range), "View",
                     "the range must have as many elements as the shape", "size",
                     std::ranges::size(range), "shape", shape);
   }
-
 
   constexpr bool present() const { return present_; }
   constexpr T* data() const { return data_; }
@@ -60,27 +58,27 @@ class View {
   constexpr Index stride(std::integral auto axis) const { return layout_.strides[axis]; }
 
   /// The same elements in row-major order. A `ShapeError` if that would need a copy.
-  RANKOPS_PER_ISA constexpr View reshaped(const Shape& shape) const {
+  constexpr View reshaped(const Shape& shape) const {
     require_present("View::reshaped");
     return {data_, shape, detail::reshaped_strides(layout_, shape)};
   }
 
   /// All axes in reverse order.
-  RANKOPS_PER_ISA constexpr View transposed() const {
+  constexpr View transposed() const {
     require_present("View::transposed");
     const detail::Layout layout = detail::with_axes_reversed(layout_);
     return {data_, layout.shape, layout.strides};
   }
 
   /// Two axes swapped.
-  RANKOPS_PER_ISA constexpr View transposed(int axis, int other_axis) const {
+  constexpr View transposed(int axis, int other_axis) const {
     require_present("View::transposed");
     const detail::Layout layout = detail::with_axes_swapped(layout_, axis, other_axis);
     return {data_, layout.shape, layout.strides};
   }
 
   /// Indices start, start + step, ... before `stop`. `sliced(axis, n - 1, -1, -1)` reverses.
-  RANKOPS_PER_ISA constexpr View sliced(int axis, Index start, Index stop, Index step = 1) const {
+  constexpr View sliced(int axis, Index start, Index stop, Index step = 1) const {
     require_present("View::sliced");
     const Index extent = detail::slice_extent(shape(), axis, start, stop, step);
     detail::Layout layout = layout_;
@@ -95,7 +93,7 @@ class View {
   friend class View;
   friend detail::ViewAccess;
 
-  RANKOPS_PER_ISA constexpr void require_present(const char* op) const {
+  constexpr void require_present(const char* op) const {
     if (!present_) detail::fail<ShapeError>(op, "the view is absent");
   }
 
@@ -127,13 +125,10 @@ struct ViewAccess {
   }
 };
 
-inline namespace RANKOPS_ISA {
-
 template <class AnyView>
 constexpr const Layout& layout_of(const AnyView& view) {
   return ViewAccess::layout(view);
 }
 
-}  // namespace
 }  // namespace detail
 }  // namespace rankops

@@ -8,7 +8,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// Each rank sums its share of the elements from all inputs, and writes it to all outputs.
 template <class S, SharedMemoryCommunicator C>
@@ -108,8 +108,6 @@ void sum_everywhere(Ranks<C>& ranks, const AllReduceSumArgs<T, Host>& args) {
 
 }  // namespace detail
 
-inline namespace RANKOPS_ISA {
-
 /// Every rank gets the sum of all ranks' inputs, added in rank order. `output` may be `input`.
 template <SummableElement T = float, Communicator C>
 void all_reduce_sum(Cpu& cpu, C& comm, const AllReduceSumArgs<T, Host>& args) {
@@ -117,5 +115,4 @@ void all_reduce_sum(Cpu& cpu, C& comm, const AllReduceSumArgs<T, Host>& args) {
                   [&](detail::Ranks<C>& ranks) { detail::sum_everywhere(ranks, args); });
 }
 
-}  // namespace
 }  // namespace rankops

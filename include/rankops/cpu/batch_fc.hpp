@@ -5,7 +5,6 @@
 #include "rankops/cpu/detail/products/multiply_slots.hpp"
 
 namespace rankops {
-inline namespace RANKOPS_ISA {
 
 /// output[s] = input[s] · weight[s] + bias[s]. A row's bits do not depend on the other rows.
 template <RealElement T = float>
@@ -31,5 +30,4 @@ void batch_fc_backward(Cpu& cpu, const BatchFcBackwardArgs<T, Host>& args) {
   differentiate_slots(work, args);
 }
 
-}  // namespace
 }  // namespace rankops

@@ -7,7 +7,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// Fills the lines of one page's items. Its first line collects the peers that they all share.
 inline void describe_page(Range items, const Index* positions, Index max_rank, Index columns,
@@ -36,8 +36,6 @@ inline void describe_page(Range items, const Index* positions, Index max_rank, I
 }
 
 }  // namespace detail
-
-inline namespace RANKOPS_ISA {
 
 /// Each item with a position in 1..R lists every such item of its page, itself included, as peer
 /// number (position − 1); of two at one position, the later. All else is −1.
@@ -68,5 +66,4 @@ inline void build_rank_offset(Cpu& cpu, const BuildRankOffsetArgs& args) {
   output.commit();
 }
 
-}  // namespace
 }  // namespace rankops

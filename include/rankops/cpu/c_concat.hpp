@@ -8,7 +8,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// Copies `rows` rows of every rank's part_of(rank) to its columns of `whole`, a band at a time, so
 /// that a cache line that two ranks share is fetched once.
@@ -143,8 +143,6 @@ void sum_own_columns(Ranks<C>& ranks, const View<const T>& whole, const Grad<T>&
 
 }  // namespace detail
 
-inline namespace RANKOPS_ISA {
-
 /// Every rank gets all ranks' inputs side by side on the last axis, in rank order.
 template <Element T = float, Communicator C>
 void c_concat_forward(Cpu& cpu, C& comm, const CConcatForwardArgs<T, Host>& args) {
@@ -184,5 +182,4 @@ void c_split_backward(Cpu& cpu, C& comm, const CSplitBackwardArgs<T, Host>& args
   });
 }
 
-}  // namespace
 }  // namespace rankops

@@ -8,8 +8,6 @@
 
 namespace rankops {
 
-inline namespace RANKOPS_ISA {
-
 /// The shard's row for each id that it holds, and zeros for any other.
 template <Element T = float, detail::ActivationFor<T> U = T>
 void c_embedding_forward(Cpu& cpu, const CEmbeddingForwardArgs<T, Host, U>& args) {
@@ -44,5 +42,4 @@ Index c_embedding_backward_sparse(Cpu& cpu, const CEmbeddingBackwardSparseArgs<T
                                   {args.rows, args.grad_rows, args.count});
 }
 
-}  // namespace
 }  // namespace rankops

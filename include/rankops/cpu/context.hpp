@@ -3,7 +3,9 @@
 
 #include <atomic>
 #include <functional>
+#include <memory>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "rankops/core/error.hpp"
@@ -34,25 +36,28 @@ struct CpuOptions {
 namespace detail {
 
 struct CpuState {
-  RANKOPS_PER_ISA explicit CpuState(const CpuOptions& its_options) : options(its_options) {
+  explicit CpuState(const CpuOptions& its_options) : options(its_options) {
     int& threads = options.threads;
     if (threads < 0) fail<ShapeError>("Cpu", "threads must be at least 0 (got ", threads, ')');
     const bool borrowed = options.executor != nullptr;
     if (threads == 0 || (threads == 1 && borrowed)) {
       threads = static_cast<int>(greater(std::thread::hardware_concurrency(), borrowed ? 2 : 1));
     }
-    if (threads > 1 && !borrowed) pool = new ThreadPool(threads - 1);
+    if (threads > 1 && !borrowed) pool = std::make_unique<ThreadPool>(threads - 1);
   }
 
   CpuState(const CpuState&) = delete;
   CpuState& operator=(const CpuState&) = delete;
-  RANKOPS_PER_ISA ~CpuState() { delete pool; }
+  ~CpuState() {
+    // After a fork, ending the pool would wait for threads that only the parent has.
+    if (pool != nullptr && pool->was_forked()) std::ignore = pool.release();
+  }
 
   CpuOptions options;
   Arena arena;
   Arena headers;  // apart, so that a failed exchange of headers sets little memory aside
   std::atomic<std::thread::id> caller{};  // the thread that is inside a call, if any
-  ThreadPool* pool = nullptr;
+  std::unique_ptr<ThreadPool> pool;
 };
 
 struct CpuAccess;
@@ -60,21 +65,12 @@ struct CpuAccess;
 }  // namespace detail
 
 /// Threads and a scratch arena, for one caller at a time: a second gets an `Error`. `Cpu cpu;` uses
-/// the calling thread alone.
+/// the calling thread alone. A context that was moved from may only be assigned to or destroyed.
 class Cpu {
  public:
-  RANKOPS_PER_ISA Cpu() : Cpu(CpuOptions{}) {}
-  RANKOPS_PER_ISA explicit Cpu(const CpuOptions& options) : state_(new detail::CpuState(options)) {}
-
-  /// A context that was moved from may only be assigned to or destroyed.
-  Cpu(Cpu&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
-  RANKOPS_PER_ISA Cpu& operator=(Cpu&& other) noexcept {
-    std::swap(state_, other.state_);
-    return *this;
-  }
-  Cpu(const Cpu&) = delete;
-  Cpu& operator=(const Cpu&) = delete;
-  RANKOPS_PER_ISA ~Cpu() { delete state_; }
+  Cpu() : Cpu(CpuOptions{}) {}
+  /// A `ShapeError` if `threads` is negative.
+  explicit Cpu(const CpuOptions& options) : state_(std::make_unique<detail::CpuState>(options)) {}
 
   int threads() const { return state_->options.threads; }
   bool check_ranks() const { return state_->options.check_ranks; }
@@ -89,8 +85,7 @@ class Cpu {
 
   explicit Cpu(detail::CpuState& borrowed) : state_(&borrowed) {}
 
-  // Not a unique_ptr, whose deleter files built with different flags would share (core/isa.hpp).
-  detail::CpuState* state_;
+  std::unique_ptr<detail::CpuState> state_;
 };
 
 struct detail::CpuAccess {
@@ -99,8 +94,8 @@ struct detail::CpuAccess {
   /// A default context that takes no memory to make, for calls that must not fail before they can
   /// tell the other ranks.
   struct Local {
-    RANKOPS_PER_ISA Local() : state(CpuOptions{}), cpu(state) {}
-    RANKOPS_PER_ISA ~Local() { cpu.state_ = nullptr; }
+    Local() : state(CpuOptions{}), cpu(state) {}
+    ~Local() { std::ignore = cpu.state_.release(); }
 
     CpuState state;
     Cpu cpu;

@@ -8,7 +8,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// A weight's gradient is its id's row times its bag's row of grad_output.
 template <class Sum, class T>
@@ -54,8 +54,6 @@ void differentiate_bags(Cpu& cpu, const char* op, const Args& args, const WriteT
 
 }  // namespace detail
 
-inline namespace RANKOPS_ISA {
-
 /// The weighted sum or mean of each bag's rows. An empty bag is zero.
 template <RealElement T = float, detail::ActivationFor<T> U = T>
 void embedding_bag_forward(Cpu& cpu, const EmbeddingBagForwardArgs<T, Host, U>& args) {
@@ -89,5 +87,4 @@ Index embedding_bag_backward_sparse(Cpu& cpu, const EmbeddingBagBackwardSparseAr
   return count;
 }
 
-}  // namespace
 }  // namespace rankops

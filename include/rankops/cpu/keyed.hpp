@@ -12,7 +12,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 template <class Optimizer, class T>
 PullCall pull_call(const KeyedTable<Optimizer, T>& table, KeyedRows* writable,
@@ -27,8 +27,6 @@ PullCall pull_call(const KeyedTable<Optimizer, T>& table, KeyedRows* writable,
 }
 
 }  // namespace detail
-
-inline namespace RANKOPS_ISA {
 
 /// Fills `pulled` with the rows of this rank's keys. Each distinct key travels once.
 template <Communicator C, detail::KnownOptimizer Optimizer, RealElement T>
@@ -100,5 +98,4 @@ void assign_rows(Cpu& cpu, KeyedTable<Optimizer, T>& table,
   assign_rows(cpu, alone, table, args);
 }
 
-}  // namespace
 }  // namespace rankops

@@ -18,18 +18,9 @@ struct KeyedAccess;
 template <detail::KnownOptimizer Optimizer, RealElement T = float>
 class KeyedTable {
  public:
-  RANKOPS_PER_ISA explicit KeyedTable(const KeyedTableOptions& options)
-      : rows_(new detail::KeyedRows(options, format(detail::checked<SumType<T>>(options).width))) {}
-
-  /// A table that was moved from may only be assigned to or destroyed.
-  KeyedTable(KeyedTable&& other) noexcept : rows_(std::exchange(other.rows_, nullptr)) {}
-  RANKOPS_PER_ISA KeyedTable& operator=(KeyedTable&& other) noexcept {
-    std::swap(rows_, other.rows_);
-    return *this;
-  }
-  KeyedTable(const KeyedTable&) = delete;
-  KeyedTable& operator=(const KeyedTable&) = delete;
-  RANKOPS_PER_ISA ~KeyedTable() { delete rows_; }
+  explicit KeyedTable(const KeyedTableOptions& options)
+      : rows_(std::make_unique<detail::KeyedRows>(
+            options, format(detail::checked<SumType<T>>(options).width))) {}
 
   const KeyedTableOptions& options() const { return rows_->options(); }
 
@@ -40,11 +31,11 @@ class KeyedTable {
   Index steps() const { return rows_->steps(); }
 
   /// The memory that this rank's share holds.
-  RANKOPS_PER_ISA Index bytes() const { return rows_->bytes(); }
+  Index bytes() const { return rows_->bytes(); }
 
   /// Calls visit(key, row [D]) for each of this rank's rows. It must not change the table.
   template <std::invocable<std::uint64_t, View<const T>> Visit>
-  RANKOPS_PER_ISA void for_each(Visit&& visit) const {
+  void for_each(Visit&& visit) const {
     const detail::RecordMap records = rows_->records();
     const Shape row{options().width};
     for (Index slot = 0; slot < size(); ++slot) {
@@ -56,7 +47,7 @@ class KeyedTable {
   /// Drops this rank's rows that were neither made nor pushed during or after the last
   /// `idle_steps` pushes, and returns how many. It reads the whole table, and allocates nothing;
   /// new rows use the memory again.
-  RANKOPS_PER_ISA Index evict(Index idle_steps) {
+  Index evict(Index idle_steps) {
     detail::require(idle_steps >= 0, "KeyedTable::evict", "idle_steps must be at least 0",
                     "idle_steps", idle_steps);
     return rows_->evict(idle_steps);
@@ -65,7 +56,7 @@ class KeyedTable {
  private:
   friend detail::KeyedAccess;
 
-  RANKOPS_PER_ISA static detail::RecordFormat format(Index width) {
+  static detail::RecordFormat format(Index width) {
     using namespace detail;
     using Rule = StepRule<Optimizer, float>;
     const Index weights = width * bytes_of<T>;
@@ -75,7 +66,7 @@ class KeyedTable {
     return {weights, state, state_offset, state_offset + state};
   }
 
-  detail::KeyedRows* rows_;
+  std::unique_ptr<detail::KeyedRows> rows_;
 };
 
 /// The rows of one batch's U distinct keys. Its views are valid until its next pull, which uses
@@ -83,28 +74,21 @@ class KeyedTable {
 template <RealElement T = float>
 class Pulled {
  public:
-  RANKOPS_PER_ISA Pulled() = default;
-  RANKOPS_PER_ISA Pulled(Pulled&&) noexcept = default;
-  RANKOPS_PER_ISA Pulled& operator=(Pulled&&) noexcept = default;
-  RANKOPS_PER_ISA ~Pulled() = default;
-
   /// [U, D]: copies of the rows, as they were at the pull.
-  RANKOPS_PER_ISA View<const T> rows() const {
+  View<const T> rows() const {
     return view<const T>(state_.arrays.rows, {state_.distinct, state_.width});
   }
 
   /// Of the shape of the keys: each one's row in `rows()`, or −1 for padding.
-  RANKOPS_PER_ISA View<const Index> ids() const {
-    return view<const Index>(state_.arrays.ids, state_.shape);
-  }
+  View<const Index> ids() const { return view<const Index>(state_.arrays.ids, state_.shape); }
 
   /// [U, D]: the gradients that `push_rows` sends. Zero after a pull.
-  RANKOPS_PER_ISA View<SumType<T>> grad_rows() const {
+  View<SumType<T>> grad_rows() const {
     return view<SumType<T>>(state_.arrays.gradients, {state_.distinct, state_.width});
   }
 
   /// [U]: the key of each row.
-  RANKOPS_PER_ISA View<const std::uint64_t> keys() const {
+  View<const std::uint64_t> keys() const {
     return view<const std::uint64_t>(state_.arrays.keys, {state_.distinct});
   }
 
@@ -112,7 +96,7 @@ class Pulled {
   friend detail::KeyedAccess;
 
   template <class E>
-  RANKOPS_PER_ISA View<E> view(void* data, const Shape& shape) const {
+  View<E> view(void* data, const Shape& shape) const {
     return state_.holds_a_pull() ? View<E>(static_cast<E*>(data), shape) : View<E>();
   }
 

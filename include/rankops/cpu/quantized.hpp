@@ -6,7 +6,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 template <int Bits>
 Matrix<const Quantized<Bits>> quantized_matrix(const View<const std::uint8_t>& table) {
@@ -14,8 +14,6 @@ Matrix<const Quantized<Bits>> quantized_matrix(const View<const std::uint8_t>& t
 }
 
 }  // namespace detail
-
-inline namespace RANKOPS_ISA {
 
 /// Writes each row as codes, a scale and a bias, with the bytes that PyTorch gives it. A row that
 /// is not finite, or whose scale or bias does not fit, is a `ShapeError`, and nothing is written.
@@ -72,5 +70,4 @@ void quantized_bag_forward(Cpu& cpu, const QuantizedBagForwardArgs<T, Host>& arg
   output.commit();
 }
 
-}  // namespace
 }  // namespace rankops

@@ -5,7 +5,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 template <class T>
 void write_input_help(Workspace& work, const RankOffsets& offsets, const View<const T>& input,
@@ -38,8 +38,6 @@ void write_ins_rank(const RankOffsets& offsets, const View<T>& ins_rank) {
 }
 
 }  // namespace detail
-
-inline namespace RANKOPS_ISA {
 
 /// output[i] = Σ input[j] · B(r, f) over the peers of row i that count. A row's bits depend on no
 /// rows but its peers.
@@ -113,5 +111,4 @@ void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>&
   }
 }
 
-}  // namespace
 }  // namespace rankops

@@ -11,7 +11,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// As `Ranks::agree`, and also throws on every rank if their ids differ.
 template <class C>
@@ -187,8 +187,6 @@ void look_up_sharded(Ranks<C>& ranks, const ShardedEmbeddingForwardArgs<T, Host>
 
 }  // namespace detail
 
-inline namespace RANKOPS_ISA {
-
 /// Every rank passes the same ids and its own shard of the table, and gets the unsharded lookup,
 /// bit for bit. The backward pass is `c_embedding_backward`, which exchanges nothing.
 template <Element T = float, Communicator C>
@@ -198,5 +196,4 @@ void sharded_embedding_forward(Cpu& cpu, C& comm,
                   [&](detail::Ranks<C>& ranks) { detail::look_up_sharded(ranks, args); });
 }
 
-}  // namespace
 }  // namespace rankops

@@ -9,7 +9,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// Calls body(block of segments, their size() + 1 offsets) for all of `segments`.
 template <class Body>
@@ -137,8 +137,6 @@ struct Unzipper {
 
 }  // namespace detail
 
-inline namespace RANKOPS_ISA {
-
 /// One output row for each segment of `lod`: its part of the input, or zeros.
 template <Element T = float>
 void unzip_forward(Cpu& cpu, const UnzipForwardArgs<T, Host>& args) {
@@ -185,5 +183,4 @@ void unzip_backward(Cpu& cpu, const UnzipBackwardArgs<T, Host>& args) {
   staged.commit();
 }
 
-}  // namespace
 }  // namespace rankops

@@ -6,7 +6,7 @@
 
 namespace rankops {
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// The settings of this very step, with those of the call's `schedule`.
 template <class Args, class Optimizer>
@@ -32,8 +32,6 @@ void step_table(Workspace& work, const Args& args, Index start_index,
 }
 
 }  // namespace detail
-
-inline namespace RANKOPS_ISA {
 
 /// One step on the rows that a sparse gradient names. The cost does not depend on the table's size,
 /// and rows that ascend need no sort.
@@ -99,5 +97,4 @@ void embedding_bag_update(Cpu& cpu, const EmbeddingBagUpdateArgs<T, Host, U>& ar
              group_terms(work, bag_gradient(work, bags, args.grad_output)), bags.ids.count);
 }
 
-}  // namespace
 }  // namespace rankops

@@ -67,8 +67,6 @@ struct BagRules {
   }
 };
 
-inline namespace RANKOPS_ISA {
-
 /// For a call whose `ids` and `offsets` have passed their shape rules. Without `offsets`, each id
 /// is a bag.
 template <class Args>
@@ -127,6 +125,5 @@ BagRules bag_rules(const char* op, const IdRules& ids, const Args& args, bool st
                    ", but that must lie in [0, vocab_size) = [0, ", vocab_size, ')');
 }
 
-}  // namespace
 }  // namespace detail
 }  // namespace rankops

@@ -30,10 +30,8 @@ struct BatchFcGradShapes {
   Shape grad_weight{};
   Shape grad_bias{};
 
-  RANKOPS_PER_ISA constexpr bool operator==(const BatchFcGradShapes&) const = default;
+  constexpr bool operator==(const BatchFcGradShapes&) const = default;
 };
-
-inline namespace RANKOPS_ISA {
 
 /// The output's shape, [S, N, O].
 constexpr Shape batch_fc_shape(const Shape& input, const Shape& weight) {
@@ -71,9 +69,7 @@ constexpr BatchFcGradShapes batch_fc_grad_shape(const Shape& input, const Shape&
   return batch_fc_grad_shape(input, weight, {dynamic, dynamic}, grad_output);
 }
 
-}  // namespace
-
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 template <class T, class Space>
 void check(const BatchFcForwardArgs<T, Space>& args) {

@@ -48,8 +48,6 @@ struct CEmbeddingBackwardSparseArgs {
   View<Index, Space> count{};  ///< one element, optional, written: how many rows are touched
 };
 
-inline namespace RANKOPS_ISA {
-
 /// The output's shape, [ids..., D].
 constexpr Shape c_embedding_shape(const Shape& table, const Shape& ids) {
   constexpr const char* op = "c_embedding";
@@ -68,9 +66,7 @@ constexpr Shape c_embedding_grad_shape(const Shape& table, const Shape& ids,
   return {table[0], output.back()};
 }
 
-}  // namespace
-
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 template <class T, class Space, class U>
 void check_lookup(const char* op, const View<const T, Space>& table, const IndexView<Space>& ids,

@@ -57,8 +57,6 @@ struct ShardedEmbeddingForwardArgs {
   BadIds bad_ids = BadIds::error;
 };
 
-inline namespace RANKOPS_ISA {
-
 /// The output's shape when all ranks' inputs are equally wide. Check uneven ones against
 /// `c_split_shape` of the output.
 constexpr Shape c_concat_shape(const Shape& input, Index nranks) {
@@ -95,9 +93,7 @@ constexpr Shape c_split_grad_shape(const Shape& input, Index nranks, Index rank,
   return detail::with_last(output, input.back());
 }
 
-}  // namespace
-
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// `part` is this rank's columns of `whole`.
 inline void check_columns(const char* op, const Operand& part, const Operand& whole, int nranks,

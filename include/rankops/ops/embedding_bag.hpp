@@ -73,7 +73,7 @@ struct EmbeddingBagGradShapes {
   constexpr bool operator==(const EmbeddingBagGradShapes&) const = default;
 };
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 constexpr Shape pooled_shape(const char* op, const Shape& table, const Shape& ids,
                              const Shape& offsets, const Shape& weights) {
@@ -97,8 +97,6 @@ constexpr bool holds_bags(const Shape& shape, const Shape& plain) {
 }
 
 }  // namespace detail
-
-inline namespace RANKOPS_ISA {
 
 /// The output's plain shape, [B, D].
 constexpr Shape embedding_bag_shape(const Shape& table, const Shape& ids, const Shape& offsets,
@@ -125,9 +123,7 @@ constexpr EmbeddingBagGradShapes embedding_bag_grad_shape(const Shape& table, co
   return embedding_bag_grad_shape(table, ids, offsets, {dynamic}, grad_output);
 }
 
-}  // namespace
-
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 template <class Args>
 Shape weights_shape(const Args& args) {

@@ -30,8 +30,6 @@ struct IdRules {
   }
 };
 
-inline namespace RANKOPS_ISA {
-
 constexpr void require_start_index(const char* op, Index start_index, Index table_rows) {
   require(start_index >= 0 && start_index <= max_index - table_rows, op,
           "start_index must be at least 0, and the shard's ids must fit in 63 bits", "start_index",
@@ -82,6 +80,5 @@ constexpr void require_table_rows(const char* op, Index table_rows) {
           table_rows);
 }
 
-}  // namespace
 }  // namespace detail
 }  // namespace rankops

@@ -30,7 +30,7 @@ struct AssignRowsArgs {
   View<const T> rows{};    ///< [keys..., D]
 };
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// The index of keys numbers rows in 32 bits.
 inline constexpr Index most_keyed_rows = Index{1} << 32U;

@@ -7,7 +7,7 @@
 #include "rankops/core/index_view.hpp"
 #include "rankops/core/view.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 enum class Role : std::uint8_t { input, optional_input, output, optional_output };
 

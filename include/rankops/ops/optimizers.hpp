@@ -73,14 +73,14 @@ struct Descent {
   Real rate;
 
   template <class Optimizer>
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static constexpr auto check(const Optimizer& optimizer) {
+  RANKOPS_HOST_DEVICE static constexpr auto check(const Optimizer& optimizer) {
     return SettingCheck<Real>{}
         .amount("weight_decay", optimizer.weight_decay)
         .amount("learning_rate * weight_decay", optimizer.learning_rate * optimizer.weight_decay);
   }
 
   template <class Optimizer>
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static constexpr Descent of(const Optimizer& optimizer) {
+  RANKOPS_HOST_DEVICE static constexpr Descent of(const Optimizer& optimizer) {
     return {static_cast<Real>(1 - optimizer.learning_rate * optimizer.weight_decay),
             static_cast<Real>(optimizer.learning_rate)};
   }
@@ -97,11 +97,11 @@ struct StepRule<Sgd, Real> : RuleTraits<0> {
 
   Descent<Real> descent;
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static constexpr auto check(const Sgd& sgd) {
+  RANKOPS_HOST_DEVICE static constexpr auto check(const Sgd& sgd) {
     return Descent<Real>::check(sgd);
   }
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static StepRule at(const Sgd& sgd, std::uint64_t /*t*/) {
+  RANKOPS_HOST_DEVICE static StepRule at(const Sgd& sgd, std::uint64_t /*t*/) {
     return {{}, Descent<Real>::of(sgd)};
   }
 
@@ -118,12 +118,11 @@ struct StepRule<Adagrad, Real> : RuleTraits<1> {
   Descent<Real> descent;
   Real epsilon;
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static constexpr auto check(const Adagrad& adagrad) {
+  RANKOPS_HOST_DEVICE static constexpr auto check(const Adagrad& adagrad) {
     return Descent<Real>::check(adagrad).amount("epsilon", adagrad.epsilon);
   }
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static StepRule at(const Adagrad& adagrad,
-                                                         std::uint64_t /*t*/) {
+  RANKOPS_HOST_DEVICE static StepRule at(const Adagrad& adagrad, std::uint64_t /*t*/) {
     return {{}, Descent<Real>::of(adagrad), static_cast<Real>(root_guard<Real>(adagrad.epsilon))};
   }
 
@@ -142,12 +141,11 @@ struct StepRule<RowwiseAdagrad, Real> : RuleTraits<0, /*RowState=*/true> {
   Descent<Real> descent;
   Real epsilon;
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static constexpr auto check(const RowwiseAdagrad& rowwise) {
+  RANKOPS_HOST_DEVICE static constexpr auto check(const RowwiseAdagrad& rowwise) {
     return Descent<Real>::check(rowwise).amount("epsilon", rowwise.epsilon);
   }
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static StepRule at(const RowwiseAdagrad& rowwise,
-                                                         std::uint64_t /*t*/) {
+  RANKOPS_HOST_DEVICE static StepRule at(const RowwiseAdagrad& rowwise, std::uint64_t /*t*/) {
     return {{}, Descent<Real>::of(rowwise), static_cast<Real>(root_guard<Real>(rowwise.epsilon))};
   }
 
@@ -179,14 +177,14 @@ struct StepRule<Adam, Real> : RuleTraits<2, /*RowState=*/false, /*CountsSteps=*/
   Moment second;  // its correction is for the root
   Real epsilon;
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static constexpr auto check(const Adam& adam) {
+  RANKOPS_HOST_DEVICE static constexpr auto check(const Adam& adam) {
     return Descent<Real>::check(adam)
         .fraction("beta1", adam.beta1)
         .fraction("beta2", adam.beta2)
         .amount("epsilon", adam.epsilon);
   }
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static StepRule at(const Adam& adam, std::uint64_t t) {
+  RANKOPS_HOST_DEVICE static StepRule at(const Adam& adam, std::uint64_t t) {
     return {{},
             Descent<Real>::of(adam),
             {static_cast<Real>(adam.beta1), static_cast<Real>(1 - adam.beta1),
@@ -215,7 +213,7 @@ struct StepRule<Ftrl, Real> : RuleTraits<2> {
   Real l1;
   Real least_divisor;  // β / r + l2, and above 0
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static constexpr auto check(const Ftrl& ftrl) {
+  RANKOPS_HOST_DEVICE static constexpr auto check(const Ftrl& ftrl) {
     const bool positive = ftrl.learning_rate > 0;
     const double rate = positive ? ftrl.learning_rate : 1;
     return SettingCheck<Real>{}
@@ -227,7 +225,7 @@ struct StepRule<Ftrl, Real> : RuleTraits<2> {
         .amount("beta / learning_rate + l2", ftrl.beta / rate + ftrl.l2);
   }
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE static StepRule at(const Ftrl& ftrl, std::uint64_t /*t*/) {
+  RANKOPS_HOST_DEVICE static StepRule at(const Ftrl& ftrl, std::uint64_t /*t*/) {
     const double divisor = root_guard<Real>(ftrl.beta) / ftrl.learning_rate + ftrl.l2;
     return {{},
             static_cast<Real>(1 / ftrl.learning_rate),
@@ -250,8 +248,6 @@ struct StepRule<Ftrl, Real> : RuleTraits<2> {
 
 }  // namespace detail
 
-inline namespace RANKOPS_ISA {
-
 /// The shape of an optimiser's state. The table's last axis is D, and its others make the V rows.
 template <detail::KnownOptimizer Optimizer>
 constexpr Shape state_shape(const Optimizer& /*optimizer*/, const Shape& table) {
@@ -266,5 +262,4 @@ constexpr Shape state_shape(const Optimizer& /*optimizer*/, const Shape& table) 
   return {rows, Rule::element_states == 1 ? width : 0};
 }
 
-}  // namespace
 }  // namespace rankops

@@ -39,7 +39,7 @@ struct QuantizedBagForwardArgs {
   std::optional<Index> padding_id{};
 };
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 constexpr Index checked_row_bytes(const char* op, Index width, int bits) {
   require(bits == 8 || bits == 4, op, "bits must be 8 or 4", "bits", bits);
@@ -55,16 +55,12 @@ constexpr Index checked_row_bytes(const char* op, Index width, int bits) {
 
 }  // namespace detail
 
-inline namespace RANKOPS_ISA {
-
 /// The bytes of one quantised row: width + 8 for 8 bits, and width / 2 + 4 for 4 bits.
 constexpr Index quantized_row_bytes(Index width, int bits) {
   return detail::checked_row_bytes("quantized_row_bytes", width, bits);
 }
 
-}  // namespace
-
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 /// `table` holds quantised rows of the width of `output`.
 constexpr void require_quantized(const char* op, const Shape& table, const Shape& output,

@@ -46,17 +46,17 @@ struct RankAttentionShapes {
   Shape input_help{};
   Shape ins_rank{};
 
-  RANKOPS_PER_ISA constexpr bool operator==(const RankAttentionShapes&) const = default;
+  constexpr bool operator==(const RankAttentionShapes&) const = default;
 };
 
 struct RankAttentionGradShapes {
   Shape grad_input{};
   Shape grad_rank_param{};
 
-  RANKOPS_PER_ISA constexpr bool operator==(const RankAttentionGradShapes&) const = default;
+  constexpr bool operator==(const RankAttentionGradShapes&) const = default;
 };
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 struct RankAttentionSizes {
   Index rows = 0;      // N
@@ -116,8 +116,6 @@ constexpr RankAttentionSizes rank_attention_sizes(const Shape& input, const Shap
 
 }  // namespace detail
 
-inline namespace RANKOPS_ISA {
-
 /// The optional outputs get max(N, `max_size`) rows.
 constexpr RankAttentionShapes rank_attention_shape(const Shape& input, const Shape& rank_offset,
                                                    const Shape& rank_param,
@@ -144,9 +142,7 @@ constexpr RankAttentionGradShapes rank_attention_grad_shape(const Shape& input,
   return {.grad_input = {output[0], input[1]}, .grad_rank_param = {rank_param[0], output[1]}};
 }
 
-}  // namespace
-
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 template <class T, class Space>
 void check_padded(const char* op, const char* name, const View<T, Space>& view,

@@ -26,22 +26,20 @@ struct SettingCheck {
   const char* rule = nullptr;
   double value = 0;
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE constexpr SettingCheck that(bool holds, const char* its_name,
-                                                                  const char* its_rule,
-                                                                  double its_value) const {
+  RANKOPS_HOST_DEVICE constexpr SettingCheck that(bool holds, const char* its_name,
+                                                  const char* its_rule, double its_value) const {
     return holds || name != nullptr ? *this : SettingCheck{its_name, its_rule, its_value};
   }
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE constexpr SettingCheck amount(const char* its_name,
-                                                                    double its_value) const {
+  RANKOPS_HOST_DEVICE constexpr SettingCheck amount(const char* its_name, double its_value) const {
     return that(its_value >= 0 && its_value <= RealLimits<Real>::largest, its_name,
                 RealLimits<Real>::is_float ? "must be at least 0, and finite as a float"
                                            : "must be at least 0, and finite",
                 its_value);
   }
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE constexpr SettingCheck fraction(const char* its_name,
-                                                                      double its_value) const {
+  RANKOPS_HOST_DEVICE constexpr SettingCheck fraction(const char* its_name,
+                                                      double its_value) const {
     return that(its_value >= 0 && its_value < 1, its_name, "must lie in [0, 1)", its_value);
   }
 };

@@ -18,33 +18,33 @@ struct StepSettings {
   std::uint64_t seed = 0;
 
   /// With the two values of a `schedule`. The result has to be checked.
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE StepSettings scheduled(double its_step, double rate) const {
+  RANKOPS_HOST_DEVICE StepSettings scheduled(double its_step, double rate) const {
     StepSettings result = *this;
     result.step = its_step;
     result.optimizer.learning_rate = rate;
     return result;
   }
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE bool is_bad() const { return check().name != nullptr; }
+  RANKOPS_HOST_DEVICE bool is_bad() const { return check().name != nullptr; }
 
-  [[noreturn]] RANKOPS_PER_ISA void refuse(const char* op) const {
+  [[noreturn]] void refuse(const char* op) const {
     const SettingCheck<Real> bad = check();
     fail<ShapeError>(op, bad.name, ' ', bad.rule, " (got ", bad.name, ' ', bad.value, ')');
   }
 
   // The rest is for settings that are not bad.
 
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE Rule rule() const {
+  RANKOPS_HOST_DEVICE Rule rule() const {
     return Rule::at(optimizer, static_cast<std::uint64_t>(step));
   }
 
   /// `noise_key(step_key(), id)` is the key of one row's stochastic rounding.
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE std::uint32_t step_key() const {
+  RANKOPS_HOST_DEVICE std::uint32_t step_key() const {
     return noise_key(noise_key(0, seed), static_cast<std::uint64_t>(step));
   }
 
  private:
-  RANKOPS_PER_ISA RANKOPS_HOST_DEVICE SettingCheck<Real> check() const {
+  RANKOPS_HOST_DEVICE SettingCheck<Real> check() const {
     const double rate = optimizer.learning_rate;
     const SettingCheck<Real> own = Rule::check(optimizer);
     return SettingCheck<Real>{}

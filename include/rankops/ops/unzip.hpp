@@ -24,8 +24,6 @@ struct UnzipBackwardArgs {
   bool truncate = false;
 };
 
-inline namespace RANKOPS_ISA {
-
 /// The output's shape. `len` is its width, which only a flat input leaves open.
 constexpr Shape unzip_shape(const Shape& input, const Shape& lod, Index len = dynamic) {
   using namespace detail;
@@ -47,9 +45,7 @@ constexpr Shape unzip_grad_shape(const Shape& input, const Shape& lod, const Sha
   return input.ndim() == 2 ? detail::with_last(input, output[1]) : input;
 }
 
-}  // namespace
-
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 enum class LodFault : std::uint8_t {
   none,

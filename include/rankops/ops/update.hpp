@@ -79,7 +79,7 @@ struct EmbeddingBagUpdateArgs {
   View<const double, Space> schedule{};
 };
 
-namespace detail::inline RANKOPS_ISA {
+namespace detail {
 
 template <class Optimizer>
 inline constexpr Role state_role =

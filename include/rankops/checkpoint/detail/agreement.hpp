@@ -4,7 +4,7 @@
 #include "rankops/checkpoint/detail/safetensors.hpp"
 #include "rankops/checkpoint/detail/team.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// All of a name, on one line.
 inline std::string spelled_out(const std::string& name) { return Json(name).dump(); }

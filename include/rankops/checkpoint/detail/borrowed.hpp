@@ -33,11 +33,9 @@ struct BorrowedTable {
   KeyedRows& (*rows_of)(const void* table) = nullptr;
   Shape (*state_shape)(Index rows, Index width) = nullptr;
 
-  RANKOPS_PER_ISA KeyedRows& rows() const { return rows_of(table); }
-  RANKOPS_PER_ISA Index width() const { return rows().options().width; }
+  KeyedRows& rows() const { return rows_of(table); }
+  Index width() const { return rows().options().width; }
 };
-
-inline namespace RANKOPS_ISA {
 
 template <StoredElement T, MemorySpace Space>
 BorrowedTensor borrowed(const View<T, Space>& view) {
@@ -65,5 +63,4 @@ BorrowedTable borrowed(Table& table) {
                             Index width) { return state_shape(Optimizer{}, {rows, width}); }};
 }
 
-}  // namespace
 }  // namespace rankops::detail

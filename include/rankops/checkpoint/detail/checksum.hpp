@@ -12,7 +12,7 @@
 
 #include "rankops/core/index.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 static_assert(XXH_VERSION_NUMBER >= 800, "rankops needs xxHash 0.8 or later, which fixed XXH3");
 

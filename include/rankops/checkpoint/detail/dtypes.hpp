@@ -25,8 +25,6 @@ inline constexpr Dtype dtypes[] = {
     {"F32", ElementCode::Kind::real, 4},         {"F64", ElementCode::Kind::real, 8},
     {"BF16", ElementCode::Kind::bfloat, 2}};
 
-inline namespace RANKOPS_ISA {
-
 template <class T>
 constexpr Dtype dtype_of() {
   constexpr ElementCode code = element_code<std::remove_const_t<T>>();
@@ -42,8 +40,6 @@ constexpr Dtype dtype_named(std::string_view name) {
   }
   return {};
 }
-
-}  // namespace
 
 template <class T>
 concept StoredElement = dtype_of<T>().bytes > 0;

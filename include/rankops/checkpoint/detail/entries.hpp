@@ -35,8 +35,6 @@ inline constexpr const char* all[] = {keys, rows, state, idle_steps, steps, seed
 
 inline constexpr const char* metadata_name = "__metadata__";
 
-inline namespace RANKOPS_ISA {
-
 inline bool is_entry(const Entries& entries, std::string_view name) {
   return entries.tensors.contains(name) || entries.tables.contains(name);
 }
@@ -112,5 +110,4 @@ inline void add_table(Entries& entries, std::string_view name, const BorrowedTab
   entries.tables.emplace(name, table);
 }
 
-}  // namespace
 }  // namespace rankops::detail

@@ -19,7 +19,7 @@
 #include "rankops/core/error.hpp"
 #include "rankops/core/index.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 using Path = std::filesystem::path;
 

@@ -8,7 +8,7 @@
 #include "rankops/checkpoint/detail/file.hpp"
 #include "rankops/core/shape.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 using Json = nlohmann::json;
 

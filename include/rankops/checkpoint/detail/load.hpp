@@ -5,7 +5,7 @@
 #include "rankops/checkpoint/detail/agreement.hpp"
 #include "rankops/checkpoint/detail/load_table.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 inline constexpr const char* load_op = "Checkpoint::load";
 

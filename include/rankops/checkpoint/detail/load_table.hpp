@@ -5,7 +5,7 @@
 #include "rankops/checkpoint/detail/repeated_key.hpp"
 #include "rankops/checkpoint/detail/source.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// Room for some rows. All tables of a load share one.
 struct RowBuffers {

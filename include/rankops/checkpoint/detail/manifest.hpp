@@ -3,7 +3,7 @@
 
 #include "rankops/checkpoint/detail/safetensors.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 inline constexpr const char* manifest_name = "manifest.json";
 inline constexpr const char* format_name = "rankops-checkpoint";

@@ -7,7 +7,7 @@
 
 #include "rankops/checkpoint/detail/borrowed.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// Large enough to hide the cost of a system call, and small enough to be still in the second cache
 /// of a Zen 3 when it is hashed or copied.

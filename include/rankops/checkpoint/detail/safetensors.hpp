@@ -7,7 +7,7 @@
 
 #include "rankops/checkpoint/detail/entries.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 inline constexpr Index length_bytes = 8;
 

@@ -5,7 +5,7 @@
 #include "rankops/checkpoint/detail/directory.hpp"
 #include "rankops/checkpoint/detail/pieces.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 inline constexpr const char* save_op = "Checkpoint::save";
 

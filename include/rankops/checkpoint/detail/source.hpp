@@ -7,7 +7,7 @@
 #include "rankops/checkpoint/detail/team.hpp"
 #include "rankops/checkpoint/detail/wrong_paths.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// One file, and its checked header.
 class SourcePart {

@@ -11,7 +11,7 @@
 
 #include "rankops/cpu/detail/ranks/in_step.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 class Team {
  public:

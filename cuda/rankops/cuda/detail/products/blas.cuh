@@ -7,7 +7,7 @@
 #include "rankops/cuda/detail/products/product.cuh"
 #include "rankops/cuda/detail/runtime/call.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// For each of `groups`, C [rows, columns] = A [rows, depth] · B [depth, columns], all row by row.
 template <class T>

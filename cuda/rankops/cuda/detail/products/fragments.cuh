@@ -10,7 +10,7 @@
 #include "rankops/cuda/detail/products/product.cuh"
 #include "rankops/cuda/detail/runtime/instructions.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// The g and t of `mma`.
 struct Lane {

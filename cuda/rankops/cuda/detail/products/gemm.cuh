@@ -8,7 +8,7 @@
 #include "rankops/cuda/detail/products/outer_products.cuh"
 #include "rankops/cuda/detail/products/stream_rows.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// The time of a product in this tile, in no particular unit. It counts the padding.
 template <class Tile, class T>

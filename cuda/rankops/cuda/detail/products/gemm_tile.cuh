@@ -25,8 +25,6 @@ struct Tile {
   static_assert(slices * patches_down * patches_across == tile_threads && Depth % slices == 0);
 };
 
-inline namespace RANKOPS_ISA {
-
 /// Outer × Depth of a factor on its way from global memory, through registers, to shared memory,
 /// where it lies depth by depth. What falls outside the job is zero.
 template <class T, int Outer, int Depth>
@@ -236,5 +234,4 @@ void multiply_tiled(Call& call, Product<T> product) {
                   });
 }
 
-}  // namespace
 }  // namespace rankops::detail::on_gpu

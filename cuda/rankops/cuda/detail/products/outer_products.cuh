@@ -16,8 +16,6 @@ struct OuterTile {
   static constexpr int lane_rows = Rows;
 };
 
-inline namespace RANKOPS_ISA {
-
 inline constexpr int outer_threads = 128;
 
 /// A lane's N neighbours of each of Count rows, which lie 4 apart.
@@ -158,5 +156,4 @@ void multiply_outer(Call& call, Product<T> product) {
   });
 }
 
-}  // namespace
 }  // namespace rankops::detail::on_gpu

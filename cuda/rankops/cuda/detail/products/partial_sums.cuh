@@ -6,7 +6,7 @@
 #include "rankops/cuda/detail/products/product.cuh"
 #include "rankops/cuda/detail/runtime/call.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// For each piece, a matrix of `rows` × `pitch`, and then one row for the column sums.
 template <class Sum>

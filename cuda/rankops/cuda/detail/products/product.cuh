@@ -6,7 +6,7 @@
 
 #include "rankops/cuda/detail/tensors/rows.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// Products load and store four neighbours at a time.
 inline constexpr int quad = 4;

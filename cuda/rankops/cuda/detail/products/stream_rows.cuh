@@ -16,8 +16,6 @@ struct StreamedTile {
   static constexpr int fragments_across = Width / 8;
 };
 
-inline namespace RANKOPS_ISA {
-
 /// The rows that a block's warps take together.
 inline constexpr int pass_rows = block_threads / warp_threads * 32;
 
@@ -222,5 +220,4 @@ void multiply_streamed(Call& call, Product<T> product) {
               slab_chunks);
 }
 
-}  // namespace
 }  // namespace rankops::detail::on_gpu

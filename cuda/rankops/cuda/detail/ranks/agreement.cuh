@@ -8,7 +8,7 @@
 #include "rankops/cuda/detail/runtime/call.cuh"
 #include "rankops/cuda/detail/tensors/rows.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// Gathers `count` values from every rank into scratch.
 template <class T, Communicator<Cuda> C>

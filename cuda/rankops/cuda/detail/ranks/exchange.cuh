@@ -6,7 +6,7 @@
 #include "rankops/cuda/detail/ranks/agreement.cuh"
 #include "rankops/cuda/detail/tensors/move.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 template <Communicator<Cuda> C>
 Shard own_shard(C& comm, Index total) {

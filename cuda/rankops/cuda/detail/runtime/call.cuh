@@ -5,7 +5,7 @@
 #include "rankops/cuda/context.cuh"
 #include "rankops/cuda/detail/runtime/grid.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 class Call {
  public:

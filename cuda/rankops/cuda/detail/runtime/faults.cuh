@@ -38,8 +38,6 @@ template <class F>
 concept Fault = std::is_trivially_copyable_v<F> && sizeof(F) <= sizeof(FaultLog::details) &&
                 requires(const F& fault, const char* op) { fault.refuse(op); };
 
-inline namespace RANKOPS_ISA {
-
 /// Where one check of one call reports. The host pointers only pass through the device.
 template <Fault F>
 class FaultSink {
@@ -79,5 +77,4 @@ class FaultSink {
   FaultLog::Refuse refuse_ = &refuse;
 };
 
-}  // namespace
 }  // namespace rankops::detail::on_gpu

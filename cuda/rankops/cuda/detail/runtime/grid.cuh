@@ -7,7 +7,7 @@
 
 #include "rankops/core/index.hpp"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 inline constexpr int warp_threads = 32;
 inline constexpr int block_threads = 256;

@@ -46,8 +46,6 @@ struct Resources {
   std::vector<Transfer> transfers;
 };
 
-inline namespace RANKOPS_ISA {
-
 /// Holds the context for the calling thread.
 inline std::unique_lock<std::recursive_mutex> claim(const char* op, Resources& shared) {
   std::unique_lock lock(shared.caller, std::try_to_lock);
@@ -111,5 +109,4 @@ inline void download_bytes(const char* op, Resources& shared, void* to, const vo
   wait_for_stream(op, shared);
 }
 
-}  // namespace
 }  // namespace rankops::detail::on_gpu

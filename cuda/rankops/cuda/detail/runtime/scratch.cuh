@@ -15,16 +15,12 @@ struct FreeOnDevice {
 
 using DeviceMemory = std::unique_ptr<void, FreeOnDevice>;
 
-inline namespace RANKOPS_ISA {
-
 /// Aligned to 256 bytes.
 inline DeviceMemory allocate(const char* op, Index bytes) {
   void* memory = nullptr;
   check_status(op, "cudaMalloc", cudaMalloc(&memory, to_size(bytes)));
   return DeviceMemory(memory);
 }
-
-}  // namespace
 
 /// All borrowers use one stream, so a buffer can be lent again while kernels that use it are still
 /// queued. Nothing is freed before the pool is: captured graphs keep pointers into it.

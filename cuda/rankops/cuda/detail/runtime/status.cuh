@@ -10,7 +10,7 @@
 #error "rankops needs nvcc 12.4 or later: earlier ones garble C++20's designated initialisers"
 #endif
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 inline void check_status(const char* op, const char* step, cudaError_t status) {
   if (status == cudaSuccess) return;

@@ -4,7 +4,7 @@
 #include "rankops/cuda/detail/tables/lookup.cuh"
 #include "rankops/ops/bag_rules.hpp"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// Whatever the offsets and features hold, no member reads outside a tensor.
 struct Bags {

@@ -9,7 +9,7 @@
 #include "rankops/cuda/detail/tables/sum_groups.cuh"
 #include "rankops/cuda/detail/tensors/move.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 template <class T, Form F>
 struct WriteSums {

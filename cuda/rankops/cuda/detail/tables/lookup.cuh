@@ -5,7 +5,7 @@
 #include "rankops/cuda/detail/tensors/move.cuh"
 #include "rankops/ops/id_rules.hpp"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// Gives a row for each position, or −1.
 template <class R>

@@ -5,7 +5,7 @@
 #include "rankops/cuda/detail/tables/sum_groups.cuh"
 #include "rankops/ops/update.hpp"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 template <KnownOptimizer Optimizer, class Sum>
 struct StepConstants {

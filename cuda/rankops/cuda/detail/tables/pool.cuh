@@ -8,7 +8,7 @@
 #include "rankops/cuda/detail/tables/bags.cuh"
 #include "rankops/cuda/detail/tables/table_readers.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 template <TableReader Reader, class U, Form F>
 struct Pool {

@@ -8,7 +8,7 @@
 #include "rankops/cuda/detail/runtime/call.cuh"
 #include "rankops/cuda/detail/tensors/rows.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// An array of numbers that are not negative, in 32 bits each unless they need 64. Without data it
 /// is 0, 1, 2 and so on.

@@ -10,7 +10,7 @@
 
 #include "rankops/cuda/detail/tables/row_groups.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// Term t is scales[t] times row sources[t].
 template <class T, class Matrix = Rows<const T>>

@@ -5,7 +5,7 @@
 #include "rankops/cuda/detail/tensors/rows.cuh"
 #include "rankops/ops/row_format.hpp"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// Reads one pack of a row in two steps, so that several loads can start before the first is used:
 /// `load(row, column)` gives a `Loaded`, and `decode(loaded, column)` its sums. All zeros decode to

@@ -18,7 +18,7 @@ inline constexpr HalfFormat half_format<__half> = HalfFormat::fp16;
 template <>
 inline constexpr HalfFormat half_format<__nv_bfloat16> = HalfFormat::bf16;
 
-namespace detail::on_gpu::inline RANKOPS_ISA {
+namespace detail::on_gpu {
 
 /// The widest load or store that a thread can make.
 inline constexpr std::size_t vector_bytes = 16;

@@ -5,7 +5,7 @@
 
 #include "rankops/core/index.hpp"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// One element at a time, wherever it lies.
 struct AnyLayout {

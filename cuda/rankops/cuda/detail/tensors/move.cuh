@@ -6,7 +6,7 @@
 #include "rankops/cuda/detail/runtime/call.cuh"
 #include "rankops/cuda/detail/tensors/rows.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// A negative row in `from` gives zeros, and one in `to` moves nothing.
 struct Move {

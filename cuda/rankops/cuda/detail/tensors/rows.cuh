@@ -9,7 +9,7 @@
 #include "rankops/cuda/detail/tensors/elements.cuh"
 #include "rankops/cuda/detail/tensors/forms.cuh"
 
-namespace rankops::detail::on_gpu::inline RANKOPS_ISA {
+namespace rankops::detail::on_gpu {
 
 /// Where the i-th entry of some axes lies, counting in row-major order. Axes are merged where they
 /// can be, so the usual layouts cost one multiplication.

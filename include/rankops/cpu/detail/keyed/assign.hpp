@@ -4,7 +4,7 @@
 #include "rankops/cpu/detail/keyed/slots.hpp"
 #include "rankops/cpu/detail/tables/lookup.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// One row for each distinct key, in the order of those: the last that the batch has for it.
 inline const std::byte* last_rows(Workspace& work, const AskedKeys& asked,

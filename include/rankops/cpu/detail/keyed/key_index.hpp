@@ -16,7 +16,7 @@ inline constexpr Index no_slot = -1;
 class KeyBucket {
  public:
   /// Bit 4·i is set if entry i may be for a key of this hash.
-  RANKOPS_PER_ISA std::uint64_t candidates(std::uint64_t hash) const {
+  std::uint64_t candidates(std::uint64_t hash) const {
     constexpr std::uint64_t ones = 0x010101010101U;
     const auto equal_tags = [wanted = ones * tag_of(hash)](std::uint64_t word) {
       const std::uint64_t difference = word ^ wanted;
@@ -26,17 +26,13 @@ class KeyBucket {
   }
 
   /// The slot of the first of some `candidates`.
-  RANKOPS_PER_ISA Index slot_of(std::uint64_t some) const {
-    return slots_[std::countr_zero(some) / 4];
-  }
+  Index slot_of(std::uint64_t some) const { return slots_[std::countr_zero(some) / 4]; }
 
   /// Whether a key of this hash may have found the bucket full, and gone on to the next.
-  RANKOPS_PER_ISA bool was_passed_by(std::uint64_t hash) const {
-    return (words_[0] & passing_bit(hash)) != 0;
-  }
+  bool was_passed_by(std::uint64_t hash) const { return (words_[0] & passing_bit(hash)) != 0; }
 
   /// Returns whether there was room.
-  RANKOPS_PER_ISA bool add(std::uint64_t hash, Index slot) {
+  bool add(std::uint64_t hash, Index slot) {
     const std::uint64_t count = words_[1] >> tag_bits;
     if (count == capacity) {
       words_[0] |= passing_bit(hash);
@@ -53,11 +49,9 @@ class KeyBucket {
   static constexpr unsigned tag_bits = 48;
 
   /// Above 1: 0 is an empty entry, which `candidates` could also take for a 1.
-  RANKOPS_PER_ISA static std::uint64_t tag_of(std::uint64_t hash) {
-    return 2 + ((hash & 0xFFFFU) * 254 >> 16U);
-  }
+  static std::uint64_t tag_of(std::uint64_t hash) { return 2 + ((hash & 0xFFFFU) * 254 >> 16U); }
 
-  RANKOPS_PER_ISA static std::uint64_t passing_bit(std::uint64_t hash) {
+  static std::uint64_t passing_bit(std::uint64_t hash) {
     return std::uint64_t{1} << (tag_bits + (hash >> 16U) % 16);
   }
 
@@ -69,14 +63,11 @@ class KeyBucket {
 /// Keys are never taken out one by one: the index is built again from the records.
 class KeyIndex {
  public:
-  RANKOPS_PER_ISA KeyIndex() = default;
-  RANKOPS_PER_ISA ~KeyIndex() = default;
-
   Index bytes() const { return memory_.bytes(); }
-  RANKOPS_PER_ISA bool has_room_for(Index keys) const { return keys <= size_ * fullest; }
+  bool has_room_for(Index keys) const { return keys <= size_ * fullest; }
 
   /// An empty index with room for more than `keys`.
-  RANKOPS_PER_ISA void grow_for(Index keys) {
+  void grow_for(Index keys) {
     const Index size = ceil_div(keys, emptiest);
     memory_ = Pages(size * bytes_of<KeyBucket>);
     size_ = size;
@@ -85,17 +76,17 @@ class KeyIndex {
     clear();
   }
 
-  RANKOPS_PER_ISA void clear() {
+  void clear() {
     if (size_ > 0) std::memset(memory_.data(), 0, to_size(memory_.bytes()));
   }
 
   /// Enters the records of the slots [first, end), whose keys are not here yet.
-  RANKOPS_PER_ISA void add(const RecordMap& records, Index first, Index end) {
+  void add(const RecordMap& records, Index first, Index end) {
     add_until(records, first, end, [](Index /*slot*/) { return false; });
   }
 
   /// The same up to the first whose key is here already. Returns its slot, or `end`.
-  RANKOPS_PER_ISA Index add_while_new(const RecordMap& records, Index first, Index end) {
+  Index add_while_new(const RecordMap& records, Index first, Index end) {
     return add_until(records, first, end, [records, probe = probe()](Index slot) {
       return probe.search(records, records.head(slot).key) != no_slot;
     });
@@ -103,8 +94,7 @@ class KeyIndex {
 
   /// Sets slots[i] to the slot of keys[i], or to `no_slot`. A search waits for memory twice, for a
   /// bucket and for a record, so three stages work on different keys at once.
-  RANKOPS_PER_ISA void find(const RecordMap records, const std::uint64_t* keys, Index count,
-                            Index* slots) const {
+  void find(const RecordMap records, const std::uint64_t* keys, Index count, Index* slots) const {
     if (size_ == 0) {
       for (Index at = 0; at < count; ++at) slots[at] = no_slot;
       return;
@@ -142,26 +132,24 @@ class KeyIndex {
     Index size;
     std::uint64_t salt;
 
-    RANKOPS_PER_ISA KeyBucket* home(std::uint64_t hash) const {
-      return buckets + hash_below(hash, size);
-    }
+    KeyBucket* home(std::uint64_t hash) const { return buckets + hash_below(hash, size); }
 
-    RANKOPS_PER_ISA KeyBucket* after(KeyBucket* bucket) const {
+    KeyBucket* after(KeyBucket* bucket) const {
       return bucket + 1 == buckets + size ? buckets : bucket + 1;
     }
 
-    RANKOPS_PER_ISA std::uint64_t prefetched_hash(std::uint64_t key) const {
+    std::uint64_t prefetched_hash(std::uint64_t key) const {
       const std::uint64_t hash = mixed_bits(key + salt);
       __builtin_prefetch(home(hash));
       return hash;
     }
 
-    RANKOPS_PER_ISA void add(std::uint64_t hash, Index slot) const {
+    void add(std::uint64_t hash, Index slot) const {
       for (KeyBucket* bucket = home(hash); !bucket->add(hash, slot);) bucket = after(bucket);
     }
 
     // It ends, because some bucket is not full, and so was never passed.
-    RANKOPS_PER_ISA Index search(const RecordMap& records, std::uint64_t key) const {
+    Index search(const RecordMap& records, std::uint64_t key) const {
       const std::uint64_t hash = mixed_bits(key + salt);
       for (KeyBucket* bucket = home(hash);; bucket = after(bucket)) {
         for (std::uint64_t left = bucket->candidates(hash); left != 0; left &= left - 1) {
@@ -172,11 +160,10 @@ class KeyIndex {
     }
   };
 
-  RANKOPS_PER_ISA Probe probe() const { return {memory_.data<KeyBucket>(), size_, salt_}; }
+  Probe probe() const { return {memory_.data<KeyBucket>(), size_, salt_}; }
 
   template <class Stops>
-  RANKOPS_PER_ISA Index add_until(const RecordMap records, Index first, Index end,
-                                  const Stops stops) {
+  Index add_until(const RecordMap records, Index first, Index end, const Stops stops) {
     const Probe probe = this->probe();
     std::uint64_t hashes[ahead];
     for (Index next = first; next < end + ahead; ++next) {

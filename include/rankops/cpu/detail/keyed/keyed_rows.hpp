@@ -9,7 +9,7 @@
 namespace rankops::detail {
 
 /// Tells an object from all others of this process, also from earlier ones at its address.
-RANKOPS_PER_ISA inline std::uint64_t serial_of(const void* object) {
+inline std::uint64_t serial_of(const void* object) {
   const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
   return mixed_bits(reinterpret_cast<std::uintptr_t>(object)) + static_cast<std::uint64_t>(now);
 }
@@ -34,24 +34,22 @@ struct KeyedPiece {
 /// until `admit`, so that a call can fail up to its last moment and change nothing.
 class KeyedRows {
  public:
-  RANKOPS_PER_ISA KeyedRows(const KeyedTableOptions& options, const RecordFormat& format)
+  KeyedRows(const KeyedTableOptions& options, const RecordFormat& format)
       : options_(options), format_(format), records_(format.whole, most_rows()) {}
-
-  RANKOPS_PER_ISA ~KeyedRows() = default;
 
   const KeyedTableOptions& options() const { return options_; }
   const RecordFormat& format() const { return format_; }
   const RecordMap& records() const { return records_.map(); }
   Index size() const { return size_; }
   Index steps() const { return steps_; }
-  RANKOPS_PER_ISA Index bytes() const { return records_.bytes() + index_.bytes(); }
+  Index bytes() const { return records_.bytes() + index_.bytes(); }
   std::uint64_t identity() const { return identity_; }
 
   /// Changes whenever a key may have left its slot.
   Index moves() const { return moves_; }
 
   /// Throws if the rows here are another share of the keys.
-  RANKOPS_PER_ISA void require_placement(const char* op, Placement caller) const {
+  void require_placement(const char* op, Placement caller) const {
     if (size_ == 0 || caller == placement_) return;
     fail<ShapeError>(op, "the table holds the keys of rank ", placement_.rank, " of ",
                      placement_.nranks, ", but is used as rank ", caller.rank, " of ",
@@ -59,12 +57,12 @@ class KeyedRows {
   }
 
   /// Sets slots[i] to the slot of keys[i], or to `no_slot`.
-  RANKOPS_PER_ISA void find(const std::uint64_t* keys, Index count, Index* slots) const {
+  void find(const std::uint64_t* keys, Index count, Index* slots) const {
     index_.find(records(), keys, count, slots);
   }
 
   /// Makes room for this many rows in all, or throws. It changes no row.
-  RANKOPS_PER_ISA void reserve(const char* op, Index rows) {
+  void reserve(const char* op, Index rows) {
     if (rows > most_rows()) {
       fail<Error>(op, "the table is full: this rank would hold ", rows, " rows, but max_rows is ",
                   most_rows());
@@ -76,17 +74,17 @@ class KeyedRows {
   }
 
   /// Takes in the `count` records after the last row. They were reserved, and their keys are new.
-  RANKOPS_PER_ISA void admit(Index count, Placement placement) noexcept {
+  void admit(Index count, Placement placement) noexcept {
     if (count == 0) return;
     index_.add(records(), size_, size_ + count);
     size_ += count;
     placement_ = placement;
   }
 
-  RANKOPS_PER_ISA void count_step() noexcept { ++steps_; }
+  void count_step() noexcept { ++steps_; }
 
   /// Drops the rows that have been idle for this many pushes, and fills their slots from the end.
-  RANKOPS_PER_ISA Index evict(Index idle_steps) noexcept {
+  Index evict(Index idle_steps) noexcept {
     const RecordMap map = records();
     const auto is_idle = [&](Index slot) {
       return steps_ - map.head(slot).last_step >= idle_steps;
@@ -105,7 +103,7 @@ class KeyedRows {
   }
 
   /// Copies out the rows of the slots [first, first + count). Null arrays are left out.
-  RANKOPS_PER_ISA void read(Index first, Index count, const KeyedPiece& piece) const {
+  void read(Index first, Index count, const KeyedPiece& piece) const {
     const RecordMap map = records();
     for (Index at = 0; at < count; ++at) {
       const RecordHead& head = map.head(first + at);
@@ -122,7 +120,7 @@ class KeyedRows {
   }
 
   /// Drops all rows and keeps their memory, for `append` to fill.
-  RANKOPS_PER_ISA void restart(std::uint64_t seed, Index steps, Placement placement) noexcept {
+  void restart(std::uint64_t seed, Index steps, Placement placement) noexcept {
     options_.seed = seed;
     steps_ = steps;
     placement_ = placement;
@@ -133,7 +131,7 @@ class KeyedRows {
 
   /// Adds rows that were reserved; null state or idle times are zeros. At a key that the table
   /// holds already it stops, and returns that key's place in the piece, and else `count`.
-  RANKOPS_PER_ISA Index append(Index count, const KeyedPiece& piece) noexcept {
+  Index append(Index count, const KeyedPiece& piece) noexcept {
     const RecordMap map = records();
     for (Index at = 0; at < count; ++at) {
       std::byte* const record = map[size_ + at];
@@ -153,7 +151,7 @@ class KeyedRows {
   }
 
  private:
-  RANKOPS_PER_ISA Index most_rows() const {
+  Index most_rows() const {
     return options_.max_rows == dynamic ? most_keyed_rows
                                         : lesser(options_.max_rows, most_keyed_rows);
   }

@@ -5,7 +5,7 @@
 #include "rankops/cpu/detail/ranks/in_step.hpp"
 #include "rankops/cpu/detail/tables/lookup.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// A pull, with the table's types erased.
 struct PullCall {

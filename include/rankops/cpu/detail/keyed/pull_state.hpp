@@ -24,16 +24,9 @@ struct PullArrays {
 
 /// Without memory it holds no pull.
 struct PullState {
-  RANKOPS_PER_ISA PullState() = default;
-  RANKOPS_PER_ISA PullState(PullState&&) noexcept = default;
-  RANKOPS_PER_ISA PullState& operator=(PullState&&) noexcept = default;
-  RANKOPS_PER_ISA ~PullState() = default;
-
   bool holds_a_pull() const { return memory.data() != nullptr; }
 
-  RANKOPS_PER_ISA KeyRoutes routes() const {
-    return {arrays.routes, arrays.routes + placement.nranks + 1};
-  }
+  KeyRoutes routes() const { return {arrays.routes, arrays.routes + placement.nranks + 1}; }
 
   Pages memory;
   PullArrays arrays;

@@ -5,7 +5,7 @@
 #include "rankops/cpu/detail/ranks/in_step.hpp"
 #include "rankops/cpu/detail/tables/optimizer_step.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// The `RowLocator` of a keyed table, whose rows are its slots.
 template <class S>

@@ -25,26 +25,22 @@ struct RecordFormat {
 /// Finds a record by its slot. Loops copy it, to keep it in registers.
 struct RecordMap {
   struct Chunk {
-    RANKOPS_PER_ISA Chunk() = default;
-    RANKOPS_PER_ISA Chunk& operator=(Chunk&&) noexcept = default;
-    RANKOPS_PER_ISA ~Chunk() = default;
+    Chunk() = default;
+    Chunk& operator=(Chunk&&) noexcept = default;
+    ~Chunk() = default;
 
     std::byte* data = nullptr;
     Pages slab;  // of the first chunk of each allocation
   };
 
-  RANKOPS_PER_ISA std::byte* operator[](Index slot) const {
+  std::byte* operator[](Index slot) const {
     const auto narrow = static_cast<std::uint32_t>(slot);
     return chunks[narrow / per_chunk].data + narrow % per_chunk * record_bytes;
   }
 
-  RANKOPS_PER_ISA RecordHead& head(Index slot) const {
-    return *reinterpret_cast<RecordHead*>((*this)[slot]);
-  }
+  RecordHead& head(Index slot) const { return *reinterpret_cast<RecordHead*>((*this)[slot]); }
 
-  RANKOPS_PER_ISA std::byte* weights(Index slot) const {
-    return (*this)[slot] + sizeof(RecordHead);
-  }
+  std::byte* weights(Index slot) const { return (*this)[slot] + sizeof(RecordHead); }
 
   Chunk* chunks = nullptr;
   std::uint32_t per_chunk = 1;
@@ -53,24 +49,22 @@ struct RecordMap {
 
 class Records {
  public:
-  RANKOPS_PER_ISA Records(Index record_bytes, Index most_records)
+  Records(Index record_bytes, Index most_records)
       : map_{.per_chunk = static_cast<std::uint32_t>(
                  greater(lesser(Pages::huge / record_bytes, most_records), 1)),
              .record_bytes = record_bytes} {}
 
   Records(const Records&) = delete;
   Records& operator=(const Records&) = delete;
-  RANKOPS_PER_ISA ~Records() { delete[] map_.chunks; }
+  ~Records() { delete[] map_.chunks; }
 
   /// Valid until the next `reserve`.
   const RecordMap& map() const { return map_; }
 
-  RANKOPS_PER_ISA Index bytes() const {
-    return slab_bytes_ + directory_size_ * bytes_of<RecordMap::Chunk>;
-  }
+  Index bytes() const { return slab_bytes_ + directory_size_ * bytes_of<RecordMap::Chunk>; }
 
   /// Makes room for the slots below `count`. If that fails, nothing has changed.
-  RANKOPS_PER_ISA void reserve(Index count) {
+  void reserve(Index count) {
     const Index missing = ceil_div(count, map_.per_chunk) - chunks_;
     if (missing <= 0) return;
     // Slabs grow slowly with the table, because a process may only have so many mappings.
@@ -89,7 +83,7 @@ class Records {
   }
 
  private:
-  RANKOPS_PER_ISA void make_directory_for(Index chunks) {
+  void make_directory_for(Index chunks) {
     if (chunks <= directory_size_) return;
     auto* const larger = new RecordMap::Chunk[to_size(2 * chunks)];
     for (Index at = 0; at < chunks_; ++at) larger[at] = std::move(map_.chunks[at]);

@@ -10,7 +10,7 @@
 #include "rankops/cpu/detail/tables/resolve.hpp"
 #include "rankops/cpu/detail/tables/sort.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// The pipeline of tables carries all 64 bits of a key in an Index.
 inline const std::uint64_t* as_keys(const Index* bits) {

@@ -3,7 +3,7 @@
 
 #include "rankops/cpu/detail/keyed/requests.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// Sets slots[i] to the slot of keys[i], or to `no_slot`. Returns whether all were found.
 inline bool find_slots(Workspace& work, const KeyedRows& table, const std::uint64_t* keys,

@@ -6,7 +6,7 @@
 #include "rankops/cpu/detail/keyed/keyed_rows.hpp"
 #include "rankops/cpu/detail/ranks/ranks.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// The fields of any optimiser, in their order.
 struct OptimizerSettings {

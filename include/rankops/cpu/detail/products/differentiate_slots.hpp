@@ -5,7 +5,7 @@
 #include "rankops/cpu/detail/products/split_sums.hpp"
 #include "rankops/ops/batch_fc.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// A single column would fill one lane of each vector, so it is summed as a row instead.
 template <class S>

@@ -4,7 +4,7 @@
 #include "rankops/cpu/detail/products/products.hpp"
 #include "rankops/ops/batch_fc.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// How many slots, rows and columns of the output one task takes.
 struct ForwardCut {

@@ -5,7 +5,7 @@
 #include "rankops/cpu/detail/products/rank_pairs.hpp"
 #include "rankops/cpu/detail/products/split_sums.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// target[to[p]] += source[from[p]] · (the block of p), for all pairs p.
 template <class S>

@@ -3,7 +3,7 @@
 
 #include "rankops/cpu/detail/tensors/staging.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// Buffers of one size, one for each worker.
 template <class T>

@@ -7,7 +7,7 @@
 #include "rankops/cpu/detail/tensors/indices.hpp"
 #include "rankops/ops/rank_attention.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// rank_offset, read as adjacent Index.
 struct RankOffsets {

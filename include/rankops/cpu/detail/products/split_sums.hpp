@@ -3,7 +3,7 @@
 
 #include "rankops/cpu/detail/tensors/copy.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// One task of a `SplitSums`: some terms of one group, for some rows of its result.
 template <class T>

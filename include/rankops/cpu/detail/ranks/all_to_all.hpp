@@ -5,7 +5,7 @@
 
 #include "rankops/cpu/detail/ranks/ranks.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// The communicator of a call that has none.
 struct Alone {

@@ -7,7 +7,7 @@
 
 #include "rankops/cpu/detail/ranks/ranks.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// What every call with a communicator checks first.
 template <Communicator C>

@@ -4,7 +4,7 @@
 #include "rankops/cpu/detail/ranks/ranks.hpp"
 #include "rankops/cpu/detail/tensors/copy.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 template <class S>
 void sum_parts(Workspace& work, const SumParts<S>& job) {

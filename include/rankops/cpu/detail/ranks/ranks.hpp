@@ -10,7 +10,7 @@
 #include "rankops/comm/loan.hpp"
 #include "rankops/cpu/detail/runtime/workspace.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// How far a call has come, which decides what a failure does to the other ranks.
 enum class Stage : std::uint8_t {

@@ -22,7 +22,7 @@ class Arena {
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
 
-  RANKOPS_PER_ISA ~Arena() {
+  ~Arena() {
     free_all(main_);
     free_all(overflow_);
     free_all(retired_);
@@ -32,7 +32,7 @@ class Arena {
   Index capacity() const { return capacity_; }
 
   /// Never null, and aligned to a cache line.
-  RANKOPS_PER_ISA void* take(Index bytes) {
+  void* take(Index bytes) {
     if (bytes > max_index / 2 - used_) throw std::bad_alloc();
     const Index size = round_up(greater(bytes, 1) + guard_bytes, line);
     const bool fits = used_ + size <= capacity_;
@@ -45,7 +45,7 @@ class Arena {
   }
 
   /// Gives back all that was taken since `used()` was `mark`.
-  RANKOPS_PER_ISA void release(Index mark) noexcept {
+  void release(Index mark) noexcept {
     used_ = mark;
     if (used_ > 0 || overflow_ == nullptr) return;
     free_all(overflow_);
@@ -57,7 +57,7 @@ class Arena {
 
   /// Never uses again the memory that was handed out. It stays alive until the arena ends, or, if
   /// `for_ever`, until the process does.
-  RANKOPS_PER_ISA void retire(bool for_ever) noexcept {
+  void retire(bool for_ever) noexcept {
     if (for_ever) main_ = overflow_ = nullptr;
     for (Block** list : {&main_, &overflow_}) {
       while (Block* const block = *list) {
@@ -90,7 +90,7 @@ class Arena {
     std::byte* data() { return reinterpret_cast<std::byte*>(this) + line; }
   };
 
-  RANKOPS_PER_ISA static void free_all(Block*& list) noexcept {
+  static void free_all(Block*& list) noexcept {
     while (list != nullptr) ::operator delete(std::exchange(list, list->next), alignment);
   }
 

@@ -21,24 +21,24 @@ class Pages {
 
   Pages() = default;
 
-  RANKOPS_PER_ISA explicit Pages(Index bytes)
+  explicit Pages(Index bytes)
       : data_(::operator new(to_size(bytes), alignment(bytes))), bytes_(bytes) {
 #if defined(MADV_HUGEPAGE)
     if (bytes >= huge) madvise(data_, to_size(bytes / huge * huge), MADV_HUGEPAGE);  // only a hint
 #endif
   }
 
-  RANKOPS_PER_ISA Pages(Pages&& other) noexcept
+  Pages(Pages&& other) noexcept
       : data_(std::exchange(other.data_, nullptr)), bytes_(std::exchange(other.bytes_, 0)) {}
 
-  RANKOPS_PER_ISA Pages& operator=(Pages&& other) noexcept {
+  Pages& operator=(Pages&& other) noexcept {
     Pages taken(std::move(other));
     std::swap(data_, taken.data_);
     std::swap(bytes_, taken.bytes_);
     return *this;
   }
 
-  RANKOPS_PER_ISA ~Pages() {
+  ~Pages() {
     if (data_ != nullptr) ::operator delete(data_, alignment(bytes_));
   }
 
@@ -50,7 +50,7 @@ class Pages {
   Index bytes() const { return bytes_; }
 
  private:
-  RANKOPS_PER_ISA static std::align_val_t alignment(Index bytes) {
+  static std::align_val_t alignment(Index bytes) {
     return std::align_val_t{to_size(bytes >= huge ? huge : 64)};
   }
 

@@ -1,13 +1,15 @@
 // The threads that a context owns.
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <functional>
-#include <memory>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "rankops/core/index.hpp"
 #include "rankops/core/spin.hpp"
@@ -21,11 +23,9 @@ class ThreadPool {
  public:
   using Work = std::function<void(Index)>;
 
-  RANKOPS_PER_ISA explicit ThreadPool(int helpers) : threads_(new std::thread[to_size(helpers)]) {
+  explicit ThreadPool(int helpers) {
     try {
-      for (; started_ < helpers; ++started_) {
-        threads_[to_size(started_)] = std::thread([this] { serve(); });
-      }
+      while (std::ssize(threads_) < helpers) threads_.emplace_back([this] { serve(); });
     } catch (...) {
       stop();
       throw;
@@ -34,10 +34,15 @@ class ThreadPool {
 
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
-  RANKOPS_PER_ISA ~ThreadPool() { stop(); }
+  ~ThreadPool() { stop(); }
+
+  /// Whether this process is a fork of the one that started the helpers. It has none of them then,
+  /// and a lock that one of them held is never released.
+  bool was_forked() const { return getpid() != process_; }
 
   /// Calls work(0) here, and offers work(1) to work(workers − 1) to helpers until that returns.
-  RANKOPS_PER_ISA void run(int workers, const Work& work) noexcept {
+  void run(int workers, const Work& work) noexcept {
+    if (was_forked()) return work(0);
     work_ = &work;
     {
       const std::lock_guard lock(mutex_);
@@ -54,8 +59,8 @@ class ThreadPool {
 
   /// Whether to offer work that takes about as long as waking a helper: if one is still awake, or
   /// if such work has been coming so often that it would stay awake.
-  RANKOPS_PER_ISA bool takes_brief_work() {
-    if (asleep_ < started_) return true;
+  bool takes_brief_work() {
+    if (asleep_ < std::ssize(threads_)) return true;
     const auto now = std::chrono::steady_clock::now();
     brief_streak_ = now - last_brief_ < spin_time ? brief_streak_ + 1 : 0;
     last_brief_ = now;
@@ -63,7 +68,7 @@ class ThreadPool {
   }
 
  private:
-  RANKOPS_PER_ISA void serve() {
+  void serve() {
     const auto wanted = [this] { return offers_ > 0 || stopping_; };
     while (!stopping_) {
       if (!spin_until(wanted)) {
@@ -84,17 +89,17 @@ class ThreadPool {
     }
   }
 
-  RANKOPS_PER_ISA void stop() {
+  void stop() {
     {
       const std::lock_guard lock(mutex_);
       stopping_ = true;
     }
     offered_.notify_all();
-    for (int helper = 0; helper < started_; ++helper) threads_[to_size(helper)].join();
+    for (std::thread& helper : threads_) helper.join();
   }
 
-  std::unique_ptr<std::thread[]> threads_;
-  int started_ = 0;
+  std::vector<std::thread> threads_;
+  pid_t process_ = getpid();
   std::mutex mutex_;
   std::condition_variable offered_;
   std::condition_variable finished_;

@@ -8,7 +8,7 @@
 
 #include "rankops/cpu/context.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// A rough cost in processor cycles. It only decides how many threads are worth waking.
 using Cycles = double;

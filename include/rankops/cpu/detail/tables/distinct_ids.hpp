@@ -6,7 +6,7 @@
 #include "rankops/core/hash.hpp"
 #include "rankops/cpu/detail/runtime/workspace.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// Numbered as they first appear, so that a walk along the batch meets their rows in order.
 struct DistinctIds {

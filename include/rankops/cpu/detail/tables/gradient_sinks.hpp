@@ -4,7 +4,7 @@
 #include "rankops/core/grad.hpp"
 #include "rankops/cpu/detail/tables/sum_groups.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 template <class T>
 struct DenseGradient {

@@ -4,7 +4,7 @@
 #include "rankops/cpu/detail/tables/resolve.hpp"
 #include "rankops/cpu/detail/tensors/copy.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// output[i] = table[rules.row_of(ids[i])], or zeros. A table is never staged, whatever its layout:
 /// the cost must not depend on its size. The output's elements are adjacent.

@@ -4,7 +4,7 @@
 #include "rankops/cpu/detail/tables/sum_groups.hpp"
 #include "rankops/ops/step_settings.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// Says where the weights and the state of a group's row lie. They need not be one tensor.
 template <class Locator, class S>

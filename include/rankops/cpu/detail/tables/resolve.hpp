@@ -7,7 +7,7 @@
 #include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/bag_rules.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// The id at each position in `used` stands for the row rules.row_of(values[position]), or for
 /// none. Plain ids are thus resolved where they lie, with no copy.

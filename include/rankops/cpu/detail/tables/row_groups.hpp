@@ -7,7 +7,7 @@
 #include "rankops/cpu/detail/tables/resolve.hpp"
 #include "rankops/cpu/detail/tables/sort.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// Group g is the row rows[g], and has members[starts[g] .. starts[g + 1]), in the order of their
 /// ids. Without `starts` its one member is g, and without `rows` its row is g.

@@ -3,7 +3,7 @@
 
 #include "rankops/cpu/detail/tensors/indices.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// 0, 1, 2, ...: the starts of up to `index_block` segments of one member each.
 inline constexpr struct Counting {

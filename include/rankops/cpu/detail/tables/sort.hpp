@@ -5,7 +5,7 @@
 
 #include "rankops/cpu/detail/runtime/workspace.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// Stable, so its result does not depend on the number of threads.
 class CountingSort {

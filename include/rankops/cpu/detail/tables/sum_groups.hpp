@@ -6,7 +6,7 @@
 #include "rankops/cpu/detail/tables/row_groups.hpp"
 #include "rankops/cpu/detail/tensors/copy.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// What a backward pass adds to a table: each resolved id adds its term to its row.
 template <class S>

@@ -7,7 +7,7 @@
 #include "rankops/cpu/detail/runtime/run_kernel.hpp"
 #include "rankops/cpu/detail/runtime/workspace.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 /// Whether an output of this size is written past the cache.
 constexpr bool is_streamed(Index bytes) { return bytes >= least_streamed_bytes; }

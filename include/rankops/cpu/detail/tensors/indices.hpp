@@ -8,7 +8,7 @@
 #include "rankops/cpu/detail/runtime/workspace.hpp"
 #include "rankops/ops/id_rules.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 inline Index element_bytes(const IndexView<Host>& view) {
   const IndexType type = index_type(view);

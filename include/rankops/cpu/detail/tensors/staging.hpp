@@ -4,7 +4,7 @@
 #include "rankops/core/grad.hpp"
 #include "rankops/cpu/detail/tensors/copy.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail {
 
 enum class Need : std::uint8_t {
   unit_stride,  // along the last axis
