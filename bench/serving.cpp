@@ -70,7 +70,7 @@ class Server {
   }
 
   const Model& model_;
-  Cpu cpu_{{.strict = true}};
+  Cpu cpu_;
   Buffer<Index> offsets_ = model_.requests.offsets;
   std::vector<int> pages_ = std::vector<int>(items);
   std::vector<int> positions_ = std::vector<int>(items);

@@ -46,7 +46,7 @@ int main() {
     std::vector<std::jthread> threads;
     for (const int rank : {0, 1, 2}) {
       threads.emplace_back([&, rank] {
-        rankops::Cpu cpu({.strict = true});
+        rankops::Cpu cpu;
         MailboxComm comm(mailbox, rank);
         rankops::test_communicator(cpu, comm);
         const rankops::View<float> own(&sums[rank], {1});

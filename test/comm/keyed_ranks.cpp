@@ -102,7 +102,7 @@ TEST_CASE("ranks that disagree on a keyed call all learn on what", "[keyed][thre
     refused([&] { pull_from(Table({.width = 3})); }, {"width", "rank 0 has 2", "rank 2 has 3"});
     refused([&] { pull_from(Table({.width = 2, .seed = 9})); }, {"seed", "rank 2 has 9"});
     refused([&] { pull_from(Table({.width = 2, .init_scale = 1})); }, {"init_scale"});
-    refused([&] { pull_from(Table({.width = 2, .rounding = Rounding::stochastic})); },
+    refused([&] { pull_from(Table({.width = 2, .rounding = Rounding::nearest})); },
             {"rounding"});
     refused([&] { pull_from(KeyedTable<Sgd>(usual)); }, {"optimiser", "Adagrad", "Sgd"});
     refused([&] { pull_from(KeyedTable<Sgd, Bf16>(usual)); }, {"element type", "bfloat16"});
@@ -128,6 +128,49 @@ TEST_CASE("ranks that disagree on a keyed call all learn on what", "[keyed][thre
     expect_error<Error>([&] { pull_rows(cpu, comm, small, later, args); },
                         {odd ? "pull_rows" : "rank 2 refused", "full", "max_rows is 1"});
     expect(small.size() == 0, "no rank takes in keys when one is full");
+  });
+}
+
+TEST_CASE("one rank's bad gradient stops the push on all", "[keyed][threads]") {
+  on_ranks({3}, [](Backend& /*backend*/, auto& comm) {
+    Cpu cpu;
+    Table table({.width = 2});
+    Pulled<> pulled;
+    pull_rows(cpu, comm, table, pulled, {.keys = view_of_keys(keys_from(0, 20))});
+    const Contents before = contents_of(table);
+    std::fill_n(pulled.grad_rows().data(), 40, 1.F);
+    const auto push = [&] { push_rows(cpu, comm, table, pulled, Adagrad{1}); };
+    for (const float bad : {std::nanf(""), -HUGE_VALF, 3e19F, 1e19F}) {
+      if (comm.rank() == 1) {
+        pulled.grad_rows().data()[7] = bad;
+        expect_error<ValueError>(push, {"push_rows", "position 7"});
+      } else {
+        expect_error<CommError>(push, {"rank 1 refused", "position 7"});
+      }
+      expect(contents_of(table) == before && table.steps() == 0, "no table changes");
+    }
+    pulled.grad_rows().data()[7] = 1;
+    push();
+    expect(table.steps() == 1, "a refused push leaves the pull to be pushed");
+  });
+}
+
+TEST_CASE("without comm, a share refuses the keys of other ranks", "[keyed][threads]") {
+  on_ranks({4}, [](Backend& /*backend*/, auto& comm) {
+    Cpu cpu;
+    Table table({.width = 1});
+    Pulled<> pulled;
+    const Keys keys = keys_from(0, 1000);
+    const PullRowsArgs all{.keys = view_of_keys(keys), .create = false};
+    for (const Index known : {1, 1000}) {  // at first, three of the shares are empty
+      pull_rows(cpu, comm, table, pulled, {.keys = view_of_keys(keys_from(0, known))});
+      expect_error<IndexError>([&] { pull_rows(cpu, table, pulled, all); }, {"of 4", "pass comm"});
+    }
+    const auto [key, row] = *contents_of(table).begin();
+    pull_rows(cpu, table, pulled, {.keys = view_of_keys({key}), .create = false});
+    expect_values(values_of(pulled.rows()), row);
+    Cpu lenient({.strict = false});
+    pull_rows(lenient, table, pulled, all);
   });
 }
 

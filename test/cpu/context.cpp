@@ -1,5 +1,9 @@
 // What a context owes its caller: sole use, the caller's floating-point mode, and bounded scratch.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cfenv>
+#include <optional>
 #include <thread>
 
 #if defined(__SSE2__)
@@ -31,6 +35,26 @@ struct Layer {
   std::vector<float> weight;
   std::vector<float> output = std::vector<float>(rows * width, -1);
 };
+
+TEST_CASE("after a fork, the child can use and destroy a context that has threads", "[threads]") {
+  std::optional<Cpu> cpu(CpuOptions{.threads = 3});
+  Layer layer(1, 2);
+  for (const int pause : {0, 0, 0, 20}) {  // the helpers still poll, or have gone to sleep
+    layer.run(*cpu);
+    std::this_thread::sleep_for(std::chrono::milliseconds(pause));
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(20);
+      std::ranges::fill(layer.output, -1);
+      layer.run(*cpu);
+      cpu.reset();
+      _exit(layer.all_are(128) ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    CHECK(status == 0);
+  }
+}
 
 TEST_CASE("a second caller of a context is refused, and the first is unharmed", "[threads]") {
   std::function<void()> in_mid_call;

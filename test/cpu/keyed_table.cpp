@@ -85,6 +85,8 @@ TEST_CASE("all 64 bits of a key count, and signed keys are sign-extended", "[key
   CHECK(table.size() == 4);
   pull_rows(cpu, table, pulled, {.keys = Indices({1}, {-1}, Indices::Type::uint32).view()});
   CHECK(contents_of(table).contains(0xFFFFFFFF));
+  const Indices filler({1}, {-1}, Indices::Type::uint32);
+  expect_error<ShapeError>([&] { pull_rows(cpu, table, pulled, {.keys = filler.view(), .padding_key = -1}); }, {"padding_key is -1", "uint32"});
 }
 
 TEST_CASE("ids have the shape of the keys, in any layout and type", "[keyed]") {
@@ -149,7 +151,7 @@ TEST_CASE("stochastic rounding takes its bits from the key, as a plain table's f
   const Keys keys = keys_from(1000 + count - 1, count, ~Key{0});
   const Tensor<Bf16> plain({count, width}, Values(count * width, 1));
   const Tensor<float> gradient({count, width}, Values(count * width, 1));
-  KeyedTable<Sgd, Bf16> table({.width = width, .seed = 7, .rounding = Rounding::stochastic});
+  KeyedTable<Sgd, Bf16> table({.width = width, .seed = 7});
   Pulled<Bf16> pulled;
   Cpu cpu;
   assign_rows(cpu, table, {view_of_keys(keys), plain.view()});
@@ -195,6 +197,51 @@ TEST_CASE("several pulls may be in use at once, across evictions and moves", "[k
   Values all;
   for (const auto& [key, row] : contents) all.insert(all.end(), {static_cast<double>(key), row[0]});
   CHECK_NOTHROW(expect_values(all, {1, -std::sqrt(2.0), 3, -2, 4, -1, 5, -5}, 1e-6));
+}
+
+TEST_CASE("a pull allows one push", "[keyed]") {
+  for (const bool create : {true, false}) {
+    Table table({.width = 1, .init_scale = 0});
+    Pulled<> pulled;
+    pull(table, pulled, {7});
+    pull(table, pulled, {7}, create);
+    push(table, pulled);
+    expect_error<ShapeError>([&] { push(table, pulled); }, {"pushed already"});
+    CHECK(contents_of(table) == Contents{{7, {-1}}});
+  }
+}
+
+TEST_CASE("a creating pull and an assignment keep a row from being evicted", "[keyed]") {
+  Cpu cpu;
+  Table table({.width = 1});
+  Pulled<> pulled;
+  pull(table, pulled, {6, 7, 8});
+  for (int step = 0; step < 3; ++step) {
+    pull(table, pulled, {1});
+    push(table, pulled);
+  }
+  const float five = 5;
+  pull(table, pulled, {6}, /*create=*/false);
+  pull(table, pulled, {7});
+  assign_rows(cpu, table, {view_of_keys({8}), {&five, {1, 1}}});
+  CHECK(table.evict(3) == 1);
+  CHECK_FALSE(contents_of(table).contains(6));
+}
+
+TEST_CASE("an assigned row starts anew, and Ftrl keeps it", "[keyed]") {
+  Cpu cpu;
+  KeyedTable<Ftrl> table({.width = 1});
+  Pulled<> pulled;
+  const auto step = [&](float gradient) {
+    pull_rows(cpu, table, pulled, {.keys = view_of_keys({7})});
+    *pulled.grad_rows().data() = gradient;
+    push_rows(cpu, table, pulled, Ftrl{0.1});
+  };
+  step(3);
+  const float five = 5;
+  assign_rows(cpu, table, {view_of_keys({7}), {&five, {1, 1}}});
+  step(0);
+  CHECK(contents_of(table) == Contents{{7, {5}}});
 }
 
 TEST_CASE("a keyed table refuses bad arguments by name, and stays as it was", "[keyed]") {

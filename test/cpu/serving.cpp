@@ -98,7 +98,7 @@ TEST_CASE("threads that share weights give the scores of one thread", "[serving]
     std::vector<std::future<std::vector<std::vector<float>>>> results;
     for (int server = 0; server < servers; ++server) {
       results.push_back(std::async(std::launch::async, [&, server] {
-        Cpu cpu({.threads = 1 + server % 2, .strict = true});
+        Cpu cpu({.threads = 1 + server % 2});
         start.arrive_and_wait();
         return serve(cpu);
       }));

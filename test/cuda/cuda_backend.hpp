@@ -60,7 +60,7 @@ class Backend {
 
   explicit Backend(const CudaOptions& options = {}) : gpu_(stream_.get(), options) {}
 
-  static Backend strict() { return Backend({.strict = true}); }
+  static Backend lenient() { return Backend({.strict = false}); }
 
   static void* allocate(std::size_t bytes) {
     skip_without_gpu();

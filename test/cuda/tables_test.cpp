@@ -112,7 +112,7 @@ TEST_CASE("a bag of a million ids is not one chain of additions") {
 }
 
 TEST_CASE("a refused update does not stop the next, and another call's fault stops none") {
-  Backend backend = Backend::strict();
+  Backend backend;
   Cuda& gpu = backend.gpu();
   const OnDevice<float> table({2, 1}, zero), grad({2, 1}, std::vector{1.F, 2.F}), rows({2, 1});
   const OnDevice<Index> good({2}, std::vector<Index>{0, 1}), bad({2}, std::vector<Index>{0, 2});

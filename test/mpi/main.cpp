@@ -18,7 +18,8 @@ extern "C" int MPI_Irecv(void* buf, int count, MPI_Datatype datatype, int source
 
 // The tests start with a fixed --order, so that all processes run them in the same one.
 int main(int argc, char** argv) {
-  MPI_Init(&argc, &argv);
+  int provided = 0;  // a context may start threads, but only this one calls MPI
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
   const int status = Catch::Session().run(argc, argv);
   MPI_Finalize();
   return status;

@@ -10,7 +10,7 @@ class Backend : public HostBackend {
  public:
   using HostBackend::HostBackend;
 
-  static Backend strict() { return Backend({.strict = true}); }
+  static Backend lenient() { return Backend({.strict = false}); }
 
   static bool has_ranks(int nranks) {
     int size = 0;

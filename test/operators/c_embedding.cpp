@@ -19,11 +19,12 @@ void backward_sparse(Backend& backend, const CEmbeddingBackwardSparseArgs<T, Spa
 
 template <class T, class U>
 void try_forward() {
-  Backend backend;
+  Backends backends;
   for_draws(25, {3, 0}, [&](Draw& draw) {
     Random& random = draw.random;
     const Shape shape = any_ids_shape(draw);
     const ShardedIds shard(draw, size_of(shape));
+    Backend& backend = backends(shard.is_loose());
     const Index width = draw.extent(any_width(random));
     const auto ids = Indices::any(random, shape, shard.ids);
     const auto table = Tensor<T>::input(random, {shard.rows, width});
@@ -60,12 +61,13 @@ TEST_CASE("c_embedding widens a 16-bit row exactly, in a batch of any length", "
 
 TEMPLATE_TEST_CASE("c_embedding's dense and sparse gradients equal a plain loop", "[c_embedding]",
                    float, double, Fp16, Bf16) {
-  Backend backend;
+  Backends backends;
   for_draws(25, {3, 1}, [&](Draw& draw) {
     Random& random = draw.random;
     const bool many = random.between(0, 5) == 0;
     const Shape shape = many ? Shape{draw.extent(2300)} : any_ids_shape(draw);
     const ShardedIds shard(draw, size_of(shape));
+    Backend& backend = backends(shard.is_loose());
     const Index width = draw.extent(many ? random.between(1, 9) : any_width(random));
     const auto ids = Indices::any(random, shape, shard.ids);
     const auto grad_output =
@@ -131,7 +133,7 @@ TEST_CASE("c_embedding's sparse gradient sums repeated ids, in a table of any si
   const auto run = [&](const Integers& ids, Index table_rows, Index start_index) {
     backward_sparse<float>(backend,
                            {Indices(ids).view(), grad_output.view(), rows.view(), grad_rows.view(),
-                            table_rows, start_index, dynamic, BadIds::error, count.view()});
+                            table_rows, start_index, dynamic, BadIds::zero, count.view()});
     return Values{count.values()[0], grad_rows.values()[0], grad_rows.values()[1]};
   };
   CHECK(run({5, 4, 5, 9}, 4, 4) == Values{2, 2, 4});
@@ -189,9 +191,31 @@ TEST_CASE("c_embedding refuses the first bad id in every direction", "[c_embeddi
   CHECK_NOTHROW(refuses(100'000'000'000'000'000, Indices::Type::int64, "id 100000000000000000 "));
 }
 
+TEST_CASE("an output must not overlap another tensor, wherever it starts", "[c_embedding]") {
+  Backend backend;
+  const Tensor<float> memory({8}, {1, 2, 3, 4, 5, 6, 7, 8});
+  const Indices ids(Integers{1, 0});
+  const auto matrix = [&](Index start) { return memory.view().sliced(0, start, start + 4).reshaped({2, 2}); };
+  const auto look_up = [&](View<float, Space> table, View<float, Space> output) {
+    forward<float>(backend, {table, ids.view(), output});
+  };
+  for (const Index start : {1, 3}) {
+    for (const auto& shifted : {matrix(start), matrix(start).transposed(), matrix(start).sliced(0, 1, -1, -1)}) {
+      expect_error<ShapeError>([&] { look_up(matrix(0), shifted); }, {"output", "overlap table"});
+      expect_error<ShapeError>([&] { look_up(shifted, matrix(0)); }, {"output", "overlap table"});
+    }
+  }
+  look_up(matrix(0), matrix(4));
+  CHECK(memory.values() == Values{1, 2, 3, 4, 3, 4, 1, 2});
+  // Tensors with gaps may take turns in one piece of memory.
+  const View<float, Space> wide = memory.view().reshaped({2, 4});
+  look_up(wide.sliced(1, 0, 4, 2), wide.sliced(1, 1, 4, 2));
+  CHECK(memory.values() == Values{1, 3, 3, 1, 3, 1, 1, 3});
+}
+
 TEST_CASE("with strict, a table without vocab_size is the whole vocabulary", "[c_embedding]") {
-  Backend lenient;
-  Backend strict = Backend::strict();
+  Backend lenient = Backend::lenient();
+  Backend strict;
   const Tensor<float> table({3, 1}, {1, 10, 100});
   const Indices ids(Integers{100});
   const Tensor<float> row({1, 1});
@@ -205,13 +229,15 @@ TEST_CASE("with strict, a table without vocab_size is the whole vocabulary", "[c
         backward_sparse<float>(
             strict, {ids.view(), row.view(), rows.view(), Tensor<float>({1, 1}).view(), 3});
       }};
-  for (const auto& call : calls) expect_error<IndexError>(call, {"id 100 ", "[0, 3)"});
+  for (const auto& call : calls) expect_error<IndexError>(call, {"id 100 ", "[0, 3)", "vocab_size", "BadIds::zero"});
   expect_error<ShapeError>(
       [&] { forward<float>(strict, {table.view(), ids.view(), row.view(), 99}); },
-      {"with strict", "start_index 99"});
+      {"vocab_size", "BadIds::zero", "start_index 99"});
 
   forward<float>(strict, {table.view(), ids.view(), row.view(), 99, 200});
   CHECK(row.values() == Values{10});
+  forward<float>(strict, {table.view(), ids.view(), row.view(), 98, dynamic, BadIds::zero});
+  CHECK(row.values() == Values{100});
   forward<float>(strict, {table.view(), ids.view(), row.view(), 0, dynamic, BadIds::zero});
   CHECK(row.values() == Values{0});
 }

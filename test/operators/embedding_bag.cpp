@@ -42,10 +42,11 @@ inline BagOracle bag_loops(const RandomBags& bags, Index width, const Values& ta
 TEMPLATE_TEST_CASE("embedding_bag and its gradients equal plain loops", "[embedding_bag]", float,
                    double, Fp16, Bf16) {
   using T = TestType;
-  Backend backend;
+  Backends backends;
   for_draws(on_host ? 60 : 25, {4, 5}, [&](Draw& draw) {
     Random& random = draw.random;
     const RandomBags bags(draw);
+    Backend& backend = backends(bags.is_loose());
     const BagTensors tensors(random, bags);
     const Index count = tensors.ids.size();
     const Index width = draw.extent(any_width(random));
@@ -231,15 +232,15 @@ struct Pooled {
 };
 
 TEST_CASE("with strict, offsets leave no id out and ids lie in the table", "[embedding_bag]") {
-  Backend lenient;
-  Backend strict = Backend::strict();
+  Backend lenient = Backend::lenient();
+  Backend strict;
   const Indices ids(Integers{0, 1, 2});
   Pooled pooled{3};
   CHECK(pooled(lenient, ids, {1, 2}) == Values{10});
   CHECK(pooled(strict, ids, {0, 1, 3}) == Values{1, 110});
   expect_error<IndexError>([&] { pooled(strict, ids, {1, 2}); }, {"offsets[0] is 1", "lengths"});
-  expect_error<IndexError>([&] { pooled(strict, ids, {0, 2}); },
-                           {"offsets[1] is 2", "end at the number of ids, 3"});
+  expect_error<IndexError>([&] { pooled(strict, ids, {0, 1, 2}); },
+                           {"offsets[2] is 2", "end at the number of ids, 3"});
   expect_error<IndexError>([&] { pooled(strict, Indices(Integers{100}), {0, 1}); },
                            {"id 100 ", "[0, 3)"});
 
@@ -255,7 +256,7 @@ TEST_CASE("with strict, offsets leave no id out and ids lie in the table", "[emb
 }
 
 TEST_CASE("padding is skipped, is never bad, and does not count in a mean", "[embedding_bag]") {
-  Backend backend = Backend::strict();
+  Backend backend;
   Pooled pooled{3, {.pooling = Pooling::mean, .padding_id = -1}};
   const Integers ids{0, -1, 2, -1, -1};
   CHECK(pooled(backend, Indices(ids), {0, 3, 5}) == Values{50.5, 0});
@@ -263,8 +264,9 @@ TEST_CASE("padding is skipped, is never bad, and does not count in a mean", "[em
   // It is compared in 64 bits.
   CHECK(pooled(backend, Indices({5}, ids, Indices::Type::uint64), {0, 5}) == Values{50.5});
   const Indices narrow({5}, ids, Indices::Type::uint32);
-  expect_error<IndexError>([&] { pooled(backend, narrow, {0, 5}); }, {"id 4294967295 "});
+  expect_error<ShapeError>([&] { pooled(backend, narrow, {0, 5}); }, {"padding_id is -1", "uint32"});
   pooled.args.padding_id = 4'294'967'295;
+  expect_error<ShapeError>([&] { pooled(backend, Indices({5}, ids, Indices::Type::int32), {0, 5}); }, {"padding_id is 4294967295", " int32"});
   CHECK(pooled(backend, narrow, {0, 5}) == Values{50.5});
   pooled.args.padding_id = std::numeric_limits<Index>::max();
   expect_error<IndexError>(

@@ -40,6 +40,32 @@ TEST_CASE("quantize_rows gives PyTorch's bytes", "[quantized]") {
         {53, 88, 83, 15, 117, 72, 219, 14, 150, 85, 57, 0, 194});
 }
 
+TEST_CASE("quantising moves an element no further than the manual says", "[quantized]") {
+  const auto expect_bound = [](const Values& row) {
+    const auto [least, most] = std::ranges::minmax(row);
+    const double size = std::max(-least, most);
+    for (const int bits : {8, 4}) {
+      Cpu cpu;
+      const Tensor<std::uint8_t> bytes({1, quantized_row_bytes(row.count(), bits)}, bytes_of_row(row, bits));
+      const Tensor<float> back({1, row.count()});
+      dequantize_rows(cpu, {bytes.view(), back.view(), bits});
+      const double bound = bits == 8 ? (most - least) / 510 + size * 1e-6 + 1e-8 : (most - least) / 30 + size * 1e-3 + 5e-7;
+      for (Index at = 0; const double value : back.values()) {
+        expect(std::abs(value - row[at++]) <= bound, "the bound holds");
+      }
+    }
+  };
+  CHECK_NOTHROW(expect_bound({0, 1e-8}));
+  CHECK_NOTHROW(expect_bound({0, 1.3e-6}));
+  for_seeds(300, [&](Random& random) {
+    const double range = std::ldexp(1.0, static_cast<int>(random.between(-32, 8)));
+    const double centre = std::ldexp(random.reals(1)[0], static_cast<int>(random.between(-32, 8)));
+    Values row = random.reals(16);
+    for (double& value : row) value = centre + range * value;
+    expect_bound(row);
+  });
+}
+
 void add_quantized(PlainQuantized& table, const std::vector<float>& row) {
   const auto to_half = [](float value) { return static_cast<float>(static_cast<Fp16>(value)); };
   const bool eight = table.bits == 8;

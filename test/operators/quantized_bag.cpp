@@ -11,10 +11,11 @@ void forward(Backend& backend, const QuantizedBagForwardArgs<T, Space>& args) {
 TEMPLATE_TEST_CASE("quantized_bag_forward equals plain loops", "[quantized]", float, double, Fp16,
                    Bf16) {
   using T = TestType;
-  Backend backend;
+  Backends backends;
   for_draws(on_host ? 80 : 25, {4, 3}, [&](Draw& draw) {
     Random& random = draw.random;
     const RandomBags bags(draw);
+    Backend& backend = backends(bags.is_loose());
     const BagTensors tensors(random, bags);
     const int bits = draw.option() ? 8 : 4;
     const bool weighted = draw.option();
@@ -41,7 +42,7 @@ TEMPLATE_TEST_CASE("quantized_bag_forward equals plain loops", "[quantized]", fl
 }
 
 TEST_CASE("without offsets, each id is a bag", "[quantized]") {
-  Backend backend = Backend::strict();
+  Backend backend;
   for_seeds(on_host ? 40 : 12, [&](Random& random) {
     const int bits = random.coin() ? 8 : 4;
     const bool wide = random.between(0, 5) == 0;
@@ -93,7 +94,7 @@ TEST_CASE("quantized_bag_forward reads rows that PyTorch packed", "[quantized]")
 }
 
 TEST_CASE("quantized_bag_forward refuses bad ids, offsets and shapes", "[quantized]") {
-  Backend backend = Backend::strict();
+  Backend backend;
   Random random(0);
   const auto table = PlainQuantized::random_rows(random, 3, 4, 8).tensor();
   const Tensor<float> output({2, 4});

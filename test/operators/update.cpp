@@ -122,7 +122,7 @@ void try_dense(Backend& backend, Draw& draw) {
 }
 
 template <class T, class U, class Optimizer>
-void try_lookup(Backend& backend, Draw& draw) {
+void try_lookup(Backends& backends, Draw& draw) {
   Random& random = draw.random;
   const Shape shape = any_ids_shape(draw);
   const ShardedIds shard(draw, size_of(shape));
@@ -135,7 +135,7 @@ void try_lookup(Backend& backend, Draw& draw) {
                                                                  .start_index = shard.start,
                                                                  .vocab_size = shard.vocab_size,
                                                                  .bad_ids = shard.bad_ids});
-  backend.run([&](auto& context) { c_embedding_update(context, args, trained.optimizer()); });
+  backends(shard.is_loose()).run([&](auto& context) { c_embedding_update(context, args, trained.optimizer()); });
   const Values gradients = grad_output.values();
   for (Index at = 0; at < ids.size(); ++at) {
     if (shard.row(at) >= 0) trained.add(shard.row(at), gradients, at);
@@ -144,7 +144,7 @@ void try_lookup(Backend& backend, Draw& draw) {
 }
 
 template <class T, class U, class Optimizer>
-void try_bags(Backend& backend, Draw& draw) {
+void try_bags(Backends& backends, Draw& draw) {
   Random& random = draw.random;
   const RandomBags bags(draw);
   const BagTensors tensors(random, bags);
@@ -155,7 +155,7 @@ void try_bags(Backend& backend, Draw& draw) {
   const auto grad_output = Tensor<U>::input(random, bags.output_shape(random, width));
   const auto args = trained.in(tensors.in(EmbeddingBagUpdateArgs<T, Space, U>{
       .weights = given(weighted, weights.view()), .grad_output = grad_output.view()}));
-  backend.run([&](auto& context) { embedding_bag_update(context, args, trained.optimizer()); });
+  backends(bags.is_loose()).run([&](auto& context) { embedding_bag_update(context, args, trained.optimizer()); });
   const Values gradients = grad_output.values();
   const Values factors = weights.values();
   bags.for_members([&](Index bag, Index at, Index row, double divisor) {
@@ -166,11 +166,12 @@ void try_bags(Backend& backend, Draw& draw) {
 
 template <class T, class U, class Optimizer>
 void try_every_update(Index seeds) {
-  Backend backend;
+  Backends backends;
+  Backend& backend = backends.strict;
   for_draws(seeds, {3, 2}, [&](Draw& draw) { try_rows<T, U, Optimizer>(backend, draw); });
   for_draws(seeds, {3, 2}, [&](Draw& draw) { try_dense<T, U, Optimizer>(backend, draw); });
-  for_draws(seeds, {3, 2}, [&](Draw& draw) { try_lookup<T, U, Optimizer>(backend, draw); });
-  for_draws(seeds, {4, 4}, [&](Draw& draw) { try_bags<T, U, Optimizer>(backend, draw); });
+  for_draws(seeds, {3, 2}, [&](Draw& draw) { try_lookup<T, U, Optimizer>(backends, draw); });
+  for_draws(seeds, {4, 4}, [&](Draw& draw) { try_bags<T, U, Optimizer>(backends, draw); });
 }
 
 // The calls differ only before the optimiser, so a few combinations take all four.
@@ -248,6 +249,15 @@ TEST_CASE("Adam and Ftrl take their known first steps", "[update]") {
   CHECK(OneWeight(Ftrl{.learning_rate = 1, .l1 = 1}, 0).step(1) == 0);
 }
 
+TEST_CASE("Ftrl starts from the weight that is there", "[update]") {
+  CHECK(OneWeight(Ftrl{.learning_rate = 1}, 0.5).step(1) == 0);
+  for (const double beta : {0.0, 1.0, 2.0}) {
+    OneWeight assigned(Ftrl{.learning_rate = 0.1, .beta = beta}, 5);
+    CHECK(assigned.step(0) == 5);
+    CHECK(assigned.step(0) == 5);
+  }
+}
+
 TEST_CASE("no accepted setting turns a gradient of zero into NaN", "[update]") {
   for (const double tiny : {0.0, 1e-50}) {
     for (const double rate : {0.5, 3e38}) {
@@ -302,7 +312,6 @@ TEST_CASE("a hot 16-bit row's gradient is never rounded", "[update]") {
 
 TEST_CASE("a refused update changes nothing", "[update]") {
   Backend backend;
-  Backend strict = Backend::strict();
   const Tensor<double> table({3, 1}, {1, 2, 3});
   const Tensor<double> state({3, 2, 1}, {1, 1, 1, 1, 1, 1});
   const Tensor<double> three({3, 1}, {1, 1, 1});
@@ -311,21 +320,25 @@ TEST_CASE("a refused update changes nothing", "[update]") {
   const Indices bad(Integers{0, 1, 3});
   const Indices offsets(Integers{0, 1, 3});
   const Adam adam{.learning_rate = 0.5};
-  const auto refuses = [&]<class E>(E /*type*/, Backend& on, std::string_view words,
+  const auto refuses = [&]<class E>(E /*type*/, std::string_view words,
                                     const auto& call) {
     CAPTURE(words);
-    CHECK_NOTHROW(expect_error<E>([&] { on.run(call); }, {words}));
+    CHECK_NOTHROW(expect_error<E>([&] { backend.run(call); }, {words}));
     CHECK(table.values() == Values{1, 2, 3});
     CHECK(state.values() == Values(6, 1));
   };
   const IndexError index("");
   const ShapeError shape("");
 
-  refuses(index, backend, "update_rows: rows holds 3 at position 2", [&](auto& context) {
+  refuses(index, "update_rows: rows holds 3 at position 2", [&](auto& context) {
     update_rows<double>(context, {table.view(), state.view(), bad.view(), three.view(), 0, 1},
                         adam);
   });
-  refuses(index, strict, "c_embedding_update: ids holds id 3 at position 2", [&](auto& context) {
+  const Indices below(Integers{-2, 0, 1});
+  refuses(index, "rows holds -2 at position 0", [&](auto& context) {
+    update_rows<double>(context, {table.view(), state.view(), below.view(), three.view(), 0, 1}, adam);
+  });
+  refuses(index, "c_embedding_update: ids holds id 3 at position 2", [&](auto& context) {
     c_embedding_update<double>(context,
                                {.table = table.view(),
                                 .state = state.view(),
@@ -334,7 +347,7 @@ TEST_CASE("a refused update changes nothing", "[update]") {
                                 .step = 1},
                                adam);
   });
-  refuses(shape, backend, "update_dense: grad must have shape [3, 1]", [&](auto& context) {
+  refuses(shape, "update_dense: grad must have shape [3, 1]", [&](auto& context) {
     update_dense<double>(context, {table.view(), state.view(), two.view(), 1}, adam);
   });
 
@@ -346,22 +359,22 @@ TEST_CASE("a refused update changes nothing", "[update]") {
     change(args);
     return [args, adam](auto& context) { embedding_bag_update(context, args, adam); };
   };
-  refuses(index, backend, "id 3 at position 2", bags_with([&](BagArgs& a) { a.ids = bad.view(); }));
+  refuses(index, "id 3 at position 2", bags_with([&](BagArgs& a) { a.ids = bad.view(); }));
   const Indices falling(Integers{0, 3, 2});
-  refuses(index, backend, "offsets must not decrease",
+  refuses(index, "offsets must not decrease",
           bags_with([&](BagArgs& a) { a.offsets = falling.view(); }));
-  refuses(index, strict, "end at the number of ids",
+  refuses(index, "end at the number of ids",
           bags_with([&](BagArgs& a) { a.offsets = good.view(); }));
   const Indices narrow({2, 2}, {0, 1, 0, 2});
-  refuses(index, backend, "the ids of feature 1",
+  refuses(index, "the ids of feature 1",
           bags_with([&](BagArgs& a) { a.features = narrow.view(); }));
-  refuses(shape, backend, "state is required", bags_with([](BagArgs& a) { a.state = {}; }));
-  refuses(shape, backend, "state must have shape [3, 2, 1]",
+  refuses(shape, "state is required", bags_with([](BagArgs& a) { a.state = {}; }));
+  refuses(shape, "state must have shape [3, 2, 1]",
           bags_with([&](BagArgs& a) { a.state = three.view(); }));
-  refuses(shape, backend, "step is required by this optimiser",
+  refuses(shape, "step is required by this optimiser",
           bags_with([](BagArgs& a) { a.step = 0; }));
-  refuses(shape, backend, "got step -1", bags_with([](BagArgs& a) { a.step = -1; }));
-  refuses(shape, backend, "schedule must have shape [2]",
+  refuses(shape, "got step -1", bags_with([](BagArgs& a) { a.step = -1; }));
+  refuses(shape, "schedule must have shape [2]",
           bags_with([&](BagArgs& a) { a.schedule = three.view(); }));
   const std::pair<Values, const char*> schedules[] = {
       {{0, 0.5}, "step is required by this optimiser"},
@@ -369,7 +382,7 @@ TEST_CASE("a refused update changes nothing", "[update]") {
       {{1, -0.5}, "got learning_rate -0.5"}};
   for (const auto& [values, words] : schedules) {
     const Tensor<double> schedule({2}, values);
-    refuses(shape, backend, words, bags_with([&](BagArgs& a) { a.schedule = schedule.view(); }));
+    refuses(shape, words, bags_with([&](BagArgs& a) { a.schedule = schedule.view(); }));
   }
 }
 

@@ -27,6 +27,10 @@ class RandomBags {
     if (random.coin()) pad(random);
   }
 
+  bool is_loose() const {
+ return shard.is_loose() || bounds.front() != 0 || bounds.back() != shard.ids.count();
+}
+
   Shape output_shape(Random& random, Index width) const {
     return count % 3 == 0 && random.coin() ? Shape{3, count / 3, width} : Shape{count, width};
   }
@@ -85,7 +89,7 @@ class RandomBags {
 struct BagTensors {
   BagTensors(Random& random, const RandomBags& its_bags)
       : bags(its_bags),
-        ids(Indices::any(random, {bags.given_ids.count()}, bags.given_ids)),
+        ids(Indices::any(random, {bags.given_ids.count()}, bags.given_ids, bags.padding_id == -1)),
         offsets(Indices::any(random, {bags.bounds.count()}, bags.bounds)),
         features(Indices::any(random, {bags.features.count() / 2, 2}, bags.features)) {}
 

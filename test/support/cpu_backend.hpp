@@ -10,7 +10,7 @@ class Backend : public HostBackend {
  public:
   using HostBackend::HostBackend;
 
-  static Backend strict() { return Backend({.strict = true}); }
+  static Backend lenient() { return Backend({.strict = false}); }
 
   /// Whether `on_ranks` can start this many.
   static bool has_ranks(int /*nranks*/) { return true; }

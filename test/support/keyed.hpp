@@ -142,6 +142,7 @@ class KeyedTrial {
     const Values rows = table_.rows();
     expect_values(table_.gradients(), Values::zeros(rows.count()));
     gradients_.clear();
+    may_push_ = true;
     for (int rank = 0; rank < nranks_; ++rank) {
       for (Index at = 0; at < batches[rank].count(); ++at) {
         const Key key = batches[rank][at];
@@ -149,6 +150,7 @@ class KeyedTrial {
         if (rank == rank_) expect((id == -1) == (key == padding), "only padding has the id -1");
         if (key == padding) continue;
         if (create && !plain_.contains(key)) make(key, table_.first_row(key));
+        if (create) plain_[key].used_at = 2 * steps_ + 1;
         if (rank == rank_) expect_row(rows, id, key);
         add_gradient(key, id);
       }
@@ -162,6 +164,7 @@ class KeyedTrial {
   void push(const Attempt& attempt) {
     if (!attempt([&](Cpu& cpu) { table_.push(cpu, telling_rate); })) return;
     ++steps_;
+    may_push_ = false;
     for (const auto& [key, gradient] : gradients_) {
       if (!plain_.contains(key)) continue;
       Row& row = plain_[key];
@@ -180,7 +183,7 @@ class KeyedTrial {
     if (!attempt([&](Cpu& cpu) { table_.assign(cpu, view_of_keys(batches[rank_])); })) return;
     for (int rank = 0; rank < nranks_; ++rank) {
       for (auto next = rows[rank].begin(); const Key key : batches[rank]) {
-        if (!plain_.contains(key)) make(key, {});
+        make(key, {});
         plain_[key].weights.assign(next, next + width_);
         next += width_;
       }
@@ -201,7 +204,7 @@ class KeyedTrial {
     pull(attempt);
     if (random_.between(0, 4) == 0) assign(attempt);
     if (random_.between(0, 4) == 0) evict();
-    if (table_.ids().present()) push(attempt);
+    if (may_push_) push(attempt);
     expect_contents();
   }
 
@@ -269,6 +272,7 @@ class KeyedTrial {
   std::map<Key, Row> plain_;
   Contents gradients_;
   Index steps_ = 0;
+  bool may_push_ = false;
 };
 
 /// The `Attempt` that adds no fault.

@@ -58,6 +58,7 @@ inline void plain_step(const Ftrl& ftrl, const PlainRow& row) {
     double& n = row.state[d];
     double& z = row.state[row.width + d];
     const double g = row.g[d];
+    if (n == 0 && z == 0) z = -row.w[d] * ftrl.beta / ftrl.learning_rate;
     z += g - (std::sqrt(n + g * g) - std::sqrt(n)) / ftrl.learning_rate * row.w[d];
     n += g * g;
     row.w[d] = std::abs(z) <= ftrl.l1

@@ -28,6 +28,9 @@ struct ShardedIds {
     ids = random.integers(count, -spill, whole - 1 + spill);
   }
 
+  /// Whether a call with these arguments needs a context without `strict`.
+  bool is_loose() const { return vocab_size == dynamic && bad_ids == BadIds::error; }
+
   /// The shard's row for the id at a position, or −1.
   Index row(Index position) const {
     const Index id = ids[position];
@@ -41,6 +44,14 @@ struct ShardedIds {
   Index whole = 0;  // the vocabulary, even where the call is not told
   Index vocab_size = dynamic;
   Integers ids;
+};
+
+/// The default back end, and one without `strict` for the draws that need it.
+struct Backends {
+  Backend& operator()(bool loose) { return loose ? lenient : strict; }
+
+  Backend strict;
+  Backend lenient = Backend::lenient();
 };
 
 /// The outputs of a sparse backward pass.

@@ -20,8 +20,8 @@ struct CudaOptions {
   /// in rank order. The same on all ranks.
   bool native_sums = true;
 
-  /// Also refuses what is legal but usually a slip, as `CpuOptions::strict` does.
-  bool strict = false;
+  /// Refuses what is almost always a mistake, as `CpuOptions::strict` does.
+  bool strict = true;
 
   /// Lets `batch_fc` and `rank_attention` multiply floats on tensor cores as three TF32 terms, with
   /// nearly float's accuracy. An infinite input then gives NaN. Not together with `tf32`.

@@ -27,7 +27,7 @@ struct Machine {
     for (rankops::Index at = 0; at < count; ++at) step(at);
   }
 
-  Context context{{.strict = true}};
+  Context context;
 };
 
 }  // namespace clicks

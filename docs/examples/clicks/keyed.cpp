@@ -116,7 +116,8 @@ bool started_by_mpirun() {
 
 void train_on_processes([[maybe_unused]] int argc, [[maybe_unused]] char** argv) {
 #if defined(CLICKS_HAS_MPI)
-  MPI_Init(&argc, &argv);
+  int provided = 0;  // a context may start threads, but only this one calls MPI
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
   try {
     rankops::MpiComm comm(MPI_COMM_WORLD);
     const KeyedJob job = read_keyed_job(argc, argv, comm.rank() == 0);

@@ -4,7 +4,8 @@
 #include "train.hpp"
 
 int main(int argc, char** argv) {
-  MPI_Init(&argc, &argv);
+  int provided = 0;  // a context may start threads, but only this one calls MPI
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
   try {
     rankops::MpiComm comm(MPI_COMM_WORLD);
     clicks::train(comm, clicks::read_job(argc, argv, comm.rank() == 0));

@@ -24,6 +24,12 @@ class IndexError : public Error {
   using Error::Error;
 };
 
+/// A number inside a tensor breaks a rule, as a gradient of NaN does.
+class ValueError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Another rank failed, disagreed, left or never arrived, or the transport failed.
 class CommError : public Error {
  public:

@@ -80,6 +80,12 @@ constexpr IndexType index_type(const IndexView<Space>& view) {
   return ViewAccess::index_type(view);
 }
 
+template <class Space>
+constexpr Index element_bytes(const IndexView<Space>& view) {
+  const IndexType type = index_type(view);
+  return type == IndexType::int32 || type == IndexType::uint32 ? 4 : 8;
+}
+
 /// The value that rules are checked on. Unsigned values past 2⁶³ stay too large for every rule,
 /// where a cast would turn them into a harmless-looking negative number.
 RANKOPS_HOST_DEVICE constexpr Index saturated(IndexValue value) {

@@ -142,6 +142,21 @@ constexpr bool repeats_elements(const Layout& layout) {
   return !is_row_major(layout) && RepeatSearch(layout).found();
 }
 
+/// Whether every element between the lowest and the highest is one of the tensor's, in any order.
+constexpr bool has_no_gaps(const Layout& layout) {
+  // Each axis must step no further than just past all that the axes of smaller steps reach.
+  for (int axis = 0; axis < layout.shape.ndim(); ++axis) {
+    const Index step = magnitude(layout.strides[axis]);
+    Index reach = 1;
+    for (int other = 0; other < layout.shape.ndim(); ++other) {
+      const Index its_step = magnitude(layout.strides[other]);
+      if (its_step < step) reach += its_step * (layout.shape[other] - 1);
+    }
+    if (layout.shape[axis] > 1 && step > reach) return false;
+  }
+  return true;
+}
+
 constexpr void require_axis(const char* op, const Shape& shape, int axis) {
   require(axis >= 0 && axis < shape.ndim(), op, "axis must lie in [0, ndim)", "axis", axis, "shape",
           shape);

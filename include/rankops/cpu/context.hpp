@@ -28,9 +28,9 @@ struct CpuOptions {
   /// Leaves `all_reduce_sum` to a communicator that has its own, whose bits may vary. The same on
   /// all ranks.
   bool native_sums = false;
-  /// Also refuses what is legal but usually a slip: an id past a table that has no `vocab_size`,
-  /// and offsets that leave ids out.
-  bool strict = false;
+  /// Refuses what is almost always a mistake: an id past a table that has no `vocab_size`, offsets
+  /// that leave ids out, a gradient that would ruin its row, and a shard taken for the whole.
+  bool strict = true;
 };
 
 namespace detail {

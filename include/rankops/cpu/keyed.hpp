@@ -44,7 +44,7 @@ void push_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table, const Pulled<
                const std::type_identity_t<Optimizer>& optimizer) {
   using namespace detail;
   in_step(cpu, comm, "push_rows", /*check_ranks=*/true, [&](Ranks<C>& ranks) {
-    push<T>(ranks, KeyedAccess::rows(table), KeyedAccess::state(pulled), optimizer);
+    push<T>(ranks, KeyedAccess::rows(table), KeyedAccess::state(pulled), optimizer, cpu.strict());
   });
 }
 

@@ -79,6 +79,7 @@ BagRules bag_rules(const char* op, const IdRules& ids, const Args& args, bool st
                  .mean = args.pooling == Pooling::mean,
                  .zero_bad_ids = args.bad_ids == BadIds::zero,
                  .strict = strict};
+  if (rules.has_padding) require_possible_padding(op, "padding_id", rules.padding_id, args.ids);
   if (!args.features.present()) return rules;
   const Shape& features = args.features.shape();
   require(features.ndim() == 2 && features[1] == 2, op,
@@ -103,7 +104,7 @@ BagRules bag_rules(const char* op, const IdRules& ids, const Args& args, bool st
                      ", but offsets must not decrease");
   }
   fail<IndexError>(op, "offsets[", at, "] is ", offset,
-                   ", but with strict, offsets must start at 0 and end at the number of ids, ", ids,
+                   ", but offsets must start at 0 and end at the number of ids, ", ids,
                    "; if these are the bags' lengths, pass 0 and then their running sums");
 }
 

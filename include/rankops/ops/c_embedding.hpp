@@ -21,7 +21,7 @@ struct CEmbeddingForwardArgs {
   IndexView<Space> ids{};        ///< any shape
   View<U, Space> output{};       ///< [ids..., D]
   Index start_index = 0;
-  Index vocab_size = dynamic;  ///< of the whole table; without it no id is an error
+  Index vocab_size = dynamic;  ///< of the whole table, if this is a shard
   BadIds bad_ids = BadIds::error;
 };
 

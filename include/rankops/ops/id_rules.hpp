@@ -1,6 +1,8 @@
 // Which ids a shard of a table holds, and which are errors: shared by every lookup.
 #pragma once
 
+#include <utility>
+
 #include "rankops/ops/operands.hpp"
 
 namespace rankops {
@@ -47,12 +49,13 @@ constexpr IdRules id_rules(const char* op, Index table_rows, Index start_index, 
           .vocab_size = bad_ids == BadIds::error ? vocab_size : dynamic};
 }
 
-/// With `strict`, a table that is given no `vocab_size` is the whole vocabulary.
+/// With `strict`, a table is the whole vocabulary, unless `vocab_size` or `BadIds::zero` says that
+/// there are other ids.
 template <class Args>
 constexpr IdRules id_rules(const char* op, Index table_rows, const Args& args, bool strict) {
-  const bool whole = strict && args.vocab_size == dynamic;
+  const bool whole = strict && args.vocab_size == dynamic && args.bad_ids == BadIds::error;
   require(!whole || args.start_index == 0, op,
-          "with strict, a shard needs vocab_size, and without it start_index must be 0",
+          "a shard needs vocab_size, or else BadIds::zero, which reads all other ids as zeros",
           "start_index", args.start_index);
   return id_rules(op, table_rows, args.start_index, whole ? table_rows : args.vocab_size,
                   args.bad_ids);
@@ -62,7 +65,23 @@ constexpr IdRules id_rules(const char* op, Index table_rows, const Args& args, b
 [[noreturn]] inline void refuse_id(const char* op, IndexValue id, Index position,
                                    Index vocab_size) {
   fail<IndexError>(op, "ids holds id ", id, " at position ", position,
-                   ", but ids must lie in [0, vocab_size) = [0, ", vocab_size, ')');
+                   ", but ids must lie in [0, vocab_size) = [0, ", vocab_size,
+                   "); a shard needs the vocab_size of the whole table, and padding needs "
+                   "BadIds::zero or a bag's padding_id");
+}
+
+/// Padding is compared with ids after both are widened to 64 bits, so 32-bit ids cannot match
+/// every value. `name` is that of the option.
+template <class Space>
+void require_possible_padding(const char* op, const char* name, Index padding,
+                              const IndexView<Space>& ids) {
+  const IndexType type = index_type(ids);
+  if ((type == IndexType::int32 && !std::in_range<std::int32_t>(padding)) ||
+      (type == IndexType::uint32 && !std::in_range<std::uint32_t>(padding))) {
+    fail<ShapeError>(op, name, " is ", padding, ", which integers of the type ",
+                     type == IndexType::int32 ? "int32" : "uint32",
+                     " cannot hold, so it would match nothing");
+  }
 }
 
 /// The rules of a sparse gradient's two outputs.

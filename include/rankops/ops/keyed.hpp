@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "rankops/core/hash.hpp"
-#include "rankops/ops/operands.hpp"
+#include "rankops/ops/id_rules.hpp"
 #include "rankops/ops/step_settings.hpp"
 
 namespace rankops {
@@ -15,7 +15,7 @@ struct KeyedTableOptions {
   std::uint64_t seed = 0;                 ///< of new rows, and of stochastic rounding
   double init_scale = 0.01;               ///< a new row is uniform in ±init_scale
   Index max_rows = dynamic;               ///< of this rank; `dynamic` allows the most, 2³²
-  Rounding rounding = Rounding::nearest;  ///< of 16-bit weights, in a push
+  Rounding rounding = Rounding::stochastic;  ///< of 16-bit weights, in a push
 };
 
 struct PullRowsArgs {
@@ -76,6 +76,8 @@ const KeyedTableOptions& checked(const KeyedTableOptions& options) {
 
 inline void check(const PullRowsArgs& args) {
   check_operands("pull_rows", {{Role::input, "keys", args.keys}});
+  if (!args.padding_key) return;
+  require_possible_padding("pull_rows", "padding_key", static_cast<Index>(*args.padding_key), args.keys);
 }
 
 template <class T>

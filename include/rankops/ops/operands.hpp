@@ -13,23 +13,55 @@ enum class Role : std::uint8_t { input, optional_input, output, optional_output 
 
 /// A named argument, with its element type and memory space erased.
 struct Operand {
-  template <class AnyView>
-  constexpr Operand(Role its_role, const char* its_name, const AnyView& view)
-      : name(its_name),
-        data(view.data()),
-        layout(&layout_of(view)),
-        present(view.present()),
-        role(its_role) {}
-
   template <class T, class Space>
-  constexpr Operand(Role its_role, const char* its_name, const Grad<T, Space>& grad)
+  Operand(Role its_role, const char* its_name, const View<T, Space>& view)
+      : Operand(its_role, its_name, view, bytes_of<T>) {}
+  template <class Space>
+  Operand(Role its_role, const char* its_name, const IndexView<Space>& view)
+      : Operand(its_role, its_name, view, element_bytes(view)) {}
+  template <class T, class Space>
+  Operand(Role its_role, const char* its_name, const Grad<T, Space>& grad)
       : Operand(its_role, its_name, grad.view()) {}
+
+  /// Whether the two certainly share memory: they start at one address, or one has no gaps, and
+  /// the lowest or the highest byte of the other lies inside it.
+  bool overlaps(const Operand& other) const {
+    if (high <= other.low || other.high <= low || layout->size == 0 || other.layout->size == 0) {
+      return false;
+    }
+    return data == other.data || holds_an_end_of(other) || other.holds_an_end_of(*this);
+  }
 
   const char* name;
   const void* data;
   const Layout* layout;
   bool present;
   Role role;
+
+ private:
+  template <class AnyView>
+  Operand(Role its_role, const char* its_name, const AnyView& view, Index its_element_bytes)
+      : name(its_name),
+        data(view.data()),
+        layout(&layout_of(view)),
+        present(view.present()),
+        role(its_role),
+        element(to_size(its_element_bytes)),
+        low(reinterpret_cast<std::uintptr_t>(data)),
+        high(low + element) {
+    for (int axis = 0; axis < view.ndim(); ++axis) {
+      const Index stride = layout->strides[axis];
+      (stride < 0 ? low : high) += to_size(stride * (layout->shape[axis] - 1)) * element;
+    }
+  }
+
+  bool holds_an_end_of(const Operand& other) const {
+    return (low <= other.low || other.high <= high) && has_no_gaps(*layout);
+  }
+
+  std::size_t element;  // in bytes
+  std::uintptr_t low;   // the elements lie in [low, high)
+  std::uintptr_t high;
 };
 
 inline void check_written(const char* op, const Operand& output,
@@ -39,14 +71,14 @@ inline void check_written(const char* op, const Operand& output,
                      output.layout->shape, ", strides ", output.layout->strides, ')');
   }
   for (const Operand& other : operands) {
-    if (&other != &output && other.data == output.data && other.layout->size > 0) {
+    if (&other != &output && output.overlaps(other)) {
       fail<ShapeError>(op, output.name, " is written, so it must not overlap ", other.name,
-                       " (both start at ", output.data, ')');
+                       " (they start at ", output.data, " and ", other.data, ')');
     }
   }
 }
 
-/// Required tensors are present, all have memory, and no output repeats or aliases elements.
+/// Required tensors are present, all have memory, and no output repeats elements or overlaps another tensor.
 inline void check_operands(const char* op, std::initializer_list<Operand> operands) {
   for (const Operand& operand : operands) {
     if (!operand.present && (operand.role == Role::input || operand.role == Role::output)) {

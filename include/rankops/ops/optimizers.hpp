@@ -42,7 +42,8 @@ struct Adam {
 };
 
 /// FTRL-Proximal: z += g − w·(√(n + g²) − √n) / r; n += g²; w = 0 if |z| <= l1, and else
-/// −(z − sign(z)·l1) / ((β + √n) / r + l2). The state is n and z, [V, 2, D].
+/// −(z − sign(z)·l1) / ((β + √n) / r + l2). The state is n and z, [V, 2, D]. Where both are
+/// 0, a step first sets z = −w·β / r, so that training starts from the weight that is there.
 struct Ftrl {
   double learning_rate = detail::not_given;
   double l1 = 0;
@@ -211,6 +212,7 @@ struct StepRule<Ftrl, Real> : RuleTraits<2> {
 
   Real inverse_rate;
   Real l1;
+  Real first_divisor;  // β / r, and above 0
   Real least_divisor;  // β / r + l2, and above 0
 
   RANKOPS_HOST_DEVICE static constexpr auto check(const Ftrl& ftrl) {
@@ -226,17 +228,19 @@ struct StepRule<Ftrl, Real> : RuleTraits<2> {
   }
 
   RANKOPS_HOST_DEVICE static StepRule at(const Ftrl& ftrl, std::uint64_t /*t*/) {
-    const double divisor = root_guard<Real>(ftrl.beta) / ftrl.learning_rate + ftrl.l2;
+    const double divisor = root_guard<Real>(ftrl.beta) / ftrl.learning_rate;
     return {{},
             static_cast<Real>(1 / ftrl.learning_rate),
             static_cast<Real>(ftrl.l1),
-            static_cast<Real>(at_least(divisor, RealLimits<Real>::smallest))};
+            static_cast<Real>(at_least(divisor, RealLimits<Real>::smallest)),
+ static_cast<Real>(at_least(divisor + ftrl.l2, RealLimits<Real>::smallest))};
   }
 
   template <class L, class V>
   RANKOPS_HOST_DEVICE V step(V w, V g, V* state) const {
     V& n = state[0];
     V& z = state[1];
+    z = L::if_zero(n, L::if_zero(z, L::splat(-first_divisor) * w, z), z);
     const V old_root = L::root(n);
     n = L::multiply_add(g, g, n);
     const V root = L::root(n);

@@ -4,6 +4,7 @@
 #include "rankops/cpu/detail/kernels/elementwise.hpp"
 #include "rankops/cpu/detail/kernels/gather.hpp"
 #include "rankops/cpu/detail/kernels/gemm.hpp"
+#include "rankops/cpu/detail/kernels/magnitude.hpp"
 #include "rankops/cpu/detail/kernels/outer_sum.hpp"
 #include "rankops/cpu/detail/kernels/pool.hpp"
 #include "rankops/cpu/detail/kernels/quantize.hpp"
@@ -25,7 +26,7 @@ template <class T>
 using MatrixKernels = Kernels<Multiply<T>, OuterSum<T>, ScatterAdd<T>>;
 
 template <class S>
-using RowKernels = Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>, QuantizeRows<S>,
+using RowKernels = Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>, QuantizeRows<S>, LargestMagnitude<S>,
                            PoolRows<Quantized<8>, S>, PoolRows<Quantized<4>, S>>;
 
 template <HalfBits S>

@@ -47,6 +47,8 @@ class KeyedRows {
 
   /// Changes whenever a key may have left its slot.
   Index moves() const { return moves_; }
+  Index loads() const { return loads_; }
+  Placement placement() const { return placement_; }
 
   /// Throws if the rows here are another share of the keys.
   void require_placement(const char* op, Placement caller) const {
@@ -75,10 +77,15 @@ class KeyedRows {
 
   /// Takes in the `count` records after the last row. They were reserved, and their keys are new.
   void admit(Index count, Placement placement) noexcept {
-    if (count == 0) return;
-    index_.add(records(), size_, size_ + count);
+    if (count > 0) index_.add(records(), size_, size_ + count);
     size_ += count;
     placement_ = placement;
+  }
+
+  /// Counts the rows of these slots as used now.
+  void use(const Index* slots, Index count) noexcept {
+    const RecordMap map = records();
+    for (Index at = 0; at < count; ++at) map.head(slots[at]).last_step = steps_;
   }
 
   void count_step() noexcept { ++steps_; }
@@ -126,6 +133,7 @@ class KeyedRows {
     placement_ = placement;
     size_ = 0;
     ++moves_;
+    ++loads_;
     index_.clear();
   }
 
@@ -163,6 +171,7 @@ class KeyedRows {
   Index size_ = 0;
   Index steps_ = 0;
   Index moves_ = 0;
+  Index loads_ = 0;
   Placement placement_;
   std::uint64_t identity_ = serial_of(this);
 };

@@ -16,6 +16,7 @@ struct PullCall {
   ElementCode element;
   Index gradient_bytes;  // of one element
   DrawRow draw;
+  bool strict = true;
 };
 
 /// Lays a pull's arrays out in one piece of memory. Their sizes follow from the batches' sizes, so
@@ -102,6 +103,18 @@ inline void zero_gradients(Workspace& work, const AskedKeys& asked, Index row_by
                      {.rows = 0}, row_bytes, {gradients, row_bytes});
 }
 
+/// For a pull without a communicator, in which another rank's key would read as unknown.
+inline void require_own_keys(const char* op, const KeyedRows& table, const AskedKeys& asked) {
+  const auto [rank, nranks] = table.placement();
+  for (Index at = 0; nranks > 1 && at < asked.count(); ++at) {
+    const std::uint64_t key = asked.keys()[at];
+    if (owner_of(key, nranks) == rank) continue;
+    fail<IndexError>(op, "key ", key, " belongs to rank ", owner_of(key, nranks),
+                     ", but the table holds only the share of rank ", rank, " of ", nranks,
+                     "; pass comm, or load a checkpoint into one process");
+  }
+}
+
 /// Until the last `agree` it writes only scratch, and records that are no rows yet. The table takes
 /// those in as the very last thing.
 template <class C>
@@ -119,6 +132,7 @@ void pull(Ranks<C>& ranks, const PullCall& call, PullState& state) {
   terms.create = create ? 1 : 0;
   const AllToAll<C> exchange(ranks);
   const AskedKeys asked(work, call.args.keys, call.args.padding_key, ranks.size);
+  if (!create && ranks.size == 1 && call.strict) require_own_keys(ranks.op, table, asked);
   const ServedKeys served = send_keys(ranks, exchange, terms, asked);
 
   const PullLayout layout(call, asked.batch_size(), served.most, ranks.size);
@@ -147,7 +161,10 @@ void pull(Ranks<C>& ranks, const PullCall& call, PullState& state) {
   keep(asked.starts(), ranks.size + 1, arrays.routes);
   keep(served.starts, ranks.size + 1, arrays.routes + ranks.size + 1);
 
-  if (create) call.writable->admit(made, placement);
+  if (create) {
+    call.writable->admit(made, placement);
+    call.writable->use(slots, served.count);
+  }
   state.arrays = arrays;
   state.shape = call.args.keys.shape();
   state.distinct = asked.count();
@@ -157,12 +174,15 @@ void pull(Ranks<C>& ranks, const PullCall& call, PullState& state) {
   state.table = table.identity();
   state.ticket = served.ticket;
   state.moves = table.moves();
+  state.loads = table.loads();
   state.all_found = all_found;
+  state.pushed = false;
   state.memory = std::move(memory);
 }
 
 template <Communicator C>
-void pull_in_step(Cpu& cpu, C& comm, const PullCall& call, PullState& state) {
+void pull_in_step(Cpu& cpu, C& comm, PullCall call, PullState& state) {
+  call.strict = cpu.strict();
   in_step(cpu, comm, "pull_rows", /*check_ranks=*/true,
           [&](Ranks<C>& ranks) { pull(ranks, call, state); });
 }

@@ -38,7 +38,9 @@ struct PullState {
   std::uint64_t table = 0;   // its identity
   std::uint64_t ticket = 0;  // the same on all ranks of one pull
   Index moves = 0;           // the table's, when `slots` were found
+  Index loads = 0;
   bool all_found = false;
+  bool pushed = false;
 };
 
 }  // namespace rankops::detail

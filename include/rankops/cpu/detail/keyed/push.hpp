@@ -3,6 +3,7 @@
 
 #include "rankops/cpu/detail/keyed/slots.hpp"
 #include "rankops/cpu/detail/ranks/in_step.hpp"
+#include "rankops/cpu/detail/tables/check_gradient.hpp"
 #include "rankops/cpu/detail/tables/optimizer_step.hpp"
 
 namespace rankops::detail {
@@ -73,6 +74,12 @@ inline void require_own_pull(const char* op, const KeyedRows& table, const PullS
   if (pulled.table != table.identity()) {
     fail<ShapeError>(op, "the Pulled holds the rows of another table");
   }
+  if (pulled.pushed) {
+    fail<ShapeError>(op, "the Pulled was pushed already: each pull allows one push");
+  }
+  if (pulled.loads != table.loads()) {
+    fail<ShapeError>(op, "the table was loaded after the pull: pull again");
+  }
   if (pulled.placement != caller) {
     fail<ShapeError>(op, "the Pulled was pulled as rank ", pulled.placement.rank, " of ",
                      pulled.placement.nranks, ", but is pushed as rank ", caller.rank, " of ",
@@ -121,7 +128,7 @@ void send_gradients(Ranks<C>& ranks, const KeyedTerms& terms, PullState& pulled,
 }
 
 template <class T, class Optimizer, class C>
-void push(Ranks<C>& ranks, KeyedRows& table, PullState& pulled, const Optimizer& optimizer) {
+void push(Ranks<C>& ranks, KeyedRows& table, PullState& pulled, const Optimizer& optimizer, bool strict) {
   using Real = SumType<T>;
   const KeyedTableOptions& options = table.options();
   require_own_pull(ranks.op, table, pulled, {ranks.rank, ranks.size});
@@ -136,10 +143,16 @@ void push(Ranks<C>& ranks, KeyedRows& table, PullState& pulled, const Optimizer&
       .groups = group_gradients(ranks.work, table, pulled),
       .terms = {reinterpret_cast<const Real*>(pulled.arrays.gradients), options.width},
       .columns = options.width};
+  if (strict && !all_safe(ranks.work, grouped.terms, pulled.distinct, options.width)) {
+    for (Index row = 0; row < pulled.distinct; ++row) {
+      if (const auto bad = first_unsafe(grouped.terms, row, options.width)) bad->refuse(ranks.op, "grad_rows()");
+    }
+  }
   const KeyedStep<Optimizer, Stored<T>> sink(ranks.work, settings, table, pulled.most_served);
   send_gradients(ranks, terms, pulled, options.width * bytes_of<Real>);
   sum_groups(ranks.work, grouped, sink);
   table.count_step();
+  pulled.pushed = true;
 }
 
 }  // namespace rankops::detail

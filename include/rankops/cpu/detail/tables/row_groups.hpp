@@ -177,17 +177,15 @@ inline RowGroups group_rows(Workspace& work, const ResolvedIds& ids, const Index
   return RowSort<std::uint64_t>(work, ids)(labels);
 }
 
-/// For a list of rows and −1. If the rows ascend and only −1 follows, as a sparse backward pass
-/// leaves them, they are groups already.
-inline RowGroups group_listed_rows(Workspace& work, const Index* rows, Index count,
-                                   const IdRules& rules) {
-  Index listed = count;
-  while (listed > 0 && rows[listed - 1] < 0) --listed;
-  for (Index at = 0, previous = -1; at < listed; previous = rows[at++]) {
-    if (rows[at] <= previous) return group_rows(work, {rows, count, {0, listed}, rules});
+/// For a list of rows and −1, used from its start. Rows that ascend, as a sparse backward pass
+/// leaves them, are groups already.
+inline RowGroups group_listed_rows(Workspace& work, const ResolvedIds& rows) {
+  for (Index at = 0, previous = -1; at < rows.used.end; previous = rows.values[at++]) {
+    if (rows.values[at] <= previous) return group_rows(work, rows);
   }
-  group_rows(work, {rows, count, {}, rules});  // takes the scratch that other rows would need
-  return {.count = listed, .rows = rows};
+  // Takes the scratch that other rows would need.
+  group_rows(work, {rows.values, rows.count, {}, rows.rules});
+  return {.count = rows.used.end, .rows = rows.values};
 }
 
 }  // namespace rankops::detail

@@ -10,11 +10,6 @@
 
 namespace rankops::detail {
 
-inline Index element_bytes(const IndexView<Host>& view) {
-  const IndexType type = index_type(view);
-  return type == IndexType::int32 || type == IndexType::uint32 ? 4 : 8;
-}
-
 /// `position` counts in row-major order.
 inline const void* address_at(const IndexView<Host>& view, Index position) {
   const Layout& layout = layout_of(view);
@@ -81,9 +76,9 @@ void in_index_blocks(Range range, const Body& body) {
 
 /// Whether `is_bad(range)` holds for any part of [0, count).
 template <std::predicate<Range> IsBad>
-bool any_range(Workspace& work, Index count, const IsBad& is_bad) {
+bool any_range(Workspace& work, Index count, Cycles cost, const IsBad& is_bad) {
   std::atomic<bool> found = false;
-  work.for_ranges(count, static_cast<Cycles>(count), [&](Range range) {
+  work.for_ranges(count, cost, [&](Range range) {
     if (is_bad(range)) found.store(true, std::memory_order_relaxed);
   });
   return found;
@@ -92,7 +87,7 @@ bool any_range(Workspace& work, Index count, const IsBad& is_bad) {
 /// The position of the first value outside [low, high], or −1.
 inline Index first_outside(Workspace& work, const Index* values, Index count, Index low,
                            Index high) {
-  const bool any = any_range(work, count, [&](Range range) {
+  const bool any = any_range(work, count, static_cast<Cycles>(count), [&](Range range) {
     bool found = false;
     run_kernel(AnyOutside{range.size(), values + range.begin, low, high, &found});
     return found;

@@ -50,6 +50,9 @@ struct Simd {
     return xsimd::fma(a, b, c);
   }
 
+  [[gnu::always_inline]] static Vector if_zero(Vector value, Vector then, Vector otherwise) {
+    return xsimd::select(value == splat(0), then, otherwise);
+  }
   [[gnu::always_inline]] static Vector clamp(Vector value, Vector low, Vector high) {
     return xsimd::min(xsimd::max(value, low), high);
   }
