@@ -36,7 +36,7 @@ if(RANKOPS_BUILD_TESTS)
   get_directory_property(examples DIRECTORY docs/examples BUILDSYSTEM_TARGETS)
   set_property(TARGET ${examples} APPEND PROPERTY COMPILE_OPTIONS
     "$<$<COMPILE_LANGUAGE:CXX>:${RANKOPS_WARNINGS}>")
-  if(RANKOPS_SANITIZE)
+  if(RANKOPS_SANITIZE OR RANKOPS_TEST_QUICK)
     set_property(TARGET ${examples} PROPERTY EXCLUDE_FROM_ALL ON)
     # Optimised and sanitized, GCC 12 warns of its own <regex>, with which xtensor reads .npy files.
     target_compile_options(click_log PRIVATE -O0)

@@ -28,6 +28,7 @@ set(RANKOPS_MPI_ENVIRONMENT
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1)
 
+option(RANKOPS_TEST_QUICK "Test only the CPU library, and only on this processor" OFF)
 option(RANKOPS_TEST_CUDA "Build the CUDA tests, examples and benchmark with nvcc" OFF)
 option(RANKOPS_TEST_EMULATION "Build them for the host, against stand-ins for CUDA" OFF)
 if(RANKOPS_TEST_CUDA)

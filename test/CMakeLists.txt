@@ -37,7 +37,7 @@ endfunction()
 add_library(quick_tests INTERFACE)
 # Each compiler's quickest level: Clang's -Og is -O1, and GCC's -O0 writes too much code.
 target_compile_options(quick_tests INTERFACE $<IF:$<CXX_COMPILER_ID:GNU>,-Og,-O0>)
-if(RANKOPS_SANITIZE)
+if(RANKOPS_SANITIZE OR RANKOPS_TEST_QUICK)
   rankops_add_kernels(native -O1 -march=native)
   rankops_one_table(native)
   target_link_libraries(quick_tests INTERFACE native_table rankops_test_support)
@@ -100,13 +100,19 @@ if(RANKOPS_SANITIZE STREQUAL "thread")
 endif()
 
 # First, because its files take longest to compile.
-add_subdirectory(cuda)
+if(NOT RANKOPS_TEST_QUICK)
+  add_subdirectory(cuda)
+endif()
 add_subdirectory(checkpoint)
 
 add_library(operator_objects OBJECT ${RANKOPS_OPERATOR_TESTS})
 compile_together(operator_objects)
 add_cpu_tests($<TARGET_OBJECTS:operator_objects> ${cpu_only_tests})
 add_test_of_each_file(${RANKOPS_OPERATOR_TESTS} ${cpu_only_tests})
+
+if(RANKOPS_TEST_QUICK)
+  return()
+endif()
 
 if(TARGET rankops::mpi)
   file(GLOB mpi_only_tests CONFIGURE_DEPENDS mpi/*.cpp)

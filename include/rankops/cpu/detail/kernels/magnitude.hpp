@@ -1,6 +1,8 @@
 // The scan that guards every update: how large the elements of a gradient get.
 #pragma once
 
+#include <limits>
+
 #include "rankops/cpu/detail/kernels/lanes.hpp"
 
 namespace rankops::detail {
