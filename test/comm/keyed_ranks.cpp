@@ -102,8 +102,7 @@ TEST_CASE("ranks that disagree on a keyed call all learn on what", "[keyed][thre
     refused([&] { pull_from(Table({.width = 3})); }, {"width", "rank 0 has 2", "rank 2 has 3"});
     refused([&] { pull_from(Table({.width = 2, .seed = 9})); }, {"seed", "rank 2 has 9"});
     refused([&] { pull_from(Table({.width = 2, .init_scale = 1})); }, {"init_scale"});
-    refused([&] { pull_from(Table({.width = 2, .rounding = Rounding::nearest})); },
-            {"rounding"});
+    refused([&] { pull_from(Table({.width = 2, .rounding = Rounding::nearest})); }, {"rounding"});
     refused([&] { pull_from(KeyedTable<Sgd>(usual)); }, {"optimiser", "Adagrad", "Sgd"});
     refused([&] { pull_from(KeyedTable<Sgd, Bf16>(usual)); }, {"element type", "bfloat16"});
     refused([&] { pull_rows(cpu, comm, table, pulled, {args.keys, !odd}); }, {"create", "false"});

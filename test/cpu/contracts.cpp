@@ -98,6 +98,7 @@ class Workload {
     constexpr Index width = 9;
     Integers bounds{0};
     for (Index bag = 1; bag <= 2000; ++bag) bounds.push_back(20 * bag - random_.between(0, 20));
+    bounds.back() = count;
     const IndexView<> ids =
         keep<int>({count}, random_.integers(count, 0, random_.coin() ? 50 : vocab - 1));
     const IndexView<> offsets = keep<Index>({bounds.count()}, bounds);
@@ -299,9 +300,12 @@ TEST_CASE("outputs too large for the cache are still exact", "[contracts]") {
     const Integers ids = random.integers(count, -1, 99);
     List<float> output(static_cast<std::size_t>(count * width), NAN);
     Cpu cpu({.threads = 2});
-    c_embedding_forward(
-        cpu,
-        {{table.data(), {100, width}}, {ids.data(), {count}}, {output.data(), {count, width}}});
+    c_embedding_forward(cpu, {{table.data(), {100, width}},
+                              {ids.data(), {count}},
+                              {output.data(), {count, width}},
+                              0,
+                              dynamic,
+                              BadIds::zero});
     Index wrong = 0;
     for (Index at = 0; at < output.count(); ++at) {
       const Index id = ids[at / width];

@@ -86,7 +86,9 @@ TEST_CASE("all 64 bits of a key count, and signed keys are sign-extended", "[key
   pull_rows(cpu, table, pulled, {.keys = Indices({1}, {-1}, Indices::Type::uint32).view()});
   CHECK(contents_of(table).contains(0xFFFFFFFF));
   const Indices filler({1}, {-1}, Indices::Type::uint32);
-  expect_error<ShapeError>([&] { pull_rows(cpu, table, pulled, {.keys = filler.view(), .padding_key = -1}); }, {"padding_key is -1", "uint32"});
+  expect_error<ShapeError>(
+      [&] { pull_rows(cpu, table, pulled, {.keys = filler.view(), .padding_key = -1}); },
+      {"padding_key is -1", "uint32"});
 }
 
 TEST_CASE("ids have the shape of the keys, in any layout and type", "[keyed]") {

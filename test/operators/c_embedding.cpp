@@ -195,12 +195,15 @@ TEST_CASE("an output must not overlap another tensor, wherever it starts", "[c_e
   Backend backend;
   const Tensor<float> memory({8}, {1, 2, 3, 4, 5, 6, 7, 8});
   const Indices ids(Integers{1, 0});
-  const auto matrix = [&](Index start) { return memory.view().sliced(0, start, start + 4).reshaped({2, 2}); };
+  const auto matrix = [&](Index start) {
+    return memory.view().sliced(0, start, start + 4).reshaped({2, 2});
+  };
   const auto look_up = [&](View<float, Space> table, View<float, Space> output) {
     forward<float>(backend, {table, ids.view(), output});
   };
   for (const Index start : {1, 3}) {
-    for (const auto& shifted : {matrix(start), matrix(start).transposed(), matrix(start).sliced(0, 1, -1, -1)}) {
+    for (const auto& shifted :
+         {matrix(start), matrix(start).transposed(), matrix(start).sliced(0, 1, -1, -1)}) {
       expect_error<ShapeError>([&] { look_up(matrix(0), shifted); }, {"output", "overlap table"});
       expect_error<ShapeError>([&] { look_up(shifted, matrix(0)); }, {"output", "overlap table"});
     }
@@ -229,7 +232,8 @@ TEST_CASE("with strict, a table without vocab_size is the whole vocabulary", "[c
         backward_sparse<float>(
             strict, {ids.view(), row.view(), rows.view(), Tensor<float>({1, 1}).view(), 3});
       }};
-  for (const auto& call : calls) expect_error<IndexError>(call, {"id 100 ", "[0, 3)", "vocab_size", "BadIds::zero"});
+  for (const auto& call : calls)
+    expect_error<IndexError>(call, {"id 100 ", "[0, 3)", "vocab_size", "BadIds::zero"});
   expect_error<ShapeError>(
       [&] { forward<float>(strict, {table.view(), ids.view(), row.view(), 99}); },
       {"vocab_size", "BadIds::zero", "start_index 99"});

@@ -112,7 +112,7 @@ TEST_CASE("embedding_bag's gradients equal finite differences", "[embedding_bag]
   Backend backend;
   for_seeds(1, [&](Random& random) {
     const Indices ids(random.integers(9, 0, 5));
-    const Indices offsets(Integers{1, 4, 4, 8});
+    const Indices offsets(Integers{0, 4, 4, 9});
     const auto table = real_tensor(random, {4, 3});
     const auto weights = real_tensor(random, {9});
     const auto grad_output = real_tensor(random, {3, 3});
@@ -264,9 +264,12 @@ TEST_CASE("padding is skipped, is never bad, and does not count in a mean", "[em
   // It is compared in 64 bits.
   CHECK(pooled(backend, Indices({5}, ids, Indices::Type::uint64), {0, 5}) == Values{50.5});
   const Indices narrow({5}, ids, Indices::Type::uint32);
-  expect_error<ShapeError>([&] { pooled(backend, narrow, {0, 5}); }, {"padding_id is -1", "uint32"});
+  expect_error<ShapeError>([&] { pooled(backend, narrow, {0, 5}); },
+                           {"padding_id is -1", "uint32"});
   pooled.args.padding_id = 4'294'967'295;
-  expect_error<ShapeError>([&] { pooled(backend, Indices({5}, ids, Indices::Type::int32), {0, 5}); }, {"padding_id is 4294967295", " int32"});
+  expect_error<ShapeError>(
+      [&] { pooled(backend, Indices({5}, ids, Indices::Type::int32), {0, 5}); },
+      {"padding_id is 4294967295", " int32"});
   CHECK(pooled(backend, narrow, {0, 5}) == Values{50.5});
   pooled.args.padding_id = std::numeric_limits<Index>::max();
   expect_error<IndexError>(

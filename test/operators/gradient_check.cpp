@@ -69,10 +69,15 @@ TEST_CASE("a gradient is also checked times its weight", "[update]") {
     const Tensor<float> weights({2}, {1, weight});
     const Tensor<float> grad({1, 1}, {gradient});
     backend.run([&](auto& context) {
-      embedding_bag_update<float>(
-          context,
-          {table.view(), {}, ids.view(), offsets.view(), weights.view(), grad.view(), Pooling::mean},
-          Sgd{0x1p-39});
+      embedding_bag_update<float>(context,
+                                  {table.view(),
+                                   {},
+                                   ids.view(),
+                                   offsets.view(),
+                                   weights.view(),
+                                   grad.view(),
+                                   Pooling::mean},
+                                  Sgd{0x1p-39});
     });
   };
   const std::pair<double, double> unsafe[] = {{0x1p30, 0x1p11}, {1, not_a_number}, {0, infinity}};

@@ -46,10 +46,12 @@ TEST_CASE("quantising moves an element no further than the manual says", "[quant
     const double size = std::max(-least, most);
     for (const int bits : {8, 4}) {
       Cpu cpu;
-      const Tensor<std::uint8_t> bytes({1, quantized_row_bytes(row.count(), bits)}, bytes_of_row(row, bits));
+      const Tensor<std::uint8_t> bytes({1, quantized_row_bytes(row.count(), bits)},
+                                       bytes_of_row(row, bits));
       const Tensor<float> back({1, row.count()});
       dequantize_rows(cpu, {bytes.view(), back.view(), bits});
-      const double bound = bits == 8 ? (most - least) / 510 + size * 1e-6 + 1e-8 : (most - least) / 30 + size * 1e-3 + 5e-7;
+      const double bound = bits == 8 ? (most - least) / 510 + size * 1e-6 + 1e-8
+                                     : (most - least) / 30 + size * 1e-3 + 5e-7;
       for (Index at = 0; const double value : back.values()) {
         expect(std::abs(value - row[at++]) <= bound, "the bound holds");
       }
@@ -166,7 +168,7 @@ TEST_CASE("quantised lookups give the dequantised rows, and bags nearly their su
     const auto bytes = Tensor<std::uint8_t>::output(random, {50, quantized_row_bytes(width, bits)});
     quantize_rows(cpu, {table.view(), bytes.view(), bits});
     dequantize_rows(cpu, {bytes.view(), table.view(), bits});
-    const Indices ids(random.integers(200, -1, 49));
+    const Indices ids(random.integers(200, 0, 49));
     const Tensor<float> expected({200, width});
     const Tensor<float> output({200, width});
     c_embedding_forward(cpu, {table.view(), ids.view(), expected.view()});

@@ -51,7 +51,7 @@ TEST_CASE("without offsets, each id is a bag", "[quantized]") {
     const auto plain = PlainQuantized::random_rows(random, 7, width, bits);
     const auto table = plain.tensor(output_order(random));
     const Integers id_values = random.integers(count, -1, 2);
-    const auto ids = Indices::any(random, {count}, id_values);
+    const auto ids = Indices::any(random, {count}, id_values, /*has_sign=*/true);
     const Indices features({2, 2}, {0, 3, 4, 3});
     const bool with_features = random.coin();
     const auto output = Tensor<float>::output(random, {2, count / 2, width});

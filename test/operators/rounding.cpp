@@ -96,6 +96,7 @@ TEST_CASE("random bits follow the seed, the step, the id and the column alone", 
   const Indices offsets(Integers{0, rows});
   const auto stochastic = [](auto args, Index start_index) {
     args.start_index = start_index;
+    if constexpr (requires { args.vocab_size; }) args.vocab_size = rows;
     args.step = 3;
     args.rounding = Rounding::stochastic;
     args.seed = 5;

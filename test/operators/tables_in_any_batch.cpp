@@ -27,7 +27,8 @@ void compare_batches(Random& random, Index rows, Index width, const Forward& for
 }
 
 inline Indices part_of(Random& random, const Integers& all, Index first, Index count) {
-  return Indices::any(random, {count}, Integers(all.begin() + first, all.begin() + first + count));
+  return Indices::any(random, {count}, Integers(all.begin() + first, all.begin() + first + count),
+                      /*has_sign=*/true);
 }
 
 /// Few ids have no row, so that some batches have one and some have none, which take other loops.
@@ -82,6 +83,7 @@ void compare_float_tables(Random& random) {
                                       .weights = a.weights,
                                       .output = a.output,
                                       .pooling = a.pooling,
+                                      .bad_ids = BadIds::zero,
                                       .padding_id = a.padding_id});
   });
 
@@ -90,7 +92,8 @@ void compare_float_tables(Random& random) {
   compare_batches<U>(random, count, width, [&](Cpu& cpu, Index first, const View<U>& output) {
     const Tensor<T> table(shape, values, output_order(random));
     c_embedding_forward<T, U>(
-        cpu, {table.view(), part_of(random, ids, first, output.shape()[0]).view(), output});
+        cpu, {table.view(), part_of(random, ids, first, output.shape()[0]).view(), output, 0,
+              dynamic, BadIds::zero});
   });
 }
 
@@ -118,6 +121,7 @@ TEMPLATE_TEST_CASE("a quantised bag has the same bits in any batch", "[quantized
                                             .output = a.output,
                                             .bits = bits,
                                             .pooling = a.pooling,
+                                            .bad_ids = BadIds::zero,
                                             .padding_id = a.padding_id});
     };
     compare_bags<TestType, std::uint8_t>(random, rows.width, rows.shape(), rows.bytes, pool);

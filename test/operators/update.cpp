@@ -135,7 +135,9 @@ void try_lookup(Backends& backends, Draw& draw) {
                                                                  .start_index = shard.start,
                                                                  .vocab_size = shard.vocab_size,
                                                                  .bad_ids = shard.bad_ids});
-  backends(shard.is_loose()).run([&](auto& context) { c_embedding_update(context, args, trained.optimizer()); });
+  backends(shard.is_loose()).run([&](auto& context) {
+    c_embedding_update(context, args, trained.optimizer());
+  });
   const Values gradients = grad_output.values();
   for (Index at = 0; at < ids.size(); ++at) {
     if (shard.row(at) >= 0) trained.add(shard.row(at), gradients, at);
@@ -155,7 +157,9 @@ void try_bags(Backends& backends, Draw& draw) {
   const auto grad_output = Tensor<U>::input(random, bags.output_shape(random, width));
   const auto args = trained.in(tensors.in(EmbeddingBagUpdateArgs<T, Space, U>{
       .weights = given(weighted, weights.view()), .grad_output = grad_output.view()}));
-  backends(bags.is_loose()).run([&](auto& context) { embedding_bag_update(context, args, trained.optimizer()); });
+  backends(bags.is_loose()).run([&](auto& context) {
+    embedding_bag_update(context, args, trained.optimizer());
+  });
   const Values gradients = grad_output.values();
   const Values factors = weights.values();
   bags.for_members([&](Index bag, Index at, Index row, double divisor) {
@@ -320,8 +324,7 @@ TEST_CASE("a refused update changes nothing", "[update]") {
   const Indices bad(Integers{0, 1, 3});
   const Indices offsets(Integers{0, 1, 3});
   const Adam adam{.learning_rate = 0.5};
-  const auto refuses = [&]<class E>(E /*type*/, std::string_view words,
-                                    const auto& call) {
+  const auto refuses = [&]<class E>(E /*type*/, std::string_view words, const auto& call) {
     CAPTURE(words);
     CHECK_NOTHROW(expect_error<E>([&] { backend.run(call); }, {words}));
     CHECK(table.values() == Values{1, 2, 3});
@@ -336,7 +339,8 @@ TEST_CASE("a refused update changes nothing", "[update]") {
   });
   const Indices below(Integers{-2, 0, 1});
   refuses(index, "rows holds -2 at position 0", [&](auto& context) {
-    update_rows<double>(context, {table.view(), state.view(), below.view(), three.view(), 0, 1}, adam);
+    update_rows<double>(context, {table.view(), state.view(), below.view(), three.view(), 0, 1},
+                        adam);
   });
   refuses(index, "c_embedding_update: ids holds id 3 at position 2", [&](auto& context) {
     c_embedding_update<double>(context,
@@ -371,8 +375,7 @@ TEST_CASE("a refused update changes nothing", "[update]") {
   refuses(shape, "state is required", bags_with([](BagArgs& a) { a.state = {}; }));
   refuses(shape, "state must have shape [3, 2, 1]",
           bags_with([&](BagArgs& a) { a.state = three.view(); }));
-  refuses(shape, "step is required by this optimiser",
-          bags_with([](BagArgs& a) { a.step = 0; }));
+  refuses(shape, "step is required by this optimiser", bags_with([](BagArgs& a) { a.step = 0; }));
   refuses(shape, "got step -1", bags_with([](BagArgs& a) { a.step = -1; }));
   refuses(shape, "schedule must have shape [2]",
           bags_with([&](BagArgs& a) { a.schedule = three.view(); }));

@@ -28,8 +28,8 @@ class RandomBags {
   }
 
   bool is_loose() const {
- return shard.is_loose() || bounds.front() != 0 || bounds.back() != shard.ids.count();
-}
+    return shard.is_loose() || bounds.front() != 0 || bounds.back() != shard.ids.count();
+  }
 
   Shape output_shape(Random& random, Index width) const {
     return count % 3 == 0 && random.coin() ? Shape{3, count / 3, width} : Shape{count, width};

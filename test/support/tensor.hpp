@@ -228,8 +228,10 @@ class Indices : public Storage {
   explicit Indices(const Integers& values) : Indices({values.count()}, values) {}
 
   /// In any layout, and any type that holds the values, and −1 too if `has_sign`.
-  static Indices any(Random& random, const Shape& shape, const Integers& values, bool has_sign = false) {
-    const bool negative = has_sign || std::any_of(values.begin(), values.end(), [](Index v) { return v < 0; });
+  static Indices any(Random& random, const Shape& shape, const Integers& values,
+                     bool has_sign = false) {
+    const bool negative =
+        has_sign || std::any_of(values.begin(), values.end(), [](Index v) { return v < 0; });
     const auto type = static_cast<Type>(random.between(0, negative ? 1 : 3));
     return {shape, values, type, output_order(random)};
   }

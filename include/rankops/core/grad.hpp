@@ -25,7 +25,7 @@ class Grad {
   constexpr Grad(T* data, const Shape& shape, const detail::AxisList& strides)
       : view_(data, shape, strides) {}
 
-  template <detail::Source X>
+  template <detail::ViewSource X>
     requires std::constructible_from<View<T, Space>, X>
   constexpr Grad(X&& source) : view_(source) {}
 
@@ -52,7 +52,7 @@ constexpr Grad<T, Space> add_to(const View<T, Space>& target) {
   return {target, detail::Accumulate{}};
 }
 
-template <detail::Source X>
+template <detail::ViewSource X>
   requires(!std::is_const_v<detail::ElementOf<X>>)
 constexpr Grad<detail::ElementOf<X>> add_to(X&& target) {
   return add_to(View<detail::ElementOf<X>>(target));

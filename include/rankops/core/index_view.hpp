@@ -39,7 +39,7 @@ class IndexView {
         type_(detail::index_type_of<T>),
         present_(view.present()) {}
 
-  template <detail::Source X>
+  template <detail::ViewSource X>
     requires std::same_as<Space, Host> && IndexElement<detail::ElementOf<X>>
   constexpr IndexView(X&& source) : IndexView(View<detail::ElementOf<X>>(source)) {}
 

@@ -132,11 +132,11 @@ concept OwningTemporary = FlatRange<X> && !ConvertsItself<X> && !std::ranges::bo
 
 /// What converts to a view.
 template <class X>
-concept Source = StridedArray<X> || (Container<X> && !ConvertsItself<X> && !OwningTemporary<X>);
+concept ViewSource = StridedArray<X> || (Container<X> && !ConvertsItself<X> && !OwningTemporary<X>);
 
 /// What makes a view together with a shape. There a built-in array is a pointer, of any length.
 template <class X>
-concept FlatSource = FlatRange<X> && Source<X> && !std::is_array_v<std::remove_reference_t<X>>;
+concept FlatSource = FlatRange<X> && ViewSource<X> && !std::is_array_v<std::remove_reference_t<X>>;
 
 /// The same type, or with const added.
 template <class From, class To>

@@ -34,7 +34,7 @@ class View {
       : data_(other.data_), layout_(other.layout_), present_(other.present_) {}
 
   /// From an xtensor array or an mdspan, with its axes; from any other contiguous range, with one.
-  template <detail::Source X>
+  template <detail::ViewSource X>
     requires std::same_as<Space, Host> && detail::ViewableAs<detail::ElementOf<X>, T>
   constexpr View(X&& source)
       : data_(detail::origin_of(source)), layout_(detail::source_layout(source)), present_(true) {}

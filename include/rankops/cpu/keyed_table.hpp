@@ -2,6 +2,8 @@
 // on them are in keyed.hpp.
 #pragma once
 
+#include <memory>
+
 #include <concepts>
 
 #include "rankops/core/element.hpp"

@@ -34,7 +34,8 @@ inline Range checked_lod(Workspace& work, const char* op, const IndexView<Host>&
     });
     return any;
   };
-  if (used.begin >= 0 && !any_range(work, rules.segments, static_cast<Cycles>(rules.segments), has_bad_step) &&
+  if (used.begin >= 0 &&
+      !any_range(work, rules.segments, static_cast<Cycles>(rules.segments), has_bad_step) &&
       rules.fault(used.begin, used.end, used.end) == LodFault::none) {
     return used;
   }

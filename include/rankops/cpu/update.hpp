@@ -78,7 +78,8 @@ void update_dense(Cpu& cpu, const UpdateDenseArgs<T, Host, U>& args, const Optim
       .columns = last_extent(layout_of(args.table))};
   if (cpu.strict() && !all_safe(work, grouped.terms, rows, grouped.columns)) {
     for (Index row = 0; row < rows; ++row) {
-      if (const auto bad = first_unsafe(grouped.terms, row, grouped.columns)) bad->refuse(op, "grad");
+      if (const auto bad = first_unsafe(grouped.terms, row, grouped.columns))
+        bad->refuse(op, "grad");
     }
   }
   step_table(work, args, 0, settings, grouped, rows);

@@ -11,10 +11,10 @@ namespace rankops {
 
 /// All but `max_rows` are the same on all ranks.
 struct KeyedTableOptions {
-  Index width = 0;                        ///< D; required
-  std::uint64_t seed = 0;                 ///< of new rows, and of stochastic rounding
-  double init_scale = 0.01;               ///< a new row is uniform in ±init_scale
-  Index max_rows = dynamic;               ///< of this rank; `dynamic` allows the most, 2³²
+  Index width = 0;                           ///< D; required
+  std::uint64_t seed = 0;                    ///< of new rows, and of stochastic rounding
+  double init_scale = 0.01;                  ///< a new row is uniform in ±init_scale
+  Index max_rows = dynamic;                  ///< of this rank; `dynamic` allows the most, 2³²
   Rounding rounding = Rounding::stochastic;  ///< of 16-bit weights, in a push
 };
 
@@ -77,7 +77,8 @@ const KeyedTableOptions& checked(const KeyedTableOptions& options) {
 inline void check(const PullRowsArgs& args) {
   check_operands("pull_rows", {{Role::input, "keys", args.keys}});
   if (!args.padding_key) return;
-  require_possible_padding("pull_rows", "padding_key", static_cast<Index>(*args.padding_key), args.keys);
+  require_possible_padding("pull_rows", "padding_key", static_cast<Index>(*args.padding_key),
+                           args.keys);
 }
 
 template <class T>

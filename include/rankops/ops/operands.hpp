@@ -78,7 +78,8 @@ inline void check_written(const char* op, const Operand& output,
   }
 }
 
-/// Required tensors are present, all have memory, and no output repeats elements or overlaps another tensor.
+/// Required tensors are present, all have memory, and no output repeats elements or overlaps
+/// another tensor.
 inline void check_operands(const char* op, std::initializer_list<Operand> operands) {
   for (const Operand& operand : operands) {
     if (!operand.present && (operand.role == Role::input || operand.role == Role::output)) {

@@ -233,7 +233,7 @@ struct StepRule<Ftrl, Real> : RuleTraits<2> {
             static_cast<Real>(1 / ftrl.learning_rate),
             static_cast<Real>(ftrl.l1),
             static_cast<Real>(at_least(divisor, RealLimits<Real>::smallest)),
- static_cast<Real>(at_least(divisor + ftrl.l2, RealLimits<Real>::smallest))};
+            static_cast<Real>(at_least(divisor + ftrl.l2, RealLimits<Real>::smallest))};
   }
 
   template <class L, class V>

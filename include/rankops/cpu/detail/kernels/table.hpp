@@ -26,8 +26,9 @@ template <class T>
 using MatrixKernels = Kernels<Multiply<T>, OuterSum<T>, ScatterAdd<T>>;
 
 template <class S>
-using RowKernels = Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>, QuantizeRows<S>, LargestMagnitude<S>,
-                           PoolRows<Quantized<8>, S>, PoolRows<Quantized<4>, S>>;
+using RowKernels =
+    Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>, QuantizeRows<S>,
+            LargestMagnitude<S>, PoolRows<Quantized<8>, S>, PoolRows<Quantized<4>, S>>;
 
 template <HalfBits S>
 using HalfKernels =

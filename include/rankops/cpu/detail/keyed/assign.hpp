@@ -46,7 +46,8 @@ void assign(Ranks<C>& ranks, KeyedRows& table, const KeyedTerms& terms, const In
     for (Index at = served.starts[rank]; at < served.starts[rank + 1]; ++at, from += bytes) {
       if (at + rows_ahead < served.count) prefetch(records.weights(slots[at + rows_ahead]), bytes);
       std::memcpy(records.weights(slots[at]), from, to_size(bytes));
-      std::memset(records[slots[at]] + table.format().state_offset, 0, to_size(table.format().state));
+      std::memset(records[slots[at]] + table.format().state_offset, 0,
+                  to_size(table.format().state));
     }
   }
   table.admit(made, placement);

@@ -128,7 +128,8 @@ void send_gradients(Ranks<C>& ranks, const KeyedTerms& terms, PullState& pulled,
 }
 
 template <class T, class Optimizer, class C>
-void push(Ranks<C>& ranks, KeyedRows& table, PullState& pulled, const Optimizer& optimizer, bool strict) {
+void push(Ranks<C>& ranks, KeyedRows& table, PullState& pulled, const Optimizer& optimizer,
+          bool strict) {
   using Real = SumType<T>;
   const KeyedTableOptions& options = table.options();
   require_own_pull(ranks.op, table, pulled, {ranks.rank, ranks.size});
@@ -145,7 +146,8 @@ void push(Ranks<C>& ranks, KeyedRows& table, PullState& pulled, const Optimizer&
       .columns = options.width};
   if (strict && !all_safe(ranks.work, grouped.terms, pulled.distinct, options.width)) {
     for (Index row = 0; row < pulled.distinct; ++row) {
-      if (const auto bad = first_unsafe(grouped.terms, row, options.width)) bad->refuse(ranks.op, "grad_rows()");
+      if (const auto bad = first_unsafe(grouped.terms, row, options.width))
+        bad->refuse(ranks.op, "grad_rows()");
     }
   }
   const KeyedStep<Optimizer, Stored<T>> sink(ranks.work, settings, table, pulled.most_served);

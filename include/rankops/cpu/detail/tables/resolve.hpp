@@ -98,10 +98,11 @@ Index write_rows(const Index* ids, Range positions, Index* rows, const Resolve r
 /// The least of what first_bad(range) finds in the parts of `positions`, or their end.
 template <std::invocable<Range> FirstBad>
 Index first_in_parts(Workspace& work, Range positions, const FirstBad& first_bad) {
-  const bool any = any_range(work, positions.size(), static_cast<Cycles>(positions.size()), [&](Range part) {
-    const Range own{positions.begin + part.begin, positions.begin + part.end};
-    return first_bad(own) < own.end;
-  });
+  const bool any =
+      any_range(work, positions.size(), static_cast<Cycles>(positions.size()), [&](Range part) {
+        const Range own{positions.begin + part.begin, positions.begin + part.end};
+        return first_bad(own) < own.end;
+      });
   return any ? first_bad(positions) : positions.end;
 }
 
