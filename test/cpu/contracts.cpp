@@ -162,7 +162,8 @@ class Workload {
 
   void add_keyed() {
     constexpr Index count = 20'000;
-    const auto table = std::make_shared<KeyedTable<Adagrad, T>>(KeyedTableOptions{.width = 9});
+    const auto table = std::make_shared<KeyedTable<Adagrad, T>>(
+        KeyedTableOptions{.width = 9, .rounding = Rounding::nearest});
     const auto pulled = std::make_shared<Pulled<T>>();
     const IndexView<> keys = keep<Index>({count}, random_.integers(count, 0, 9000));
     calls_.emplace_back([=, rows = input({count, 9}), looked_up = output({count, 9})](Cpu& cpu) {

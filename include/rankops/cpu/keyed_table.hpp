@@ -2,9 +2,8 @@
 // on them are in keyed.hpp.
 #pragma once
 
-#include <memory>
-
 #include <concepts>
+#include <memory>
 
 #include "rankops/core/element.hpp"
 #include "rankops/cpu/detail/keyed/pull_state.hpp"
