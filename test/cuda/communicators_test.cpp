@@ -50,7 +50,7 @@ void on_plain_ranks(int nranks, const Body& body) {
                              std::vector<const void*>(detail::to_size(nranks))};
   on_threads(nranks, [&](int rank) {
     PlainComm comm{meeting, rank, std::nullopt};
-    Backend({.check_ranks = true}).run([&](Cuda& gpu) { body(gpu, comm); });
+    Backend().run([&](Cuda& gpu) { body(gpu, comm); });
   });
 }
 
@@ -95,6 +95,18 @@ TEST_CASE("without native_sums, ranks are added in rank order") {
   };
   Backend::on_ranks(3, sum, {.native_sums = false});
   CHECK(values == std::vector{1.F, 1.F, 1.F});
+}
+
+TEST_CASE("a captured collective skips the check of ranks, and replays") {
+  std::vector<float> sums(2);
+  Backend::on_ranks(2, [&](Backend& backend, NcclComm& comm) {
+    const OnDevice<float> own({1}, std::vector{static_cast<float>(comm.rank() + 1)});
+    const auto sum = [&](Cuda& gpu) { all_reduce_sum(gpu, comm, {own, own}); };
+    backend.run(sum);
+    backend.run(Graph(backend.gpu(), sum));
+    sums[detail::to_size(comm.rank())] = own.values()[0];
+  });
+  CHECK(sums == std::vector{6.F, 6.F});
 }
 
 TEST_CASE("NcclComm passes the self-test") {

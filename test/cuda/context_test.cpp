@@ -63,27 +63,6 @@ TEST_CASE("synchronize throws the first bad position of the first bad call, once
   }
 }
 
-/// Captures a step, and replays it when it is called.
-class Graph {
- public:
-  template <std::invocable<Cuda&> Step>
-  Graph(Cuda& gpu, const Step& step) {
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t replay = nullptr;
-    succeed(cudaStreamBeginCapture(gpu.stream(), cudaStreamCaptureModeGlobal));
-    step(gpu);
-    succeed(cudaStreamEndCapture(gpu.stream(), &graph));
-    succeed(cudaGraphInstantiate(&replay, graph));
-    succeed(cudaGraphDestroy(graph));
-    replay_.reset(replay, cudaGraphExecDestroy);
-  }
-
-  void operator()(Cuda& gpu) const { succeed(cudaGraphLaunch(replay_.get(), gpu.stream())); }
-
- private:
-  std::shared_ptr<CUgraphExec_st> replay_;
-};
-
 TEST_CASE("a warm step is captured in a graph, and its replays read new inputs") {
   Backend backend;
   Cuda& gpu = backend.gpu();

@@ -84,8 +84,7 @@ class Backend {
   }
 
   template <class Body>
-  static void on_ranks(int nranks, const Body& body,
-                       const CudaOptions& options = {.check_ranks = true}) {
+  static void on_ranks(int nranks, const Body& body, const CudaOptions& options = {}) {
     if (!has_ranks(nranks)) SKIP("there are fewer GPUs than ranks");
     const World world(nranks);
     on_threads(nranks, [&](int rank) {

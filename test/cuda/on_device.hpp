@@ -1,4 +1,4 @@
-// Small tensors in device memory, for the tests that only CUDA has.
+// Small tensors in device memory, and graphs, for the tests that only CUDA has.
 #pragma once
 
 #include <algorithm>
@@ -51,6 +51,27 @@ class OnDevice : public DeviceView<T> {
 inline float trit(Index at) { return static_cast<float>((detail::id_hash(at, 0) >> 8U) % 3) - 1; }
 
 inline float zero(Index /*at*/) { return 0; }
+
+/// Captures a step, and replays it when it is called.
+class Graph {
+ public:
+  template <std::invocable<Cuda&> Step>
+  Graph(Cuda& gpu, const Step& step) {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t replay = nullptr;
+    succeed(cudaStreamBeginCapture(gpu.stream(), cudaStreamCaptureModeGlobal));
+    step(gpu);
+    succeed(cudaStreamEndCapture(gpu.stream(), &graph));
+    succeed(cudaGraphInstantiate(&replay, graph));
+    succeed(cudaGraphDestroy(graph));
+    replay_.reset(replay, cudaGraphExecDestroy);
+  }
+
+  void operator()(Cuda& gpu) const { succeed(cudaGraphLaunch(replay_.get(), gpu.stream())); }
+
+ private:
+  std::shared_ptr<CUgraphExec_st> replay_;
+};
 
 inline detail::on_gpu::Tuning& tuning_of(Backend& backend) {
   return detail::on_gpu::ContextAccess::resources(backend.gpu()).tuning;

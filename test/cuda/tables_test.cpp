@@ -111,17 +111,30 @@ TEST_CASE("a bag of a million ids is not one chain of additions") {
   CHECK(std::abs(sum.values()[0] - (1 + 0x1p-4)) < 512 * 0x1p-24);
 }
 
-TEST_CASE("a refused update does not stop the next, and another call's fault stops none") {
+TEST_CASE("after any call's fault, no update changes anything until synchronize has thrown it") {
   Backend backend;
   Cuda& gpu = backend.gpu();
   const OnDevice<float> table({2, 1}, zero), grad({2, 1}, std::vector{1.F, 2.F}), rows({2, 1});
   const OnDevice<Index> good({2}, std::vector<Index>{0, 1}), bad({2}, std::vector<Index>{0, 2});
-  c_embedding_update(gpu, {table, {}, bad, grad}, Sgd{100});
-  c_embedding_update(gpu, {table, {}, good, grad}, Sgd{1});
-  c_embedding_forward(gpu, {table, bad, rows});
-  c_embedding_update(gpu, {table, {}, good, grad}, Sgd{10});
+  const OnDevice<Index> offsets({3}, std::vector<Index>{0, 1, 2});
+  const auto update_in_every_way = [&] {
+    c_embedding_update(gpu, {table, {}, good, grad}, Sgd{1});
+    embedding_bag_update(gpu, {table, {}, good, offsets, {}, grad}, Sgd{1});
+    update_rows(gpu, {table, {}, good, grad}, Sgd{1});
+    update_dense(gpu, {table, {}, grad}, Sgd{1});
+  };
+  update_in_every_way();
+  if (GENERATE(false, true)) {
+    c_embedding_forward(gpu, {table, bad, rows, 0, 2});
+  } else {
+    update_rows(gpu, {table, {}, bad, grad}, Sgd{100});
+  }
+  update_in_every_way();
   CHECK_THROWS_AS(gpu.synchronize(), IndexError);
-  CHECK(table.values() == std::vector{-11.F, -22.F});
+  CHECK(table.values() == std::vector{-4.F, -8.F});
+  update_in_every_way();
+  gpu.synchronize();
+  CHECK(table.values() == std::vector{-8.F, -16.F});
 }
 
 template <class T>

@@ -9,9 +9,9 @@
 namespace rankops {
 
 struct CudaOptions {
-  /// Ranks compare their arguments before each collective. That waits for the stream, so it cannot
-  /// be captured in a graph. The same on all ranks.
-  bool check_ranks = false;
+  /// Ranks compare their arguments before each collective. That waits for the stream, so a call
+  /// that is being captured in a graph skips it. It must be the same on all ranks.
+  bool check_ranks = true;
 
   /// Lets `batch_fc` and `rank_attention` round float inputs to TF32, for tensor cores.
   bool tf32 = false;
@@ -62,9 +62,11 @@ class Cuda {
   cudaStream_t stream() const { return resources_->stream; }
   const CudaOptions& options() const { return options_; }
 
-  /// Waits for the stream. Throws an `IndexError` for the first bad index that a kernel met since
-  /// the last time. The outputs of that call are then unspecified, except that a refused update has
-  /// changed nothing. The context stays usable.
+  /// Waits for the stream, and throws the first fault that a kernel has found since the last time:
+  /// an `IndexError`, a `ValueError`, or a `ShapeError` for a bad `schedule`. From that fault until
+  /// now no update has changed anything, and the refused call's outputs hold nothing of use. The
+  /// context stays usable. It also throws a `CudaError` if CUDA has failed, and a `CommError` if an
+  /// `NcclComm` that this context has used fails or times out.
   void synchronize() {
     using namespace detail::on_gpu;
     constexpr const char* op = "Cuda::synchronize";
@@ -73,7 +75,7 @@ class Cuda {
     FaultLog log{};
     download_bytes(op, *resources_, &log, resources_->fault_log.get(), sizeof log);
     resources_->checks = 0;
-    if (log.priority == 0) return;
+    if (!log.has_fault()) return;
     clear_faults();
     log.refuse(log.op, log.details);
   }

@@ -30,15 +30,19 @@ inline constexpr ncclDataType_t nccl_type = std::same_as<T, float>    ? ncclFloa
 }  // namespace detail::on_gpu
 
 /// Wraps the caller's communicator, which stays the caller's, and works on the context's stream.
-/// Each GPU needs a thread of its own. A failure of NCCL is a `CommError`, and closes this.
+/// Each GPU needs a thread of its own. A failure of NCCL is a `CommError`, and aborts this.
 ///
 /// While it lives, a context that has used it waits no longer than `options.timeout` for its
-/// stream.
+/// stream. Ranks connect inside their first exchanges, and the timeout covers that only if the
+/// communicator is non-blocking. Such a one cannot work on `cudaStreamPerThread`.
 class NcclComm {
  public:
+  /// Waits until a non-blocking communicator is ready. If that fails or times out, it aborts the
+  /// handle and throws a `CommError`. A bad timeout is a `ShapeError`.
   explicit NcclComm(ncclComm_t comm, const CommOptions& options = {})
       : comm_(comm), link_(std::make_shared<detail::on_gpu::NcclLink>(comm, options.timeout)) {
     detail::check("NcclComm", options);
+    link_->check("the communicator's initialisation", link_->state());
     link_->check("ncclCommUserRank", ncclCommUserRank(comm, &rank_));
     link_->check("ncclCommCount", ncclCommCount(comm, &size_));
     link_->check("ncclCommCuDevice", ncclCommCuDevice(comm, &device_));
@@ -52,7 +56,8 @@ class NcclComm {
   bool closed() const { return link_->closed; }
 
   /// Closes this and calls `ncclCommAbort`, which ends NCCL's kernels and frees the handle. A
-  /// timeout or a dead rank does the same. The caller must then neither use nor destroy the handle.
+  /// timeout or a failure of NCCL does the same. The caller must then neither use nor destroy the
+  /// handle. While a graph holds an exchange, the handle is freed later, on another thread.
   void abort() const { link_->abort(); }
   bool aborted() const { return link_->aborted; }
 
@@ -64,8 +69,8 @@ class NcclComm {
     if (detail::check_or_close(*this, total) == 0) return;
     const Index own = bytes[detail::to_size(rank_)];
     if (std::ranges::all_of(bytes, [&](Index theirs) { return theirs == own; })) {
-      link_->check("ncclAllGather", ncclAllGather(send, receive, detail::to_size(own), ncclUint8,
-                                                  comm_, gpu.stream()));
+      finish(gpu, "ncclAllGather",
+             ncclAllGather(send, receive, detail::to_size(own), ncclUint8, comm_, gpu.stream()));
       return;
     }
     // NCCL's own gather takes equal parts only.
@@ -93,9 +98,9 @@ class NcclComm {
   void all_reduce_sum(Cuda& gpu, const T* send, T* receive, Index count) const {
     begin(detail::on_gpu::Call(gpu, "NcclComm::all_reduce_sum"));
     if (count == 0) return;
-    link_->check("ncclAllReduce",
-                 ncclAllReduce(send, receive, detail::to_size(count), detail::on_gpu::nccl_type<T>,
-                               ncclSum, comm_, gpu.stream()));
+    finish(gpu, "ncclAllReduce",
+           ncclAllReduce(send, receive, detail::to_size(count), detail::on_gpu::nccl_type<T>,
+                         ncclSum, comm_, gpu.stream()));
   }
 
  private:
@@ -112,6 +117,18 @@ class NcclComm {
     std::erase_if(watches,
                   [&](const auto& watch) { return watch.expired() || watch.lock() == link_; });
     if (size_ > 1) watches.emplace_back(link_);
+  }
+
+  /// Returns once an exchange is on the stream. A non-blocking communicator launches it from a
+  /// thread of its own, for which `cudaStreamPerThread` is another stream than ours.
+  void finish(const Cuda& gpu, const char* step, ncclResult_t status) const {
+    if (status == ncclInProgress && detail::on_gpu::differs_by_thread(gpu.stream())) {
+      abort();
+      detail::fail<CommError>("NcclComm",
+                              "a non-blocking communicator cannot work on cudaStreamPerThread; "
+                              "give the context a stream from cudaStreamCreateWithFlags");
+    }
+    link_->check(step, status);
   }
 
   /// Makes transfer_with(q) for each rank q, in one group, which is closed after a failure too.
@@ -131,8 +148,8 @@ class NcclComm {
       }
     }
     const ncclResult_t closed = ncclGroupEnd();
-    link_->check("ncclSend or ncclRecv", status);
-    link_->check("ncclGroupEnd", closed);
+    if (!is_accepted()) link_->check("ncclSend or ncclRecv", status);
+    finish(gpu, "ncclGroupEnd", closed);
   }
 
   ncclComm_t comm_;

@@ -12,6 +12,12 @@ inline void check(cudaError_t status) {
   if (status != cudaSuccess) throw rankops::CudaError(cudaGetErrorString(status));
 }
 
+inline std::shared_ptr<CUstream_st> new_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return {stream, cudaStreamDestroy};
+}
+
 template <class Step>
 __global__ void each_thread(rankops::Index count, Step step) {
   const rankops::Index at = rankops::Index{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -45,7 +51,8 @@ struct Machine {
     check(cudaLaunchKernelEx(&config, each_thread<Step>, count, step));
   }
 
-  Context context{cudaStreamPerThread, {.strict = true}};
+  std::shared_ptr<CUstream_st> stream = new_stream();
+  Context context{stream.get()};
 };
 
 }  // namespace clicks

@@ -13,8 +13,18 @@ namespace {
   std::_Exit(1);  // the other rank would wait for this one until its timeout
 }
 
-void train_on(int device, ncclComm_t handle, const clicks::Job& job) try {
-  clicks::check(cudaSetDevice(device));
+void check(ncclResult_t status) {
+  if (status == ncclSuccess || status == ncclInProgress) return;
+  throw rankops::CommError(ncclGetErrorString(status));
+}
+
+void train_on(int rank, int nranks, const ncclUniqueId& id, const clicks::Job& job) try {
+  clicks::check(cudaSetDevice(rank));
+  // A blocking communicator would wait for a missing rank inside NCCL, where no timeout reaches.
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclComm_t handle = nullptr;
+  check(ncclCommInitRankConfig(&handle, nranks, id, rank, &config));
   rankops::NcclComm comm(handle);
   clicks::train(comm, job);
   ncclCommDestroy(handle);
@@ -35,14 +45,11 @@ int main(int argc, char** argv) try {
   const clicks::Job job = clicks::read_job(argc, argv, true);
 
   const int nranks = std::min(devices, 2);
-  ncclComm_t handles[2] = {};
-  if (const ncclResult_t status = ncclCommInitAll(handles, nranks, nullptr);
-      status != ncclSuccess) {
-    throw std::runtime_error(ncclGetErrorString(status));
-  }
+  ncclUniqueId id;
+  check(ncclGetUniqueId(&id));
   std::jthread ranks[2];
   for (int rank = 0; rank < nranks; ++rank) {
-    ranks[rank] = std::jthread(train_on, rank, handles[rank], std::cref(job));
+    ranks[rank] = std::jthread(train_on, rank, nranks, std::cref(id), std::cref(job));
   }
 } catch (const std::exception& error) {
   give_up(error);

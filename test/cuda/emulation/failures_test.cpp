@@ -23,37 +23,98 @@ TEST_CASE("a call with another device current, or another device's stream, says 
   CHECK(y.values() == std::vector{0.F});
 }
 
-/// Two ranks' handles. Those that were aborted are set to null.
+inline ncclComm_t non_blocking(const ncclUniqueId& id, int rank) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclComm_t handle = nullptr;
+  REQUIRE(ncclCommInitRankConfig(&handle, 2, id, rank, &config) == ncclInProgress);
+  return handle;
+}
+
+/// Two ranks' non-blocking handles. Those that were aborted are set to null.
 struct Pair {
-  Pair() { REQUIRE(ncclCommInitAll(handles, 2, nullptr) == ncclSuccess); }
+  Pair() {
+    ncclUniqueId id;
+    ncclGetUniqueId(&id);
+    for (const int rank : {0, 1}) handles[rank] = non_blocking(id, rank);
+  }
   Pair(const Pair&) = delete;
   Pair& operator=(const Pair&) = delete;
   ~Pair() {
     for (ncclComm_t handle : handles) ncclCommDestroy(handle);
   }
 
+  /// Has both ranks make their first collective.
+  void connect() const {
+    on_threads(2, [&](int rank) {
+      ncclAllGather(nullptr, nullptr, 0, ncclUint8, handles[rank], nullptr);
+      succeed(cudaStreamSynchronize(nullptr));
+    });
+  }
+
   ncclComm_t handles[2] = {};
 };
 
-TEST_CASE("a rank that never comes, or dies, gives a CommError and no hang") {
-  enum class Peer : std::uint8_t { never_comes, dies, stalls_the_call };
-  const Peer peer = GENERATE(Peer::never_comes, Peer::dies, Peer::stalls_the_call);
+TEST_CASE("a rank that never connects, stops or dies gives a CommError and no hang") {
+  enum class Peer : std::uint8_t { never_connects, stops, dies };
+  const Peer peer = GENERATE(Peer::never_connects, Peer::stops, Peer::dies);
   Pair pair;
-  Backend backend({.check_ranks = GENERATE(false, true), .native_sums = false});
-  NcclComm comm(pair.handles[0], {.timeout = milliseconds(peer == Peer::dies ? 100'000 : 30)});
+  if (peer != Peer::never_connects) pair.connect();
+  Backend backend({.check_ranks = GENERATE(false, true), .native_sums = GENERATE(false, true)});
+  NcclComm comm(std::exchange(pair.handles[0], nullptr),
+                {.timeout = milliseconds(peer == Peer::dies ? 100'000 : 30)});
   const OnDevice<float> x({4}, zero);
   const auto sum = [&] { backend.run([&](Cuda& gpu) { all_reduce_sum(gpu, comm, {x, x}); }); };
-  emulation::state().nccl_stalls = peer == Peer::stalls_the_call;
   if (peer == Peer::dies) {
     emulation::enqueue(backend.gpu().stream(),
                        [&] { ncclCommAbort(std::exchange(pair.handles[1], nullptr)); });
   }
   CHECK_NOTHROW(expect_error<CommError>(sum, {peer == Peer::dies ? "rank died" : "timed out"}));
-  emulation::state().nccl_stalls = false;
-  REQUIRE(comm.aborted());
-  pair.handles[0] = nullptr;
+  CHECK(comm.aborted());
   CHECK_NOTHROW(expect_error<CommError>(sum, {"closed"}));
   CHECK_NOTHROW(backend.gpu().synchronize());
+}
+
+TEST_CASE("a rank that is never made gives a CommError from the constructor") {
+  ncclUniqueId id;
+  ncclGetUniqueId(&id);
+  CHECK_NOTHROW(expect_error<CommError>(
+      [&] { const NcclComm comm(non_blocking(id, 0), {.timeout = milliseconds(30)}); },
+      {"timed out"}));
+}
+
+TEST_CASE("a timeout arrives while a graph holds a collective") {
+  Pair pair;
+  pair.connect();
+  Backend backend;
+  NcclComm comm(std::exchange(pair.handles[0], nullptr), {.timeout = milliseconds(30)});
+  const OnDevice<float> x({4}, zero);
+  const Graph replay(backend.gpu(), [&](Cuda& gpu) { all_reduce_sum(gpu, comm, {x, x}); });
+  CHECK_NOTHROW(expect_error<CommError>([&] { backend.run(replay); }, {"timed out"}));
+  CHECK(comm.aborted());
+  CHECK_NOTHROW(backend.gpu().synchronize());
+}
+
+TEST_CASE("a fatal status of NCCL aborts the communicator") {
+  Pair pair;
+  Backend backend;
+  NcclComm comm(std::exchange(pair.handles[0], nullptr));
+  const OnDevice<float> x({4}, zero);
+  emulation::state().nccl_fails = true;
+  CHECK_NOTHROW(expect_error<CommError>([&] { all_reduce_sum(backend.gpu(), comm, {x, x}); },
+                                        {"unhandled system error"}));
+  emulation::state().nccl_fails = false;
+  CHECK(comm.aborted());
+}
+
+TEST_CASE("a non-blocking communicator refuses the per-thread stream") {
+  Pair pair;
+  Cuda gpu(cudaStreamPerThread);
+  NcclComm comm(std::exchange(pair.handles[0], nullptr));
+  const OnDevice<float> x({4}, zero);
+  CHECK_NOTHROW(
+      expect_error<CommError>([&] { all_reduce_sum(gpu, comm, {x, x}); }, {"cudaStreamPerThread"}));
+  CHECK(comm.aborted());
 }
 
 TEST_CASE("a communicator refuses another device's context, and NCCL one thread for two ranks") {
@@ -66,7 +127,7 @@ TEST_CASE("a communicator refuses another device's context, and NCCL one thread 
   const auto sum = [&](int rank) {
     return ncclAllReduce(x.data(), x.data(), 4, ncclFloat32, ncclSum, pair.handles[rank], nullptr);
   };
-  CHECK(sum(0) == ncclSuccess);
+  CHECK(sum(0) == ncclInProgress);
   CHECK(sum(1) == ncclInvalidUsage);
   ncclCommAbort(std::exchange(pair.handles[0], nullptr));
 }
@@ -82,6 +143,7 @@ bool fails_in_step(Index failing, bool check_ranks, const Collective& collective
     succeed(cudaSetDevice(rank));
     Backend backend({.check_ranks = check_ranks, .native_sums = false});
     NcclComm comm(pair.handles[rank], {.timeout = std::chrono::minutes(1)});
+    both.arrive_and_wait();
     for (const float step : {1.F, 2.F}) {
       const OnDevice<float> in({2, 6}, [&](Index /*at*/) { return step; }), out({2, 6}, zero);
       emulation::state().allocations_left = rank == 1 && step == 1 ? failing : -1;

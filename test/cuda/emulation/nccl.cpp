@@ -1,6 +1,8 @@
 // NCCL's calls as messages between threads. A stream stands still until its messages have come, or
 // its communicator is aborted, which the other ranks see as an asynchronous error.
-// Sends, receives and groups answer `ncclInProgress`, as a non-blocking communicator may.
+//
+// Ranks meet when they are made, and again in their first collective, where they connect. A
+// blocking communicator holds the host there, and a non-blocking one answers `ncclInProgress`.
 #include <nccl.h>
 
 #include <atomic>
@@ -55,6 +57,8 @@ class Network {
   }
 
   std::atomic<bool> lost_a_rank = false;
+  std::atomic<int> ranks_made = 0;
+  std::atomic<int> ranks_connecting = 0;
 
  private:
   struct Message {
@@ -70,6 +74,7 @@ class Network {
 /// under way before a receive waits.
 struct Group {
   int depth = 0;
+  bool blocks = true;
   std::vector<emulation::Work> sends, receives;
 };
 
@@ -94,9 +99,27 @@ struct ncclComm {
   std::shared_ptr<Network> network;
   int rank;
   int size;
-  std::shared_ptr<bool> aborted = std::make_shared<bool>(false);
+  bool blocks = true;
+  bool connects = false;  // from its first collective on
+  bool has_failed = false;
+  std::weak_ptr<void> graphs{};  // alive while a graph holds one of its calls
+  std::shared_ptr<std::atomic<bool>> aborted = std::make_shared<std::atomic<bool>>(false);
 
-  void queue_send(cudaStream_t stream, int peer, Signature signature, const void* data) const {
+  bool is_ready() const {
+    return network->ranks_made == size && (!connects || network->ranks_connecting == size);
+  }
+
+  /// What a call returns once it has been accepted.
+  ncclResult_t answer() const {
+    if (!blocks) return ncclInProgress;
+    emulation::wait_until([&] { return is_ready(); }, "a blocking NCCL call waits for ever");
+    return ncclSuccess;
+  }
+
+  void queue_send(cudaStream_t stream, int peer, Signature signature, const void* data) {
+    const std::shared_ptr<void> token = graphs.expired() ? std::make_shared<char>() : graphs.lock();
+    graphs = token;
+    emulation::keep_with_graph(stream, token);
     emulation::enqueue(stream, [=, *this] { network->send(rank, peer, signature, data); });
   }
 
@@ -110,17 +133,19 @@ struct ncclComm {
   }
 
   /// Refuses a thread that speaks for two ranks: outside a group, the first call may block it.
-  ncclResult_t gather(cudaStream_t stream, Signature signature, const void* send,
-                      void* receive) const {
+  ncclResult_t gather(cudaStream_t stream, Signature signature, const void* send, void* receive) {
     thread_local std::pair<std::weak_ptr<Network>, int> last;
     if (last.first.lock() == network && last.second != rank) return ncclInvalidUsage;
     last = {network, rank};
+    has_failed = has_failed || emulation::state().nccl_fails;
+    if (has_failed) return ncclSystemError;
+    if (!std::exchange(connects, true)) ++network->ranks_connecting;
     for (int peer = 0; peer < size; ++peer) queue_send(stream, peer, signature, send);
     auto* next = static_cast<char*>(receive);
     for (int peer = 0; peer < size; ++peer, next += signature.bytes()) {
       queue_receive(stream, peer, signature, next);
     }
-    return ncclSuccess;
+    return answer();
   }
 
   /// Stricter than NCCL: outside a group, two ranks that both send first would block each other.
@@ -132,23 +157,42 @@ struct ncclComm {
 
 const char* ncclGetErrorString(ncclResult_t status) {
   if (status == ncclRemoteError) return "remote process exited or there was a network error";
+  if (status == ncclSystemError) return "unhandled system error";
   return status == ncclInvalidUsage ? "invalid usage" : "invalid argument";
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  id->network = std::make_shared<Network>();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int count, const ncclUniqueId& id, int rank,
+                                    ncclConfig_t* config) {
+  const auto network = std::static_pointer_cast<Network>(id.network);
+  *comm = new ncclComm{network, rank, count, config->blocking != 0};
+  ++network->ranks_made;
+  return (*comm)->answer();
 }
 
 ncclResult_t ncclCommInitAll(ncclComm_t* comms, int count, const int* /*devices*/) {
   if (count > emulation::state().devices) return ncclInvalidArgument;
   const auto network = std::make_shared<Network>();
+  network->ranks_made = count;
   for (int rank = 0; rank < count; ++rank) comms[rank] = new ncclComm{network, rank, count};
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (comm == nullptr) return ncclSuccess;
+  if (comm->has_failed && !*comm->aborted) emulation::die("a fatal status needs ncclCommAbort");
+  emulation::wait_until([&] { return comm->graphs.expired(); },
+                        "NCCL waits for ever for a graph to be destroyed");
   delete comm;
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  *comm->aborted = comm->network->lost_a_rank = true;
+  if (comm != nullptr) *comm->aborted = comm->network->lost_a_rank = true;
   return ncclCommDestroy(comm);
 }
 
@@ -157,21 +201,22 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* count) {
-  if (comm == nullptr) return ncclInvalidArgument;
+  if (comm == nullptr || !comm->is_ready()) return ncclInvalidArgument;
   *count = comm->size;
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
-  if (comm == nullptr) return ncclInvalidArgument;
+  if (comm == nullptr || !comm->is_ready()) return ncclInvalidArgument;
   *rank = comm->rank;
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
-  *status = comm->network->lost_a_rank       ? ncclRemoteError
-            : emulation::state().nccl_stalls ? ncclInProgress
-                                             : ncclSuccess;
+  if (comm == nullptr) return ncclInvalidArgument;
+  *status = comm->network->lost_a_rank ? ncclRemoteError
+            : comm->is_ready()         ? ncclSuccess
+                                       : ncclInProgress;
   return ncclSuccess;
 }
 
@@ -186,7 +231,7 @@ ncclResult_t ncclGroupEnd() {
   const Group ended = std::exchange(group, {});
   for (const emulation::Work& queue : ended.sends) queue();
   for (const emulation::Work& queue : ended.receives) queue();
-  return ncclInProgress;
+  return ended.blocks ? ncclSuccess : ncclInProgress;
 }
 
 ncclResult_t ncclSend(const void* send, std::size_t count, ncclDataType_t type, int peer,
@@ -194,7 +239,8 @@ ncclResult_t ncclSend(const void* send, std::size_t count, ncclDataType_t type, 
   if (const ncclResult_t status = comm->check_peer(peer); status != ncclSuccess) return status;
   group.sends.emplace_back(
       [=] { comm->queue_send(stream, peer, {Kind::point_to_point, type, count}, send); });
-  return ncclInProgress;
+  group.blocks = comm->blocks;
+  return group.blocks ? ncclSuccess : ncclInProgress;
 }
 
 ncclResult_t ncclRecv(void* receive, std::size_t count, ncclDataType_t type, int peer,
@@ -202,7 +248,8 @@ ncclResult_t ncclRecv(void* receive, std::size_t count, ncclDataType_t type, int
   if (const ncclResult_t status = comm->check_peer(peer); status != ncclSuccess) return status;
   group.receives.emplace_back(
       [=] { comm->queue_receive(stream, peer, {Kind::point_to_point, type, count}, receive); });
-  return ncclInProgress;
+  group.blocks = comm->blocks;
+  return group.blocks ? ncclSuccess : ncclInProgress;
 }
 
 ncclResult_t ncclAllGather(const void* send, void* receive, std::size_t count, ncclDataType_t type,
@@ -235,8 +282,8 @@ ncclResult_t ncclAllReduce(const void* send, void* receive, std::size_t count, n
   const auto parts =
       std::make_shared<std::vector<char>>(signature.bytes() * static_cast<std::size_t>(ranks));
   const ncclResult_t status = comm->gather(stream, signature, send, parts->data());
-  if (status != ncclSuccess) return status;
+  if (status != ncclSuccess && status != ncclInProgress) return status;
   emulation::enqueue(stream, [=] { add(parts->data(), ranks, count, receive); });
   ++emulation::state().native_sums;
-  return ncclSuccess;
+  return status;
 }

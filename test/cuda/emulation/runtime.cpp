@@ -19,6 +19,7 @@ struct CUgraph_st {
   };
 
   std::deque<Node> nodes;
+  std::vector<std::shared_ptr<void>> kept;
 };
 struct CUgraphExec_st : CUgraph_st {};
 
@@ -41,13 +42,8 @@ struct CUstream_st {
   }
 
   void drain() {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
-    while (!advance()) {
-      if (std::chrono::steady_clock::now() > deadline) {
-        emulation::die("the host waits for ever for a message that is never sent");
-      }
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
+    emulation::wait_until([&] { return advance(); },
+                          "the host waits for ever for a message that is never sent");
   }
 };
 
@@ -130,6 +126,18 @@ cudaError_t enqueue(cudaStream_t stream, Work work, std::function<bool()> is_rea
   (target.capture ? *target.capture : target.queued)
       .nodes.push_back({std::move(work), std::move(is_ready)});
   return cudaSuccess;
+}
+
+void keep_with_graph(cudaStream_t stream, std::shared_ptr<void> object) {
+  if (auto& graph = resolve(stream).capture) graph->kept.push_back(std::move(object));
+}
+
+void wait_until(const std::function<bool()>& is_ready, const char* why) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+  while (!is_ready()) {
+    if (std::chrono::steady_clock::now() > deadline) die(why);
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
 }
 
 cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, std::uintptr_t kernel, Work thread) {
@@ -273,13 +281,18 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   if (breaks_capture()) return failure(cudaErrorStreamCaptureUnsupported);
   ++emulation::state().waits;
   resolve(stream).drain();
-  return cudaSuccess;
+  return emulation::state().has_trapped ? failure(cudaErrorLaunchFailure) : cudaSuccess;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   if (stream == nullptr) return failure(cudaErrorStreamCaptureUnsupported);
   if (resolve(stream).capture) return failure(cudaErrorIllegalState);
   resolve(stream).capture.emplace();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  *status = resolve(stream).capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return cudaSuccess;
 }
 

@@ -1,6 +1,8 @@
 // What only the emulation can see, and that its stand-ins hold CUDA's limits.
 #include <sys/mman.h>
 
+#include <future>
+
 #include "../training_step.hpp"
 
 namespace rankops::test::emulated {
@@ -16,7 +18,8 @@ TEST_CASE("a warm context neither allocates nor waits") {
   CHECK(emulation::state().blas_products > before.blas_products);
 }
 
-TEST_CASE("warm collectives neither allocate nor wait, and only wide types use NCCL's sum") {
+TEST_CASE(
+    "unchecked, warm collectives neither allocate nor wait, and only wide types use NCCL's sum") {
   emulation::State before[2];
   emulation::State after[2];
   const auto body = [&](Backend& backend, NcclComm& comm) {
@@ -38,7 +41,7 @@ TEST_CASE("warm collectives neither allocate nor wait, and only wide types use N
     step(backend.gpu());
     after[comm.rank()] = emulation::state();
   };
-  Backend::on_ranks(2, body, {});
+  Backend::on_ranks(2, body, {.check_ranks = false});
   for (const int rank : {0, 1}) {
     CHECK(after[rank].allocations == before[rank].allocations);
     CHECK(after[rank].waits == before[rank].waits);
@@ -213,6 +216,19 @@ TEST_CASE("copies, CUB and NCCL take no buffers that overlap, and no bad peer") 
         ncclInvalidArgument);
   CHECK(ncclSend(nullptr, 0, ncclUint8, 2, comms[0], nullptr) == ncclInvalidArgument);
   CHECK(ncclSend(nullptr, 0, ncclUint8, 1, comms[0], nullptr) == ncclInvalidUsage);
+  for (ncclComm_t comm : comms) ncclCommDestroy(comm);
+}
+
+TEST_CASE("a blocking communicator holds the host in its first collective until the others come") {
+  ncclComm_t comms[2] = {};
+  REQUIRE(ncclCommInitAll(comms, 2, nullptr) == ncclSuccess);
+  const auto gather = [&](int rank) {
+    return ncclAllGather(nullptr, nullptr, 0, ncclUint8, comms[rank], nullptr);
+  };
+  auto first = std::async(std::launch::async, gather, 0);
+  CHECK(first.wait_for(std::chrono::milliseconds(20)) == std::future_status::timeout);
+  CHECK(std::async(std::launch::async, gather, 1).get() == ncclSuccess);
+  CHECK(first.get() == ncclSuccess);
   for (ncclComm_t comm : comms) ncclCommDestroy(comm);
 }
 

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <memory>
 #include <type_traits>
 #include <utility>
 
@@ -48,6 +49,7 @@ enum cudaDeviceAttr {
 };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 
 using cudaStream_t = struct CUstream_st*;
@@ -96,6 +98,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream);
 cudaError_t cudaDeviceSynchronize();
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode);
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status);
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph);
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph);
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream);
@@ -113,7 +116,8 @@ struct State {
   int devices = 8;
   int ptx_version = 90;
   Count allocations_left = -1;  // the allocation that finds 0 here fails
-  bool nccl_stalls = false;     // a non-blocking call never gets onto the stream
+  bool nccl_fails = false;      // collectives return a fatal status
+  bool has_trapped = false;     // every wait for a stream fails from then on
   Count allocations = 0;
   Count waits = 0;
   Count blas_products = 0;
@@ -126,6 +130,12 @@ State& state();
 cudaError_t enqueue(cudaStream_t stream, Work work, std::function<bool()> is_ready = {});
 cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, std::uintptr_t kernel, Work thread);
 cudaError_t allow_shared_memory(std::uintptr_t kernel, int bytes);
+
+/// If the stream is being captured, `object` lives as long as that graph and its executables.
+void keep_with_graph(cudaStream_t stream, std::shared_ptr<void> object);
+
+/// Blocks the host until `is_ready`, and dies with `why` if that takes minutes.
+void wait_until(const std::function<bool()>& is_ready, const char* why);
 
 void* allocate(std::size_t bytes);
 void release(void* memory);
@@ -189,6 +199,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel* /*kern
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulation::barrier(line); }
 inline void __threadfence() {}
+inline void __trap() { emulation::state().has_trapped = true; }
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source_lane) {

@@ -5,6 +5,7 @@
 
 enum ncclResult_t {
   ncclSuccess = 0,
+  ncclSystemError = 2,
   ncclInvalidArgument = 4,
   ncclInvalidUsage = 5,
   ncclRemoteError = 6,
@@ -15,7 +16,19 @@ enum ncclRedOp_t { ncclSum };
 
 using ncclComm_t = struct ncclComm*;
 
+struct ncclUniqueId {
+  std::shared_ptr<void> network;
+};
+
+struct ncclConfig_t {
+  int blocking;
+};
+#define NCCL_CONFIG_INITIALIZER {1}
+
 const char* ncclGetErrorString(ncclResult_t status);
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id);
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int count, const ncclUniqueId& id, int rank,
+                                    ncclConfig_t* config);
 ncclResult_t ncclCommInitAll(ncclComm_t* comms, int count, const int* devices);
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 ncclResult_t ncclCommAbort(ncclComm_t comm);

@@ -33,11 +33,12 @@ __global__ void list_and_hash(AnyIndices ids, Index* listed, unsigned long long*
 
 /// Runs this rank's `checks`. With `check_ranks`, the ranks' headers then pass through the device,
 /// and every rank throws if any rank's checks failed, or if their headers or `ids` differ.
-/// `all_throw` is set when that is what comes next.
+/// That waits for the stream, which a capture forbids, so a captured call skips it. `all_throw` is
+/// true while an exception would be one that every rank throws.
 template <Communicator<Cuda> C, std::invocable Checks>
 void agree(Call& call, C& comm, CallHeader header, const Checks& checks,
            const IndexView<Device>& ids, bool& all_throw) {
-  if (!call.gpu().options().check_ranks || comm.size() == 1) {
+  if (!call.gpu().options().check_ranks || comm.size() == 1 || call.is_captured()) {
     checks();
     return;
   }

@@ -3,8 +3,10 @@
 
 #include <nccl.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <future>
 #include <thread>
 
 #include "rankops/cuda/detail/runtime/resources.cuh"
@@ -16,26 +18,32 @@ class NcclLink final : public PeerWatch {
   NcclLink(ncclComm_t its_handle, std::chrono::milliseconds timeout)
       : handle(its_handle), timeout_(timeout) {}
 
-  /// A non-blocking communicator answers `ncclInProgress` until its work is on the stream.
+  /// Waits for a call that a non-blocking communicator has answered with `ncclInProgress`. Any
+  /// failure aborts, because NCCL cannot destroy a communicator after a fatal one.
   void check(const char* step, ncclResult_t status) {
     using namespace std::chrono;
     const auto start = steady_clock::now();
     while (status == ncclInProgress) {
       std::this_thread::yield();
       give_up_after("NcclComm", duration_cast<milliseconds>(steady_clock::now() - start));
-      status = check_peers("NcclComm");
+      status = state();
     }
     if (status == ncclSuccess) return;
-    closed = true;
+    abort();
     fail<CommError>("NcclComm", step, " failed: ", ncclGetErrorString(status));
   }
 
-  /// Throws if NCCL has lost another rank. Else it returns success, or that a call is in progress.
-  ncclResult_t check_peers(const char* op) {
+  /// Success, that a call is still in progress, or how one has failed since it returned.
+  ncclResult_t state() const {
     ncclResult_t status = ncclSuccess;
     const ncclResult_t asked = ncclCommGetAsyncError(handle, &status);
-    if (asked != ncclSuccess) status = asked;
-    if (status == ncclSuccess || status == ncclInProgress) return status;
+    return asked != ncclSuccess ? asked : status;
+  }
+
+  /// Throws if NCCL has lost another rank.
+  void check_peers(const char* op) {
+    const ncclResult_t status = state();
+    if (status == ncclSuccess || status == ncclInProgress) return;
     abort();
     fail<CommError>(
         op, "NCCL has failed, perhaps because another rank died: ", ncclGetErrorString(status));
@@ -47,10 +55,22 @@ class NcclLink final : public PeerWatch {
     give_up_after(op, waited);
   }
 
-  /// Nothing else ends NCCL's kernels, and until they end even `cudaFree` would hang.
+  /// Only `ncclCommAbort` ends NCCL's kernels, and until they end even `cudaFree` would hang. It
+  /// ends them at once, but returns only when every graph that holds one has been destroyed. This
+  /// thread may own such a graph, so another makes the call, and this one waits for a limited time.
   void abort() {
+    constexpr std::chrono::milliseconds longest_wait = std::chrono::seconds(10);
     closed = true;
-    if (!aborted.exchange(true)) static_cast<void>(ncclCommAbort(handle));
+    if (aborted.exchange(true)) return;
+    int device = 0;
+    static_cast<void>(cudaGetDevice(&device));
+    std::packaged_task<void()> task([device, doomed = handle] {
+      static_cast<void>(cudaSetDevice(device));  // or NCCL would start CUDA on device 0 too
+      static_cast<void>(ncclCommAbort(doomed));
+    });
+    const std::future<void> done = task.get_future();
+    std::thread(std::move(task)).detach();
+    done.wait_for(std::min(timeout_, longest_wait));
   }
 
   ncclComm_t handle;

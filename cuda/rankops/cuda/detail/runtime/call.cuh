@@ -30,6 +30,13 @@ class Call {
     check_status(op_, step, status);
   }
 
+  /// Whether the call's work goes into a graph, so that it must not wait for the stream.
+  bool is_captured() const {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    check("cudaStreamIsCapturing", cudaStreamIsCapturing(stream(), &status));
+    return status != cudaStreamCaptureStatusNone;
+  }
+
   /// Uninitialised, and this call's until it ends.
   template <class T>
   T* scratch(Index count, Index width = 1) {

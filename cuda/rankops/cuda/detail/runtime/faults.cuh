@@ -1,4 +1,4 @@
-// How a kernel tells `Cuda::synchronize` of a bad index.
+// How a kernel tells `Cuda::synchronize` of a bad index or value.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -27,10 +27,11 @@ struct FaultLog {
 
   unsigned long long priority;  // highest for the earliest check, and in it the first position
   int lock;
-  int refused;  // set by every fault, and cleared when an update begins
   Refuse refuse;
   const char* op;
   Index details[10];
+
+  __host__ __device__ bool has_fault() const { return priority != 0; }
 };
 
 /// What a kernel saw, with a member that throws it in the CPU's words.
@@ -49,7 +50,6 @@ class FaultSink {
   __device__ void report(Index position, const F& fault) const {
     const unsigned long long priority =
         ~((check_ << FaultLog::position_bits) | to_size(lesser(position, FaultLog::last_position)));
-    atomicExch(&log_->refused, 1);
     if (atomicMax(&log_->priority, priority) >= priority) return;
     while (atomicCAS(&log_->lock, 0, 1) != 0) {
     }

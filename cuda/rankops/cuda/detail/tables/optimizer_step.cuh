@@ -13,12 +13,10 @@ struct StepConstants {
   std::uint32_t noise_key;
 };
 
-/// An update's first kernel. It reads the schedule, and forgets earlier calls' refusals.
+/// An update's first kernel. It reads and checks the schedule.
 template <KnownOptimizer Optimizer, class Sum, class Settings = StepSettings<Optimizer, Sum>>
 __global__ void begin_step(Settings settings, Strand<const double> schedule,
-                           FaultSink<Settings> faults, FaultLog* log,
-                           StepConstants<Optimizer, Sum>* constants) {
-  log->refused = 0;
+                           FaultSink<Settings> faults, StepConstants<Optimizer, Sum>* constants) {
   if (schedule.data != nullptr) settings = settings.scheduled(schedule[0], schedule[1]);
   if (settings.is_bad()) {
     faults.report(0, settings);
@@ -46,8 +44,9 @@ struct StepRows {
   Index start_index;
   bool stochastic;
 
-  /// Every check of the call has run by now.
-  __device__ bool is_closed() const { return log->refused != 0; }
+  /// All checks of this call have run by now. An earlier call's fault stops the step too, because
+  /// the gradient may come from that call's outputs.
+  __device__ bool is_closed() const { return log->has_fault(); }
 
   __device__ void expect(Index row, Index column) const {
     prefetch(&table(row, column));
@@ -108,7 +107,7 @@ struct StepRows {
   }
 };
 
-/// Make it before the call's ids are resolved: it changes nothing if a check fails after that.
+/// Make it before the call's ids are resolved, so that a bad schedule is reported before a bad id.
 template <KnownOptimizer Optimizer, class T>
 class OptimizerStep {
  public:
@@ -124,7 +123,7 @@ class OptimizerStep {
     if (Settings::Rule::element_states > 0) element_state_ = rows_of(args.state);
     if (Settings::Rule::has_row_state) row_state_ = strand_of(args.state);
     call.launch(begin_step<Optimizer, Sum>, {1, 1}, settings, strand_of(args.schedule),
-                call.fault_sink<Settings>(), call.fault_log(), constants_);
+                call.fault_sink<Settings>(), constants_);
   }
 
   bool fits(Form auto form) const { return table_.fits(form) && element_state_.fits(form); }
