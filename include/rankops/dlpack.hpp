@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "rankops/core/element.hpp"
+#include "rankops/core/element_type.hpp"
 #include "rankops/core/view.hpp"
 
 namespace rankops {
@@ -19,27 +19,8 @@ template <class T>
 concept DlpackElement =
     HalfElement<T> || std::integral<T> || std::same_as<T, float> || std::same_as<T, double>;
 
-// By number, as older versions of DLPack's header lack the names.
-inline constexpr int dlpack_bool = 6;
+// By number, as older versions of DLPack's header lack the name.
 inline constexpr int dlpack_cuda_managed = 13;
-
-template <DlpackElement T>
-constexpr DLDataType dlpack_type() {
-  int code = kDLFloat;
-  if (half_format<T> == HalfFormat::bf16) code = kDLBfloat;
-  if (std::integral<T>) code = std::is_signed_v<T> ? kDLInt : kDLUInt;
-  if (std::same_as<T, bool>) code = dlpack_bool;
-  return {.code = static_cast<std::uint8_t>(code), .bits = 8 * sizeof(T), .lanes = 1};
-}
-
-/// Such as "float32", or "int8x4" for four lanes. No two types have one name.
-inline std::string dlpack_name(DLDataType type) {
-  constexpr const char* kinds[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
-  std::string name =
-      type.code <= dlpack_bool ? kinds[type.code] : "code " + std::to_string(type.code) + ", bits ";
-  name += std::to_string(type.bits);
-  return type.lanes == 1 ? name : name + 'x' + std::to_string(type.lanes);
-}
 
 template <MemorySpace Space>
 void require_dlpack_device(const char* op, int type) {
@@ -61,11 +42,10 @@ template <class T, MemorySpace Space = Host>
 View<T, Space> view_of(const DLTensor& tensor) {
   using namespace detail;
   constexpr const char* op = "view_of";
-  constexpr DLDataType wanted = dlpack_type<std::remove_const_t<T>>();
-  const DLDataType type = tensor.dtype;
-  if (type.code != wanted.code || type.bits != wanted.bits || type.lanes != wanted.lanes) {
-    fail<ShapeError>(op, "the tensor's element type must be ", dlpack_name(wanted), " (got ",
-                     dlpack_name(type), ')');
+  const ElementType type{static_cast<ElementKind>(tensor.dtype.code), tensor.dtype.bits};
+  if (const int lanes = tensor.dtype.lanes; type != element_type_of<T> || lanes != 1) {
+    fail<ShapeError>(op, "the tensor's element type must be ", element_type_of<T>, " (got ", type,
+                     lanes == 1 ? "" : 'x' + std::to_string(lanes), ')');
   }
   require_dlpack_device<Space>(op, static_cast<int>(tensor.device.device_type));
   require(tensor.ndim >= 0 && tensor.ndim <= max_ndim, op, "a tensor has 0 to 9 axes", "ndim",

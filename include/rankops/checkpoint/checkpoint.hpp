@@ -66,8 +66,9 @@ class Checkpoint {
   template <Communicator C>
   void save(Cpu& cpu, C& comm, const std::filesystem::path& directory) const {
     std::optional<detail::SaveDirectory> held;  // until all ranks have stopped writing
-    detail::as_team(cpu, comm, detail::save_op, [&](detail::Team& team) {
-      detail::save_entries(team, detail::located(team.op, entries_), directory, cpu.strict(), held);
+    detail::with_any_ranks(cpu, comm, detail::save_op, [&](detail::AnyRanks& ranks) {
+      detail::save_entries(ranks, detail::located(ranks.op, entries_), directory, cpu.strict(),
+                           held);
     });
   }
 
@@ -83,8 +84,8 @@ class Checkpoint {
   /// entries differ get a `CommError`.
   template <Communicator C>
   void load(Cpu& cpu, C& comm, const std::filesystem::path& path) const {
-    detail::as_team(cpu, comm, detail::load_op, [&](detail::Team& team) {
-      detail::load_entries(team, detail::located(team.op, entries_), path);
+    detail::with_any_ranks(cpu, comm, detail::load_op, [&](detail::AnyRanks& ranks) {
+      detail::load_entries(ranks, detail::located(ranks.op, entries_), path);
     });
   }
 

@@ -5,41 +5,16 @@
 #include <exception>
 #include <span>
 
-#include "rankops/core/element.hpp"
+#include "rankops/core/element_type.hpp"
 #include "rankops/core/hash.hpp"
 #include "rankops/core/shape.hpp"
 
 namespace rankops::detail {
 
-/// An element type, as far as ranks can tell types apart.
-struct ElementCode {
-  enum class Kind : std::int32_t { other, boolean, signed_int, unsigned_int, real, bfloat };
-
-  Kind kind = Kind::other;
-  std::int32_t bytes = 0;
-
-  bool operator==(const ElementCode&) const = default;
-};
-
-template <class T>
-constexpr ElementCode element_code() {
-  using Kind = ElementCode::Kind;
-  if (half_format<T> == HalfFormat::bf16) return {Kind::bfloat, sizeof(T)};
-  if (RealElement<T>) return {Kind::real, sizeof(T)};
-  if (std::same_as<T, bool>) return {Kind::boolean, sizeof(T)};
-  if (std::signed_integral<T>) return {Kind::signed_int, sizeof(T)};
-  return {std::integral<T> ? Kind::unsigned_int : Kind::other, sizeof(T)};
-}
-
-inline std::ostream& operator<<(std::ostream& out, ElementCode code) {
-  constexpr const char* names[] = {"bits", "bool", "int", "uint", "float", "bfloat"};
-  return out << names[static_cast<int>(code.kind)] << code.bytes * 8;
-}
-
 /// One rank's view of a call. Fixed in size, so exchanging it cannot itself go wrong.
 struct CallHeader {
   char op[32] = {};
-  ElementCode element;
+  ElementType element;
   Shape shape;  // of the tensor that is whole on every rank
   Index vocab_size = dynamic;
   std::uint64_t ids_hash = 0;  // of the ids, or of what else is too long to be here
@@ -58,7 +33,7 @@ template <class T>
 CallHeader call_header(const char* op, const Shape& shape) {
   CallHeader header;
   copy_text(header.op, op);
-  header.element = element_code<T>();
+  header.element = element_type_of<T>;
   header.shape = shape;
   return header;
 }

@@ -4,23 +4,22 @@
 #include <concepts>
 #include <ostream>
 
+#include "rankops/core/element_type.hpp"
 #include "rankops/core/view.hpp"
 
 namespace rankops {
 
 namespace detail {
 
-enum class IndexType : std::uint8_t { int32, uint32, int64, uint64 };
-
-template <IndexElement T>
-inline constexpr IndexType index_type_of =
-    sizeof(T) == 4 ? (std::is_signed_v<T> ? IndexType::int32 : IndexType::uint32)
-                   : (std::is_signed_v<T> ? IndexType::int64 : IndexType::uint64);
+/// The one type of index whose values an `Index` cannot all hold.
+RANKOPS_HOST_DEVICE constexpr bool is_uint64(ElementType type) {
+  return type.kind == ElementKind::unsigned_int && type.bits == 64;
+}
 
 /// One element of an IndexView, exactly as the user gave it.
 struct IndexValue {
   Index bits = 0;
-  IndexType type = IndexType::int64;
+  ElementType type{ElementKind::signed_int, 64};
 };
 
 }  // namespace detail
@@ -36,7 +35,7 @@ class IndexView {
   constexpr IndexView(const View<T, Space>& view)
       : data_(view.data()),
         layout_(detail::layout_of(view)),
-        type_(detail::index_type_of<T>),
+        type_(detail::element_type_of<T>),
         present_(view.present()) {}
 
   template <detail::ViewSource X>
@@ -69,31 +68,25 @@ class IndexView {
 
   const void* data_ = nullptr;
   detail::Layout layout_;
-  detail::IndexType type_ = detail::IndexType::int64;
+  detail::ElementType type_ = detail::element_type_of<Index>;
   bool present_ = false;
 };
 
 namespace detail::inline RANKOPS_ISA {
 
 template <class Space>
-constexpr IndexType index_type(const IndexView<Space>& view) {
+constexpr ElementType index_type(const IndexView<Space>& view) {
   return ViewAccess::index_type(view);
-}
-
-template <class Space>
-constexpr Index element_bytes(const IndexView<Space>& view) {
-  const IndexType type = index_type(view);
-  return type == IndexType::int32 || type == IndexType::uint32 ? 4 : 8;
 }
 
 /// The value that rules are checked on. Unsigned values past 2⁶³ stay too large for every rule,
 /// where a cast would turn them into a harmless-looking negative number.
 RANKOPS_HOST_DEVICE constexpr Index saturated(IndexValue value) {
-  return value.type == IndexType::uint64 && value.bits < 0 ? max_index : value.bits;
+  return is_uint64(value.type) && value.bits < 0 ? max_index : value.bits;
 }
 
 inline std::ostream& operator<<(std::ostream& out, IndexValue value) {
-  if (value.type == IndexType::uint64) return out << static_cast<std::uint64_t>(value.bits);
+  if (is_uint64(value.type)) return out << static_cast<std::uint64_t>(value.bits);
   return out << value.bits;
 }
 

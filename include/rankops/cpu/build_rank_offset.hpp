@@ -47,7 +47,7 @@ inline void build_rank_offset(Cpu& cpu, const BuildRankOffsetArgs& args) {
   Workspace work(cpu);
   // Pages are only compared, and may be hashes: read as signed, they keep all 64 bits.
   const Index* const pages =
-      read_indices(work, index_type(args.page) == IndexType::uint64
+      read_indices(work, is_uint64(index_type(args.page))
                              ? IndexView<Host>(static_cast<const Index*>(args.page.data()),
                                                args.page.shape(), {args.page.stride(0)})
                              : args.page);

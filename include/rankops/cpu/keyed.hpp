@@ -21,7 +21,7 @@ PullCall pull_call(const KeyedTable<Optimizer, T>& table, KeyedRows* writable,
           .table = KeyedAccess::rows(table),
           .writable = writable,
           .optimizer = StepRule<Optimizer, float>::name,
-          .element = element_code<T>(),
+          .element = element_type_of<T>,
           .gradient_bytes = bytes_of<SumType<T>>,
           .draw = draw_row<Stored<T>>};
 }
@@ -56,7 +56,7 @@ void assign_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table,
   using namespace detail;
   in_step(cpu, comm, "assign_rows", /*check_ranks=*/true, [&](Ranks<C>& ranks) {
     check(args, table.options().width);
-    ranks.header.element = element_code<T>();
+    ranks.header.element = element_type_of<T>;
     const auto rows = matrix_of(staged_input<T>(ranks.work, args.rows, Need::even_rows));
     KeyedRows& stored_rows = KeyedAccess::rows(table);
     assign(ranks, stored_rows, terms_of(stored_rows, StepRule<Optimizer, float>::name), args.keys,

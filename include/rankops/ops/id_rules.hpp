@@ -75,11 +75,10 @@ constexpr IdRules id_rules(const char* op, Index table_rows, const Args& args, b
 template <class Space>
 void require_possible_padding(const char* op, const char* name, Index padding,
                               const IndexView<Space>& ids) {
-  const IndexType type = index_type(ids);
-  if ((type == IndexType::int32 && !std::in_range<std::int32_t>(padding)) ||
-      (type == IndexType::uint32 && !std::in_range<std::uint32_t>(padding))) {
-    fail<ShapeError>(op, name, " is ", padding, ", which integers of the type ",
-                     type == IndexType::int32 ? "int32" : "uint32",
+  const ElementType type = index_type(ids);
+  if ((type == element_type_of<std::int32_t> && !std::in_range<std::int32_t>(padding)) ||
+      (type == element_type_of<std::uint32_t> && !std::in_range<std::uint32_t>(padding))) {
+    fail<ShapeError>(op, name, " is ", padding, ", which integers of the type ", type,
                      " cannot hold, so it would match nothing");
   }
 }

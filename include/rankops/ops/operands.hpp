@@ -18,7 +18,7 @@ struct Operand {
       : Operand(its_role, its_name, view, bytes_of<T>) {}
   template <class Space>
   Operand(Role its_role, const char* its_name, const IndexView<Space>& view)
-      : Operand(its_role, its_name, view, element_bytes(view)) {}
+      : Operand(its_role, its_name, view, index_type(view).bytes()) {}
   template <class T, class Space>
   Operand(Role its_role, const char* its_name, const Grad<T, Space>& grad)
       : Operand(its_role, its_name, grad.view()) {}

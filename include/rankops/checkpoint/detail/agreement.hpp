@@ -1,8 +1,8 @@
 // What the ranks of a save or a load must have in common.
 #pragma once
 
+#include "rankops/checkpoint/detail/any_ranks.hpp"
 #include "rankops/checkpoint/detail/safetensors.hpp"
-#include "rankops/checkpoint/detail/team.hpp"
 
 namespace rankops::detail {
 
@@ -10,27 +10,28 @@ namespace rankops::detail {
 inline std::string spelled_out(const std::string& name) { return Json(name).dump(); }
 
 /// Requires that all ranks have added the same entries, but for the extents of sharded axes.
-inline void require_same_entries(Team& team, const Entries& entries) {
+inline void require_same_entries(AnyRanks& ranks, const Entries& entries) {
   std::string lines;
   for (const auto& [name, tensor] : entries.tensors) {
     Shape shape = tensor.layout.shape;
     if (tensor.sharded_axis) shape[*tensor.sharded_axis] = dynamic;
-    lines += spelled_out(name) + " as " + described(tensor.type.name, shape) + '\n';
+    lines += spelled_out(name) + " as " + described(dtype_name(tensor.type), shape) + '\n';
   }
   for (const auto& [name, table] : entries.tables) {
-    lines += spelled_out(name) + " as a table of " + described(table.type.name, {table.width()}) +
-             " for " + std::string(table.optimizer) + '\n';
+    lines += spelled_out(name) + " as a table of " +
+             described(dtype_name(table.type), {table.width()}) + " for " +
+             std::string(table.optimizer) + '\n';
   }
-  team.require_same("the entries", lines);
+  ranks.require_same("the entries", lines);
 }
 
 /// The whole shapes of the tensors, in their order. Each rank must hold its `shard_of` them.
-inline std::vector<Shape> whole_shapes(Team& team, const Entries& entries) {
+inline std::vector<Shape> whole_shapes(AnyRanks& ranks, const Entries& entries) {
   std::vector<Index> own;
   for (const auto& [name, tensor] : entries.tensors) {
     if (tensor.sharded_axis) own.push_back(tensor.layout.shape[*tensor.sharded_axis]);
   }
-  const std::vector<Index> extents = team.gather_values(own);
+  const std::vector<Index> extents = ranks.gather_values(own);
   std::vector<Shape> shapes;
   std::size_t next = 0;
   for (const auto& [name, tensor] : entries.tensors) {
@@ -40,14 +41,14 @@ inline std::vector<Shape> whole_shapes(Team& team, const Entries& entries) {
     for (std::size_t at = next; at < extents.size(); at += own.size()) {
       total += lesser(extents[at], max_index - total);
     }
-    if (const Index due = shard_of(total, team.size, team.rank).size; due != own[next++]) {
-      fail<ShapeError>(team.op, in_quotes(name), " must be this rank's shard_of axis ",
+    if (const Index due = shard_of(total, ranks.size, ranks.rank).size; due != own[next++]) {
+      fail<ShapeError>(ranks.op, in_quotes(name), " must be this rank's shard_of axis ",
                        *tensor.sharded_axis, ": of the ", total, " that all ranks hold, rank ",
-                       team.rank, " should have ", due, " (got shape ", whole, ')');
+                       ranks.rank, " should have ", due, " (got shape ", whole, ')');
     }
     whole[*tensor.sharded_axis] = total;
     Index size = 1;  // must fit, or the manifest would not load
-    for (const Index extent : whole) size = times(team.op, size, greater(extent, 1));
+    for (const Index extent : whole) size = times(ranks.op, size, greater(extent, 1));
   }
   return shapes;
 }

@@ -14,7 +14,7 @@ struct BorrowedTensor {
   /// Copies between some of the tensor's elements and a packed array on the host.
   using Transfer = std::function<void(std::byte* first, const Layout& piece, std::byte* packed)>;
 
-  Dtype type;
+  ElementType type;
   std::byte* data = nullptr;
   Layout layout;
   bool present = false;
@@ -25,8 +25,8 @@ struct BorrowedTensor {
 
 struct BorrowedTable {
   std::string_view optimizer;
-  Dtype type;
-  Dtype state_type;
+  ElementType type;
+  ElementType state_type;
   const void* table = nullptr;
   bool writable = false;
   // These ask at each call, because the user may assign another table to the one that was added.
@@ -39,7 +39,7 @@ struct BorrowedTable {
 
 template <StoredElement T, MemorySpace Space>
 BorrowedTensor borrowed(const View<T, Space>& view) {
-  return {.type = dtype_of<T>(),
+  return {.type = element_type_of<T>,
           .data = reinterpret_cast<std::byte*>(const_cast<std::remove_const_t<T>*>(view.data())),
           .layout = layout_of(view),
           .present = view.present(),
@@ -52,8 +52,8 @@ template <KnownOptimizer Optimizer, StoredElement T, class Table>
   requires std::same_as<const Table, const KeyedTable<Optimizer, T>>
 BorrowedTable borrowed(Table& table) {
   return {.optimizer = StepRule<Optimizer, float>::name,
-          .type = dtype_of<T>(),
-          .state_type = dtype_of<SumType<T>>(),
+          .type = element_type_of<T>,
+          .state_type = element_type_of<SumType<T>>,
           .table = &table,
           .writable = !std::is_const_v<Table>,
           .rows_of = [](const void* erased) -> KeyedRows& {

@@ -1,47 +1,42 @@
-// The element types of safetensors that C++ has too.
+// What safetensors calls the element types that C++ has too.
 #pragma once
 
 #include <bit>
 #include <string_view>
+#include <utility>
 
-#include "rankops/comm/agreement.hpp"
+#include "rankops/core/element_type.hpp"
 
 namespace rankops::detail {
 
 static_assert(std::endian::native == std::endian::little, "checkpoints are little-endian");
 
-struct Dtype {
-  std::string_view name;
-  ElementCode::Kind kind = ElementCode::Kind::other;
-  Index bytes = 0;  // 0 for a type that is not stored
-};
+inline constexpr std::pair<std::string_view, ElementType> dtype_names[] = {
+    {"BOOL", element_type_of<bool>},         {"U8", element_type_of<std::uint8_t>},
+    {"U16", element_type_of<std::uint16_t>}, {"U32", element_type_of<std::uint32_t>},
+    {"U64", element_type_of<std::uint64_t>}, {"I8", element_type_of<std::int8_t>},
+    {"I16", element_type_of<std::int16_t>},  {"I32", element_type_of<std::int32_t>},
+    {"I64", element_type_of<std::int64_t>},  {"F16", element_type_of<Float16>},
+    {"F32", element_type_of<float>},         {"F64", element_type_of<double>},
+    {"BF16", element_type_of<BFloat16>}};
 
-inline constexpr Dtype dtypes[] = {
-    {"BOOL", ElementCode::Kind::boolean, 1},     {"U8", ElementCode::Kind::unsigned_int, 1},
-    {"U16", ElementCode::Kind::unsigned_int, 2}, {"U32", ElementCode::Kind::unsigned_int, 4},
-    {"U64", ElementCode::Kind::unsigned_int, 8}, {"I8", ElementCode::Kind::signed_int, 1},
-    {"I16", ElementCode::Kind::signed_int, 2},   {"I32", ElementCode::Kind::signed_int, 4},
-    {"I64", ElementCode::Kind::signed_int, 8},   {"F16", ElementCode::Kind::real, 2},
-    {"F32", ElementCode::Kind::real, 4},         {"F64", ElementCode::Kind::real, 8},
-    {"BF16", ElementCode::Kind::bfloat, 2}};
-
-template <class T>
-constexpr Dtype dtype_of() {
-  constexpr ElementCode code = element_code<std::remove_const_t<T>>();
-  for (const Dtype& type : dtypes) {
-    if (type.kind == code.kind && type.bytes == code.bytes) return type;
+/// Empty for a type that is not stored.
+constexpr std::string_view dtype_name(ElementType type) {
+  for (const auto& [name, named] : dtype_names) {
+    if (named == type) return name;
   }
   return {};
 }
 
-constexpr Dtype dtype_named(std::string_view name) {
-  for (const Dtype& type : dtypes) {
-    if (type.name == name) return type;
+/// A name that we do not know gives a type of 0 bits.
+constexpr ElementType type_named(std::string_view dtype) {
+  for (const auto& [name, named] : dtype_names) {
+    if (name == dtype) return named;
   }
   return {};
 }
 
 template <class T>
-concept StoredElement = dtype_of<T>().bytes > 0;
+concept StoredElement = (!dtype_name(element_type_of<T>).empty());
 
 }  // namespace rankops::detail

@@ -71,7 +71,7 @@ inline void check_tensor(const char* op, std::string_view name, const BorrowedTe
   if (tensor.data == nullptr && tensor.layout.size > 0) {
     refuse_entry(op, name, "has elements, but its data is null");
   }
-  if (!product_fits(tensor.layout.size, tensor.type.bytes)) {
+  if (!product_fits(tensor.layout.size, tensor.type.bytes())) {
     refuse_entry(op, name, "has more bytes than fit in 63 bits");
   }
   if (sharded_axis && !is_below(*sharded_axis, tensor.layout.shape.ndim())) {

@@ -13,19 +13,20 @@ inline constexpr const char* load_op = "Checkpoint::load";
 class TensorLoad {
  public:
   /// Checks what the manifest says of the tensor.
-  TensorLoad(const Team& team, Source& source, const std::string& name, const TensorEntry& tensor)
+  TensorLoad(const AnyRanks& ranks, Source& source, const std::string& name,
+             const TensorEntry& tensor)
       : source_(source), name_(name), tensor_(tensor), listed_(listed(source, name)) {
     const Shape& shape = tensor.layout.shape;
     const bool sharded = tensor.sharded_axis && listed_.shape.ndim() == shape.ndim();
-    own_ = shard_box(listed_.shape, sharded ? tensor.sharded_axis : std::nullopt, team.size,
-                     team.rank);
-    if (listed_.type == tensor.type.name && own_.shape == shape) return;
-    const std::string share = ", of which rank " + std::to_string(team.rank) + " of " +
-                              std::to_string(team.size) + " gets " +
+    own_ = shard_box(listed_.shape, sharded ? tensor.sharded_axis : std::nullopt, ranks.size,
+                     ranks.rank);
+    if (listed_.type == dtype_name(tensor.type) && own_.shape == shape) return;
+    const std::string share = ", of which rank " + std::to_string(ranks.rank) + " of " +
+                              std::to_string(ranks.size) + " gets " +
                               described(listed_.type, own_.shape);
     refuse_file(source.index(), in_quotes(name), " is stored as ",
                 described(listed_.type, listed_.shape), sharded ? share : "", ", but was added as ",
-                described(tensor.type.name, shape));
+                described(dtype_name(tensor.type), shape));
   }
 
   /// Checks the parts that hold some of this rank's elements.
@@ -118,8 +119,9 @@ inline void require_separate(const Entries& entries) {
   for (const auto& [name, tensor] : entries.tensors) {
     if (tensor.layout.size == 0) continue;
     const ElementRun run = known_run(tensor.layout);
-    claims.push_back({reinterpret_cast<std::uintptr_t>(tensor.data + run.first * tensor.type.bytes),
-                      run.size * tensor.type.bytes, &name});
+    claims.push_back(
+        {reinterpret_cast<std::uintptr_t>(tensor.data + run.first * tensor.type.bytes()),
+         run.size * tensor.type.bytes(), &name});
   }
   for (const auto& [name, table] : entries.tables) {
     claims.push_back({reinterpret_cast<std::uintptr_t>(&table.rows()), 1, &name});
@@ -133,25 +135,25 @@ inline void require_separate(const Entries& entries) {
                "is written, so it must not overlap " + in_quotes(*clash[1].name));
 }
 
-inline void load_entries(Team& team, const Entries& entries, const Path& path) {
+inline void load_entries(AnyRanks& ranks, const Entries& entries, const Path& path) {
   check_path("the checkpoint", path);
   require_writable(entries);
   require_separate(entries);
-  require_same_entries(team, entries);
+  require_same_entries(ranks, entries);
   const auto buffers = std::make_unique<LoadBuffers>();
-  Source source(team, path, entries, buffers->bytes);
+  Source source(ranks, path, entries, buffers->bytes);
   RowBuffers rows;
   std::vector<TensorLoad> tensors;
   std::vector<TableLoad> tables;
   for (const auto& [name, tensor] : entries.tensors)
-    tensors.emplace_back(team, source, name, tensor);
+    tensors.emplace_back(ranks, source, name, tensor);
   for (const auto& [name, table] : entries.tables)
-    tables.emplace_back(team, source, name, table, rows);
+    tables.emplace_back(ranks, source, name, table, rows);
 
   source.verify();  // first, so that the error names the damage, and not what follows from it
   for (TensorLoad& tensor : tensors) tensor.prepare();
   for (TableLoad& table : tables) table.prepare();
-  team.meet();
+  ranks.meet();
 
   try {
     for (const TensorLoad& tensor : tensors) tensor.fill(buffers->bytes);

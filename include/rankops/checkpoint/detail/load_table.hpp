@@ -29,9 +29,9 @@ struct RowBuffers {
 class TableLoad {
  public:
   /// Checks what the manifest says of the table.
-  TableLoad(Team& team, Source& source, const std::string& name, const BorrowedTable& table,
+  TableLoad(AnyRanks& ranks, Source& source, const std::string& name, const BorrowedTable& table,
             RowBuffers& piece)
-      : team_(team), source_(source), name_(name), table_(table), piece_(piece) {
+      : ranks_(ranks), source_(source), name_(name), table_(table), piece_(piece) {
     source.has_manifest() ? check_listed() : check_single_file();
   }
 
@@ -40,31 +40,31 @@ class TableLoad {
     piece_.reserve(piece_rows_, rows_.format());
     source_.with_part(0, [&](SourcePart& part) { read_scalars(part); });
 
-    const Index rounds = ceil_div(source_.parts(), team_.size);
-    std::vector<Index> counted(to_size(rounds * team_.size));  // [round, owner]
-    for (Index number = team_.rank; number < source_.parts(); number += team_.size) {
-      Index* const by_owner = &counted[to_size(number / team_.size * team_.size)];
+    const Index rounds = ceil_div(source_.parts(), ranks_.size);
+    std::vector<Index> counted(to_size(rounds * ranks_.size));  // [round, owner]
+    for (Index number = ranks_.rank; number < source_.parts(); number += ranks_.size) {
+      Index* const by_owner = &counted[to_size(number / ranks_.size * ranks_.size)];
       source_.with_part(number, [&](SourcePart& part) { count_keys(part, by_owner); });
     }
-    const std::vector<Index> all = team_.gather_values(counted);
+    const std::vector<Index> all = ranks_.gather_values(counted);
     Index total = 0;
     for (Index number = 0; number < source_.parts(); ++number) {
-      const Index counter = number % team_.size;
+      const Index counter = number % ranks_.size;
       const Index own =
-          all[to_size((counter * rounds + number / team_.size) * team_.size + team_.rank)];
+          all[to_size((counter * rounds + number / ranks_.size) * ranks_.size + ranks_.rank)];
       if (own == 0) continue;
       total += own;
       source_.with_part(
           number, [&](SourcePart& part) { shares_.push_back({number, own, columns_of(part)}); });
     }
     require_distinct_keys(total);
-    const std::string op = team_.op + (": " + in_quotes(name_));
+    const std::string op = ranks_.op + (": " + in_quotes(name_));
     rows_.reserve(op.c_str(), total);
   }
 
   /// Replaces the table's contents.
   void fill() {
-    rows_.restart(seed_, steps_, {team_.rank, team_.size});
+    rows_.restart(seed_, steps_, {ranks_.rank, ranks_.size});
     for (const Share& share : shares_) {
       source_.with_part(share.part, [&](SourcePart& part) { append(part, share); });
     }
@@ -97,10 +97,10 @@ class TableLoad {
                                                    : "; it holds " + manifest.names.text());
     }
     const Manifest::Table& stored = found->second;
-    if (stored.type != table_.type.name || stored.width != table_.width()) {
+    if (stored.type != dtype_name(table_.type) || stored.width != table_.width()) {
       refuse_file(source_.index(), in_quotes(name_), " is stored with rows of ",
                   described(stored.type, {stored.width}), ", but the table's are ",
-                  described(table_.type.name, {table_.width()}));
+                  described(dtype_name(table_.type), {table_.width()}));
     }
     if (stored.optimizer != table_.optimizer && !takes_any_optimizer()) {
       refuse_file(source_.index(), in_quotes(name_), " was trained with ",
@@ -129,10 +129,11 @@ class TableLoad {
 
   void read_scalars(SourcePart& part) {
     if (reads(part, suffix::seed)) {
-      part.read(part.tensor(name_ + suffix::seed, dtype_of<std::uint64_t>(), {}).offset, &seed_, 8);
+      part.read(part.tensor(name_ + suffix::seed, element_type_of<std::uint64_t>, {}).offset,
+                &seed_, 8);
     }
     if (reads(part, suffix::steps)) {
-      part.read(part.tensor(name_ + suffix::steps, dtype_of<Index>(), {}).offset, &steps_, 8);
+      part.read(part.tensor(name_ + suffix::steps, element_type_of<Index>, {}).offset, &steps_, 8);
     }
     if (!is_below(steps_, Index{1} << 62U)) {
       refuse_file(part.path, in_quotes(name_ + suffix::steps), " must lie in [0, 2^62), but is ",
@@ -144,10 +145,11 @@ class TableLoad {
     // PyTorch's users keep hashes in signed integers, which have the same bits.
     const StoredTensor* const given = part.find(name_ + suffix::keys);
     const bool is_signed = !source_.has_manifest() && given != nullptr && given->type == "I64";
-    const StoredTensor& keys = part.tensor(
-        name_ + suffix::keys, is_signed ? dtype_of<Index>() : dtype_of<std::uint64_t>(), {dynamic});
+    const StoredTensor& keys =
+        part.tensor(name_ + suffix::keys,
+                    is_signed ? element_type_of<Index> : element_type_of<std::uint64_t>, {dynamic});
     const Index count = keys.shape[0];
-    const auto offset = [&](const char* end, Dtype type, const Shape& shape) {
+    const auto offset = [&](const char* end, ElementType type, const Shape& shape) {
       return part.tensor(name_ + end, type, shape).offset;
     };
     Columns columns{count, keys.offset, offset(suffix::rows, table_.type, {count, table_.width()})};
@@ -156,7 +158,7 @@ class TableLoad {
           offset(suffix::state, table_.state_type, table_.state_shape(count, table_.width()));
     }
     if (reads(part, suffix::idle_steps)) {
-      columns.idle_steps = offset(suffix::idle_steps, dtype_of<Index>(), {count});
+      columns.idle_steps = offset(suffix::idle_steps, element_type_of<Index>, {count});
     }
     return columns;
   }
@@ -182,12 +184,12 @@ class TableLoad {
     const Columns columns = columns_of(part);
     for (Index first = 0; first < columns.count; first += piece_rows_) {
       const Index count = read_heads(part, columns, first);
-      if (team_.size == 1) {
+      if (ranks_.size == 1) {
         *by_owner += count;
         continue;
       }
       for (const std::uint64_t key : std::span(piece_.keys.data(), to_size(count))) {
-        ++by_owner[owner_of(key, team_.size)];
+        ++by_owner[owner_of(key, ranks_.size)];
       }
     }
   }
@@ -207,7 +209,7 @@ class TableLoad {
   void read_own_keys(SourcePart& part, const Share& share, const TakeKeys& take) {
     const Columns& columns = share.columns;
     const auto is_foreign = [&](std::uint64_t key) {
-      return owner_of(key, team_.size) != team_.rank;
+      return owner_of(key, ranks_.size) != ranks_.rank;
     };
     for (Index first = 0; first < columns.count; first += piece_rows_) {
       const std::span keys(piece_.keys.data(), to_size(lesser(piece_rows_, columns.count - first)));
@@ -225,7 +227,7 @@ class TableLoad {
     };
     Index kept = 0;
     for (Index at = 0; at < count; ++at) {
-      if (owner_of(piece_.keys[to_size(at)], team_.size) != team_.rank) continue;
+      if (owner_of(piece_.keys[to_size(at)], ranks_.size) != ranks_.rank) continue;
       if (const Index to = kept++; to != at) {
         piece_.keys[to_size(to)] = piece_.keys[to_size(at)];
         piece_.idle_steps[to_size(to)] = piece_.idle_steps[to_size(at)];
@@ -246,14 +248,14 @@ class TableLoad {
       const Index count = read_heads(part, columns, first);
       part.read(columns.weights + first * format.weights, piece.weights, count * format.weights);
       part.read(columns.state + first * format.state, piece.state, count * format.state);
-      const Index own = team_.size == 1 ? count : keep_own(count);
+      const Index own = ranks_.size == 1 ? count : keep_own(count);
       if (own > left || rows_.append(own, piece) < own) break;  // not the keys that were checked
       left -= own;
     }
     if (left != 0) refuse_file(part.path, "it changed while it was read");
   }
 
-  Team& team_;
+  AnyRanks& ranks_;
   Source& source_;
   const std::string& name_;
   const BorrowedTable& table_;

@@ -92,7 +92,7 @@ struct Region {
 };
 
 inline Region region_of(const BorrowedTensor& tensor) {
-  return {tensor.data, tensor.layout, tensor.type.bytes};
+  return {tensor.data, tensor.layout, tensor.type.bytes()};
 }
 
 /// Between regions of one shape on the host. The CPU's own copy is out of reach, as its kernels
@@ -123,7 +123,7 @@ inline void copy_region(const Region& from, const Region& to) {
 template <std::invocable<const std::byte*, Index> Take>
 void stream_out(const BorrowedTensor& tensor, std::byte* buffer, const Take& take) {
   const Box all = all_of(tensor.layout.shape);
-  for_pieces(all, piece_bytes / tensor.type.bytes, [&](const Box& piece) {
+  for_pieces(all, piece_bytes / tensor.type.bytes(), [&](const Box& piece) {
     const Region region = region_of(tensor).part(piece, all);
     if (tensor.download) {
       tensor.download(region.first, region.layout, buffer);
@@ -143,13 +143,13 @@ template <std::invocable<Index, std::byte*, Index> Read>
 void stream_in(const BorrowedTensor& tensor, const Box& own, const Box& stored, std::byte* buffers,
                const Read& read) {
   Index offset = 0;
-  for_pieces(stored, piece_bytes / tensor.type.bytes, [&](const Box& piece) {
-    const Region staged{buffers, row_major(piece.shape), tensor.type.bytes};
+  for_pieces(stored, piece_bytes / tensor.type.bytes(), [&](const Box& piece) {
+    const Region staged{buffers, row_major(piece.shape), tensor.type.bytes()};
     const Index at = std::exchange(offset, offset + staged.bytes());
     const std::optional<Box> shared = overlap(piece, own);
     if (!shared) return;
     const Region target = region_of(tensor).part(*shared, own);
-    const bool is_bool = tensor.type.kind == ElementCode::Kind::boolean;
+    const bool is_bool = tensor.type.kind == ElementKind::boolean;
     if (!tensor.upload && !is_bool && shared->shape == piece.shape && is_row_major(target.layout)) {
       return read(at, target.first, target.bytes());
     }

@@ -22,7 +22,7 @@ inline std::string described(std::string_view type, const Shape& shape) {
 /// A type's name as a file spells it, fit for a message.
 inline std::string type_name(const JsonValue& type) {
   const std::string& name = type.text();
-  return dtype_named(name).bytes > 0 ? name : in_quotes(name);
+  return type_named(name).bytes() > 0 ? name : in_quotes(name);
 }
 
 /// Which part of a checkpoint a file says that it is: "0 of 3".
@@ -37,7 +37,7 @@ struct OutgoingTensor {
   using Append = std::function<void(const void* bytes, Index count)>;
 
   std::string name;
-  Dtype type;
+  ElementType type;
   Shape shape;
   std::function<void(const Append&)> write;
 };
@@ -50,11 +50,11 @@ inline std::string safetensors_header(const Path& path, const std::vector<Outgoi
   Index end = 0;
   for (const OutgoingTensor& tensor : tensors) {
     const Index begin = end;
-    const Index bytes = row_major(tensor.shape).size * tensor.type.bytes;
+    const Index bytes = row_major(tensor.shape).size * tensor.type.bytes();
     if (bytes > max_index - end) refuse_file(path, "its size would not fit in 63 bits");
     end += bytes;
     Json& described = add_object(header.root, tensor.name);
-    described["dtype"] = tensor.type.name;
+    described["dtype"] = dtype_name(tensor.type);
     add_list(described, "shape", tensor.shape);
     add_list(described, "data_offsets", {begin, end});
   }
@@ -145,7 +145,7 @@ class SafetensorsHeader {
 
   // Of a type that we lack, the size cannot be checked, but the tensor is never read either.
   static Span span_of(const JsonValue& tensor, Index data_bytes) {
-    const Index element_bytes = dtype_named(tensor["dtype"].text()).bytes;
+    const Index element_bytes = type_named(tensor["dtype"].text()).bytes();
     const Index bytes = tensor["shape"].shape_bytes(greater(element_bytes, 1));
     const JsonValue offsets = tensor["data_offsets"];
     const std::vector<Index> ends = offsets.counts();

@@ -24,7 +24,7 @@ class PartWriter {
     for (const auto& [name, table] : entries.tables) add_table(name, table, rank == 0);
     // Wide elements first, so that each is aligned for a reader that maps the file.
     std::sort(tensors_.begin(), tensors_.end(), [](const auto& a, const auto& b) {
-      return a.type.bytes != b.type.bytes ? a.type.bytes > b.type.bytes : a.name < b.name;
+      return a.type.bytes() != b.type.bytes() ? a.type.bytes() > b.type.bytes() : a.name < b.name;
     });
   }
 
@@ -66,13 +66,14 @@ class PartWriter {
 
   template <StoredElement T>
   void add_scalar(const std::string& name, T value) {
-    tensors_.push_back(
-        {name, dtype_of<T>(), {}, [value](const Append& append) { append(&value, bytes_of<T>); }});
+    tensors_.push_back({name, element_type_of<T>, {}, [value](const Append& append) {
+                          append(&value, bytes_of<T>);
+                        }});
   }
 
-  void add_column(const std::string& name, Dtype type, const Shape& shape, const KeyedRows& rows,
-                  Column column) {
-    const Index row_bytes = row_major(shape).strides[0] * type.bytes;
+  void add_column(const std::string& name, ElementType type, const Shape& shape,
+                  const KeyedRows& rows, Column column) {
+    const Index row_bytes = row_major(shape).strides[0] * type.bytes();
     if (row_bytes > std::ssize(buffer_)) buffer_.resize(to_size(row_bytes));
     const auto write = [this, &rows, column, row_bytes](const Append& append) {
       const Index most = std::ssize(buffer_) / row_bytes;
@@ -88,9 +89,9 @@ class PartWriter {
   void add_table(const std::string& name, const BorrowedTable& table, bool with_scalars) {
     const KeyedRows& rows = table.rows();
     const Index count = rows.size();
-    add_column(name + suffix::keys, dtype_of<std::uint64_t>(), {count}, rows,
+    add_column(name + suffix::keys, element_type_of<std::uint64_t>, {count}, rows,
                [](void* to) { return KeyedPiece{.keys = static_cast<std::uint64_t*>(to)}; });
-    add_column(name + suffix::idle_steps, dtype_of<Index>(), {count}, rows,
+    add_column(name + suffix::idle_steps, element_type_of<Index>, {count}, rows,
                [](void* to) { return KeyedPiece{.idle_steps = static_cast<Index*>(to)}; });
     add_column(name + suffix::rows, table.type, {count, table.width()}, rows,
                [](void* to) { return KeyedPiece{.weights = to}; });
@@ -108,19 +109,19 @@ class PartWriter {
 };
 
 /// Requires that each rank holds its own share of one table.
-inline void require_whole_tables(Team& team, const Entries& entries) {
+inline void require_whole_tables(AnyRanks& ranks, const Entries& entries) {
   std::string lines;
   for (const auto& [name, table] : entries.tables) {
     const KeyedRows& rows = table.rows();
-    rows.require_placement(save_op, {team.rank, team.size});
+    rows.require_placement(save_op, {ranks.rank, ranks.size});
     lines += spelled_out(name) + " with seed " + std::to_string(rows.options().seed) + " after " +
              std::to_string(rows.steps()) + " steps\n";
   }
-  team.require_same("their tables", lines);
+  ranks.require_same("their tables", lines);
 }
 
 /// Only rank 0's copy is stored, so a forgotten `sharded_axis` would lose the others' values.
-inline void require_same_replicas(Team& team, const Entries& entries) {
+inline void require_same_replicas(AnyRanks& ranks, const Entries& entries) {
   std::vector<std::byte> buffer(piece_bytes);
   std::string lines;
   for (const auto& named : entries.tensors) {
@@ -129,7 +130,7 @@ inline void require_same_replicas(Team& team, const Entries& entries) {
         checksum_of([&](const auto& add) { stream_out(named.second, buffer.data(), add); });
     lines += spelled_out(named.first) + " with checksum " + hexadecimal(checksum) + '\n';
   }
-  team.require_same("tensors that have no sharded_axis", lines);
+  ranks.require_same("tensors that have no sharded_axis", lines);
 }
 
 /// All of the manifest but its parts.
@@ -137,39 +138,39 @@ inline Manifest manifest_of(const Entries& entries, const std::vector<Shape>& sh
   Manifest manifest;
   auto shape = shapes.begin();
   for (const auto& [name, tensor] : entries.tensors) {
-    manifest.tensors[name] = {std::string(tensor.type.name), *shape++, tensor.sharded_axis};
+    manifest.tensors[name] = {std::string(dtype_name(tensor.type)), *shape++, tensor.sharded_axis};
   }
   for (const auto& [name, table] : entries.tables) {
-    manifest.tables[name] = {std::string(table.type.name), table.width(),
+    manifest.tables[name] = {std::string(dtype_name(table.type)), table.width(),
                              std::string(table.optimizer)};
   }
   return manifest;
 }
 
-/// Rank 0 fills `directory`, which the caller keeps until the team has parted.
-inline void save_entries(Team& team, const Entries& entries, const Path& path, bool strict,
+/// Rank 0 fills `directory`, which the caller keeps until all ranks have left the call.
+inline void save_entries(AnyRanks& ranks, const Entries& entries, const Path& path, bool strict,
                          std::optional<SaveDirectory>& directory) {
   check_path("the directory", path);
-  require_same_entries(team, entries);
-  require_whole_tables(team, entries);
-  Manifest manifest = manifest_of(entries, whole_shapes(team, entries));
+  require_same_entries(ranks, entries);
+  require_whole_tables(ranks, entries);
+  Manifest manifest = manifest_of(entries, whole_shapes(ranks, entries));
   if (entries.tensors.empty() && entries.tables.empty()) {
     fail<ShapeError>(save_op, "no entry was added, so it would replace a checkpoint by nothing");
   }
-  if (team.size > 1 && !team.gather(strict ? "strict" : "").empty()) {
-    require_same_replicas(team, entries);
+  if (ranks.size > 1 && !ranks.gather(strict ? "strict" : "").empty()) {
+    require_same_replicas(ranks, entries);
   }
-  team.meet();
+  ranks.meet();
 
   std::vector<SavePlan> plans;
-  if (team.rank == 0) plans.push_back(directory.emplace(path).plan());
-  const SavePlan plan = team.gather_values(plans)[0];
-  if (team.rank != 0) make_directory(path);  // this host may remember that it was missing
-  const std::vector receipts = team.gather_values(
-      std::vector{PartWriter(entries, team.rank)
-                      .write(path / plan.part_name(team.rank), part_label(team.rank, team.size),
+  if (ranks.rank == 0) plans.push_back(directory.emplace(path).plan());
+  const SavePlan plan = ranks.gather_values(plans)[0];
+  if (ranks.rank != 0) make_directory(path);  // this host may remember that it was missing
+  const std::vector receipts = ranks.gather_values(
+      std::vector{PartWriter(entries, ranks.rank)
+                      .write(path / plan.part_name(ranks.rank), part_label(ranks.rank, ranks.size),
                              plan.permissions)});
-  if (team.rank != 0) return;
+  if (ranks.rank != 0) return;
 
   for (Index rank = 0; const PartWriter::Receipt& receipt : receipts) {
     manifest.parts.push_back(

@@ -1,10 +1,10 @@
 // What a load reads from: the parts of a checkpoint, or one safetensors file as its only part.
 #pragma once
 
+#include "rankops/checkpoint/detail/any_ranks.hpp"
 #include "rankops/checkpoint/detail/checksum.hpp"
 #include "rankops/checkpoint/detail/manifest.hpp"
 #include "rankops/checkpoint/detail/pieces.hpp"
-#include "rankops/checkpoint/detail/team.hpp"
 #include "rankops/checkpoint/detail/wrong_paths.hpp"
 
 namespace rankops::detail {
@@ -26,14 +26,14 @@ class SourcePart {
   }
 
   /// Refuses a tensor that is missing, or of another type or shape. An extent may be `dynamic`.
-  const StoredTensor& tensor(const std::string& name, Dtype type, const Shape& shape) const {
+  const StoredTensor& tensor(const std::string& name, ElementType type, const Shape& shape) const {
     const StoredTensor* const found = find(name);
     if (found == nullptr) {
       refuse_file(path, "it has no tensor ", in_quotes(name), "; it holds ", header.names.text());
     }
-    if (found->type != type.name || !matches(found->shape, shape)) {
+    if (found->type != dtype_name(type) || !matches(found->shape, shape)) {
       refuse_file(path, in_quotes(name), " is stored as ", described(found->type, found->shape),
-                  ", but must be ", described(type.name, shape));
+                  ", but must be ", described(dtype_name(type), shape));
     }
     return *found;
   }
@@ -75,22 +75,22 @@ class Source {
  public:
   /// Collective. Rank 0 alone reads the manifest, so all load one checkpoint even during a save.
   /// `buffer` has room for `piece_bytes`, and is used only when a part is first opened or verified.
-  Source(Team& team, const Path& path, const Entries& wanted, std::byte* buffer)
-      : team_(team),
+  Source(AnyRanks& ranks, const Path& path, const Entries& wanted, std::byte* buffer)
+      : ranks_(ranks),
         wanted_(wanted),
         path_(path),
         buffer_(buffer),
-        most_open_(greater(256 / team.size, 4)) {
+        most_open_(greater(256 / ranks.size, 4)) {
     std::error_code ignored;  // opening it as a file names the cause
-    const bool asks = team.rank == 0 && std::filesystem::is_directory(path, ignored);
-    has_manifest_ = !team.from_first(asks ? "directory" : "").empty();
+    const bool asks = ranks.rank == 0 && std::filesystem::is_directory(path, ignored);
+    has_manifest_ = !ranks.from_first(asks ? "directory" : "").empty();
     if (!has_manifest_) {
       open_single_file();
       return;
     }
     index_ = path / manifest_name;
-    if (team.rank == 0 && is_missing(index_)) refuse_without_manifest(path);
-    const std::string text = team.from_first(team.rank == 0 ? read_manifest_text(index_) : "");
+    if (ranks.rank == 0 && is_missing(index_)) refuse_without_manifest(path);
+    const std::string text = ranks.from_first(ranks.rank == 0 ? read_manifest_text(index_) : "");
     manifest_ = parse_manifest(index_, text, wanted);
   }
 
@@ -122,14 +122,14 @@ class Source {
   /// Collective. The ranks share out the parts, and compare each with its checksum.
   void verify() {
     if (!has_manifest_) return require_one_file();
-    std::vector<File::Identity> own(to_size(ceil_div(parts(), team_.size)));
-    for (Index number = team_.rank; number < parts(); number += team_.size) {
+    std::vector<File::Identity> own(to_size(ceil_div(parts(), ranks_.size)));
+    for (Index number = ranks_.rank; number < parts(); number += ranks_.size) {
       with_part(number, [&](SourcePart& part) {
         require_checksum(number, part);
-        own[to_size(number / team_.size)] = part.identity;
+        own[to_size(number / ranks_.size)] = part.identity;
       });
     }
-    verified_ = team_.gather_values(own);
+    verified_ = ranks_.gather_values(own);
   }
 
  private:
@@ -149,16 +149,16 @@ class Source {
   // Hosts may each have a copy of the directory. Then another rank's check says nothing of ours.
   void verify_if_copy(Index number, SourcePart& part) const {
     if (verified_.empty()) return;
-    const Index at = number % team_.size * ceil_div(parts(), team_.size) + number / team_.size;
+    const Index at = number % ranks_.size * ceil_div(parts(), ranks_.size) + number / ranks_.size;
     if (verified_[to_size(at)] != part.identity) require_checksum(number, part);
   }
 
   // A single file has no checksum of its own, so the ranks compare theirs.
   void require_one_file() {
-    if (team_.size == 1) return;
+    if (ranks_.size == 1) return;
     std::vector<std::uint64_t> own;
     with_part(0, [&](SourcePart& part) { own.push_back(part.checksum(buffer_)); });
-    const std::vector<std::uint64_t> all = team_.gather_values(own);
+    const std::vector<std::uint64_t> all = ranks_.gather_values(own);
     if (all[0] == own[0]) return;
     refuse_file(path_, "the ranks see different files: its checksum is ", hexadecimal(own[0]),
                 ", but that of rank 0's is ", hexadecimal(all[0]));
@@ -192,7 +192,7 @@ class Source {
     return part;
   }
 
-  Team& team_;
+  AnyRanks& ranks_;
   const Entries& wanted_;
   Path path_;
   std::byte* buffer_;

@@ -241,9 +241,10 @@ class Indices {
   template <Form F = AnyLayout>
   __device__ IndexValue exact(Index position, F /*form*/ = {}) const {
     const Index at = F::is_plain ? position : offsets_(position);
-    if (type_ == IndexType::int32) return {static_cast<const std::int32_t*>(data_)[at], type_};
-    if (type_ == IndexType::uint32) return {static_cast<const std::uint32_t*>(data_)[at], type_};
-    return {static_cast<const Index*>(data_)[at], type_};
+    if (type_.bits == 64) return {static_cast<const Index*>(data_)[at], type_};
+    const std::int32_t narrow = static_cast<const std::int32_t*>(data_)[at];
+    if (type_.kind == ElementKind::signed_int) return {narrow, type_};
+    return {static_cast<std::uint32_t>(narrow), type_};
   }
 
   __device__ Index operator[](Index position) const { return saturated(exact(position)); }
@@ -251,7 +252,7 @@ class Indices {
  private:
   const void* data_;
   Index size_;
-  IndexType type_;
+  ElementType type_;
   OffsetMap offsets_;
 };
 

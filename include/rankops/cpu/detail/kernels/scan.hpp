@@ -11,7 +11,7 @@ struct WidenIndices {
   Index count = 0;
   const void* from = nullptr;
   Index stride = 1;
-  IndexType type = IndexType::int64;
+  ElementType type = element_type_of<Index>;
   Index* to = nullptr;
 };
 
@@ -42,7 +42,7 @@ void widen_from(const char* __restrict from, Index stride, Index count, Index* _
   const auto read = [from](Index at) {
     T value;
     __builtin_memcpy(&value, from + at * bytes_of<T>, sizeof value);
-    return saturated({static_cast<Index>(value), index_type_of<T>});
+    return saturated({static_cast<Index>(value), element_type_of<T>});
   };
   if (stride == 1) {
     in_blocks(count, [&](Index at) { to[at] = read(at); });
@@ -53,16 +53,13 @@ void widen_from(const char* __restrict from, Index stride, Index count, Index* _
 
 inline void execute(const WidenIndices& job) {
   const char* const from = static_cast<const char*>(job.from);
-  switch (job.type) {
-    case IndexType::int32:
-      return widen_from<std::int32_t>(from, job.stride, job.count, job.to);
-    case IndexType::uint32:
-      return widen_from<std::uint32_t>(from, job.stride, job.count, job.to);
-    case IndexType::int64:
-      return widen_from<std::int64_t>(from, job.stride, job.count, job.to);
-    case IndexType::uint64:
-      return widen_from<std::uint64_t>(from, job.stride, job.count, job.to);
+  const bool is_signed = job.type.kind == ElementKind::signed_int;
+  if (job.type.bits == 32) {
+    return is_signed ? widen_from<std::int32_t>(from, job.stride, job.count, job.to)
+                     : widen_from<std::uint32_t>(from, job.stride, job.count, job.to);
   }
+  return is_signed ? widen_from<std::int64_t>(from, job.stride, job.count, job.to)
+                   : widen_from<std::uint64_t>(from, job.stride, job.count, job.to);
 }
 
 // Both scans collect sign bits of wrapping differences: SSE2 cannot compare 64-bit integers.

@@ -13,7 +13,7 @@ struct PullCall {
   const KeyedRows& table;
   KeyedRows* writable;  // the same table, unless that is const
   const char* optimizer;
-  ElementCode element;
+  ElementType element;
   Index gradient_bytes;  // of one element
   DrawRow draw;
   bool strict = true;

@@ -136,7 +136,7 @@ void push(Ranks<C>& ranks, KeyedRows& table, PullState& pulled, const Optimizer&
   const StepSettings<Optimizer, Real> settings{optimizer, static_cast<double>(table.steps() + 1),
                                                options.rounding, options.seed};
   if (settings.is_bad()) settings.refuse(ranks.op);
-  ranks.header.element = element_code<T>();
+  ranks.header.element = element_type_of<T>;
   KeyedTerms terms = terms_of(table, StepRule<Optimizer, Real>::name);
   terms.ticket = pulled.ticket;
   terms.settings = OptimizerSettings::of(optimizer);

@@ -81,7 +81,7 @@ class Ranks {
   /// Puts into the header the element type, and the shape of the tensor that is whole on each rank.
   template <class T>
   void describe(const Shape& whole) {
-    header.element = element_code<T>();
+    header.element = element_type_of<T>;
     header.shape = whole;
   }
 

@@ -52,7 +52,7 @@ struct Bags {
 
 /// All elements as their 64 bits: a large unsigned one is negative, where it would be saturated.
 inline const Index* read_bits(Workspace& work, const IndexView<Host>& view) {
-  if (index_type(view) != IndexType::uint64) return read_indices(work, view);
+  if (!is_uint64(index_type(view))) return read_indices(work, view);
   return read_indices(
       work, {static_cast<const Index*>(view.data()), view.shape(), layout_of(view).strides});
 }

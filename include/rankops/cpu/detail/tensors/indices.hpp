@@ -17,22 +17,22 @@ inline const void* address_at(const IndexView<Host>& view, Index position) {
   const Index offset = is_row_major(layout) ? position
                                             : row_offset(layout, position / columns) +
                                                   position % columns * last_stride(layout);
-  return static_cast<const char*>(view.data()) + offset * element_bytes(view);
+  return static_cast<const char*>(view.data()) + offset * index_type(view).bytes();
 }
 
 /// One element as the user gave it.
 inline IndexValue value_at(const IndexView<Host>& view, Index position) {
-  const IndexType type = index_type(view);
+  const ElementType type = index_type(view);
   IndexValue value{.type = type};
   run_kernel(WidenIndices{.count = 1,
                           .from = address_at(view, position),
-                          .type = type == IndexType::uint64 ? IndexType::int64 : type,
+                          .type = is_uint64(type) ? element_type_of<Index> : type,
                           .to = &value.bits});
   return value;
 }
 
 inline bool is_readable_in_place(const IndexView<Host>& view) {
-  return index_type(view) == IndexType::int64 && is_row_major(layout_of(view));
+  return index_type(view) == element_type_of<Index> && is_row_major(layout_of(view));
 }
 
 /// The elements at `positions`: where they lie if they are adjacent int64, and else in `buffer`.

@@ -13,7 +13,7 @@
 
 namespace rankops::detail {
 
-class Team {
+class AnyRanks {
  public:
   /// Returns all ranks' bytes in rank order. They are valid until the next meeting.
   virtual std::string_view gather(std::string_view own) = 0;
@@ -54,17 +54,17 @@ class Team {
   int size;
 
  protected:
-  Team(const char* its_op, int its_rank, int its_size)
+  AnyRanks(const char* its_op, int its_rank, int its_size)
       : op(its_op), rank(its_rank), size(its_size) {}
-  ~Team() = default;
+  ~AnyRanks() = default;
 };
 
 /// Between meetings the ranks are preparing, so `in_step` tells the others of any other failure.
 template <Communicator C>
-class TeamOn final : public Team {
+class ErasedRanks final : public AnyRanks {
  public:
-  explicit TeamOn(Ranks<C>& ranks)
-      : Team(ranks.op, ranks.rank, ranks.size),
+  explicit ErasedRanks(Ranks<C>& ranks)
+      : AnyRanks(ranks.op, ranks.rank, ranks.size),
         ranks_(ranks),
         notices_(ranks.work.template take<Notice>(ranks.size + 1)) {}
 
@@ -75,8 +75,8 @@ class TeamOn final : public Team {
     return all;
   }
 
-  /// Runs job(team) on every rank. Returns the message of a `FileError` on any, or nothing.
-  template <std::invocable<Team&> Job>
+  /// Runs job(ranks) on every rank. Returns the message of a `FileError` on any, or nothing.
+  template <std::invocable<AnyRanks&> Job>
   std::string run(const Job& job) {
     try {
       job(*this);
@@ -133,11 +133,12 @@ class TeamOn final : public Team {
   std::string failure_;
 };
 
-/// Runs job(team) as one collective call, whatever the context's `check_ranks` says.
-template <Communicator C, std::invocable<Team&> Job>
-void as_team(Cpu& cpu, C& comm, const char* op, const Job& job) {
-  const std::string failure = in_step(cpu, comm, op, /*check_ranks=*/true,
-                                      [&](Ranks<C>& ranks) { return TeamOn<C>(ranks).run(job); });
+/// Runs job(ranks) as one collective call, whatever the context's `check_ranks` says.
+template <Communicator C, std::invocable<AnyRanks&> Job>
+void with_any_ranks(Cpu& cpu, C& comm, const char* op, const Job& job) {
+  const std::string failure = in_step(cpu, comm, op, /*check_ranks=*/true, [&](Ranks<C>& ranks) {
+    return ErasedRanks<C>(ranks).run(job);
+  });
   if (!failure.empty()) fail<FileError>(op, failure);
 }
 
