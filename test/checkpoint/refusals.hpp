@@ -139,7 +139,7 @@ TEST_CASE("ranks that disagree save nothing, and stay in step", "[refusals]") {
   const Folder folder;
   const auto refuses = [&](std::initializer_list<std::string_view> words, const Build& build) {
     CHECK_NOTHROW(run_ranks(3, [&](ThreadComm& comm) {
-      Cpu cpu({.check_ranks = false, .strict = true});
+      Cpu cpu({.check_ranks = false});
       Sample sample(comm.rank(), comm.size());
       build(sample);
       expect_error<Error>([&] { sample.checkpoint.save(cpu, comm, folder / "model"); }, words);
@@ -162,7 +162,7 @@ TEST_CASE("ranks that disagree save nothing, and stay in step", "[refusals]") {
 TEST_CASE("a forgotten sharded_axis is refused with no option set", "[refusals]") {
   const Folder folder;
   CHECK_NOTHROW(run_ranks(2, [&](ThreadComm& comm) {
-    Cpu cpu({.strict = true});
+    Cpu cpu;
     float own = static_cast<float>(comm.rank() + 1);
     Checkpoint checkpoint;
     checkpoint.add("t", View<float>(&own, {1}));

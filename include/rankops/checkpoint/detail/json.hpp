@@ -1,6 +1,8 @@
-// Reads JSON that nobody vouches for, one small member at a time, so that memory stays bounded.
+// What nlohmann/json does not do itself: keep to our limits on a file that nobody vouches for, and
+// survive a failed allocation. Its own `parse` builds the whole tree, and allocates to destroy it.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <vector>
@@ -56,99 +58,61 @@ inline void add_list(Json& parent, const char* name, const Shape& counts) {
   for (const Index count : counts) list.push_back(count);
 }
 
-/// A value in a file. Each way to read it refuses one of another kind.
-class JsonValue {
- public:
-  /// `owner` names the member of the file that the value belongs to.
-  JsonValue(const Path& file, std::string_view owner, const Json& value,
-            const char* field = nullptr)
-      : file_(file), owner_(owner), value_(value), field_(field) {}
-
-  bool has(const char* field) const { return value_.contains(field); }
-  bool is_text() const { return value_.is_string(); }
-  bool is_count() const { return is_count(value_); }
-
-  JsonValue operator[](const char* field) const {
-    if (!has(field)) refuse("must be an object with ", in_quotes(field));
-    return {file_, owner_, value_[field], field};
-  }
-
-  const std::string& text() const {
-    if (!is_text()) refuse("must be a string");
-    return value_.get_ref<const std::string&>();
-  }
-
-  Index count() const {
-    if (!is_count()) refuse("must be a whole number in [0, 2^63)");
-    return value_.get<Index>();
-  }
-
-  std::vector<Index> counts() const {
-    if (!value_.is_array()) refuse("must be a list");
-    std::vector<Index> counts;
-    for (const Json& each : value_) {
-      if (!is_count(each)) refuse("must hold whole numbers in [0, 2^63)");
-      counts.push_back(each.get<Index>());
-    }
-    return counts;
-  }
-
-  /// The size of a tensor that has this shape. As in a `View`, the product of the extents other
-  /// than 0 must fit even if the tensor is empty.
-  Index shape_bytes(Index element_bytes) const {
-    const auto product = [&](Index a, Index b) {
-      if (!product_fits(a, b)) refuse("overflows: its size does not fit in 63 bits");
-      return a * b;
-    };
-    Index size = 1;
-    bool empty = false;
-    for (const Index extent : counts()) {
-      size = product(size, greater(extent, 1));
-      empty = empty || extent == 0;
-    }
-    return empty ? 0 : product(size, element_bytes);
-  }
-
-  Shape shape() const {
-    shape_bytes(1);
-    if (value_.size() > max_ndim) refuse("has more axes than a tensor may, which is 9");
-    return counts();
-  }
-
-  [[noreturn]] void refuse(const char* rule, const std::string& more = {}) const {
-    refuse_file(file_, field_ != nullptr ? "the " + std::string(field_) + " of " : "",
-                in_quotes(owner_), ' ', rule, more);
-  }
-
- private:
+/// A small value from a file, under its name there. The library would turn −1 or 2.5 into a count,
+/// and its errors do not name the field.
+struct JsonValue {
   static bool is_count(const Json& value) {
     return value.is_number_unsigned() && value.get<std::uint64_t>() <= to_size(max_index);
   }
 
-  const Path& file_;
-  std::string_view owner_;
-  const Json& value_;
-  const char* field_;
+  const Json& at(const char* field) const {
+    if (json.contains(field)) return json[field];
+    refuse_file(file, in_quotes(name), " must be an object with ", in_quotes(field));
+  }
+
+  std::string text(const char* field) const {
+    if (!at(field).is_string()) refuse(field, "must be a string");
+    return at(field).get<std::string>();
+  }
+
+  Index count(const char* field) const {
+    if (!is_count(at(field))) refuse(field, "must be a whole number in [0, 2^63)");
+    return at(field).get<Index>();
+  }
+
+  std::vector<Index> counts(const char* field) const {
+    const Json& list = at(field);
+    if (list.is_array() && std::all_of(list.begin(), list.end(), is_count)) {
+      return list.get<std::vector<Index>>();
+    }
+    refuse(field, "must be a list of whole numbers in [0, 2^63)");
+  }
+
+  template <class... Pieces>
+  [[noreturn]] void refuse(const char* field, const Pieces&... rule) const {
+    refuse_file(file, "the ", field, " of ", in_quotes(name), ' ', rule...);
+  }
+
+  const Path& file;
+  const std::string& name;
+  const Json& json;
 };
 
 /// What to do with a member of a file's outermost object.
 enum class Take : std::uint8_t { nothing, whole, each_inside };
 
-/// Gets the member's name, the name of what was taken, and its value.
-using JsonVisit =
-    std::function<void(const std::string& member, const std::string& name, const JsonValue&)>;
-
-/// Gets the events of the library's parser, and builds only the value that is being taken.
+/// Gets the events of the library's parser, and builds only the one value that is being taken.
 class JsonMembers {
  public:
   using Choose = Take (*)(const std::string& member);
+  using Visit = std::function<void(const std::string& member, const JsonValue& taken)>;
 
-  JsonMembers(const Path& file, Choose choose, const JsonVisit& visit)
-      : file_(file), choose_(choose), visit_(visit) {}
-
-  void parse(std::string_view text) {
+  /// Visits what `choose` takes from the object in `text`, which is from `file`.
+  static void read(const Path& file, std::string_view text, Choose choose, const Visit& visit) {
+    JsonMembers members(file, choose, visit);
     text = text.substr(0, text.find_last_not_of(' ') + 1);
-    Json::sax_parse(Cursor{text.data(), this}, Cursor{text.data() + text.size(), this}, this);
+    Json::sax_parse(Cursor{text.data(), &members}, Cursor{text.data() + text.size(), &members},
+                    &members);
   }
 
   bool null() { return scalar({}); }
@@ -204,6 +168,9 @@ class JsonMembers {
     JsonMembers* owner;
   };
 
+  JsonMembers(const Path& file, Choose choose, const Visit& visit)
+      : file_(file), choose_(choose), visit_(visit) {}
+
   bool token() {
     token_end_ = bytes_read_;
     return true;
@@ -232,7 +199,7 @@ class JsonMembers {
   }
 
   void deliver_if_complete() {
-    if (open_.empty()) visit_(member_, name_, JsonValue(file_, name_, taken_.root));
+    if (open_.empty()) visit_(member_, {file_, name_, taken_.root});
   }
 
   bool scalar(Json&& value) {
@@ -262,7 +229,7 @@ class JsonMembers {
 
   const Path& file_;
   Choose choose_;
-  const JsonVisit& visit_;
+  const Visit& visit_;
   int depth_ = 0;
   Take take_ = Take::nothing;
   std::string member_;
@@ -275,11 +242,5 @@ class JsonMembers {
   Index token_end_ = 0;
   Index taken_start_ = 0;
 };
-
-/// Visits what `choose` takes from the object in `text`, which is from `file`.
-inline void read_json(const Path& file, std::string_view text, JsonMembers::Choose choose,
-                      const JsonVisit& visit) {
-  JsonMembers(file, choose, visit).parse(text);
-}
 
 }  // namespace rankops::detail

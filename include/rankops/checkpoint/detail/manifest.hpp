@@ -87,11 +87,10 @@ inline void require_known_format(const Path& path, std::string_view text) {
   const auto choose = [](const std::string& member) {
     return member == "format" || member == "version" ? Take::whole : Take::nothing;
   };
-  read_json(path, text, choose,
-            [&](const std::string& member, const std::string& /*name*/, const JsonValue& value) {
-              if (member == "format" && value.is_text()) format = value.text();
-              if (member == "version" && value.is_count()) version = value.count();
-            });
+  JsonMembers::read(path, text, choose, [&](const std::string& member, const JsonValue& value) {
+    if (member == "format" && value.json.is_string()) value.json.get_to(format);
+    if (member == "version" && JsonValue::is_count(value.json)) value.json.get_to(version);
+  });
   if (format != format_name) {
     refuse_file(path, "it is not the manifest of a rankops checkpoint, whose \"format\" is ",
                 in_quotes(format_name));
@@ -104,22 +103,21 @@ inline void require_known_format(const Path& path, std::string_view text) {
 }
 
 inline Manifest::Part part_from(const JsonValue& value) {
-  const std::string& file = value["file"].text();
-  if (!file.starts_with(reserved_prefix) || file.size() > 255 ||
-      file.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos) {
-    value["file"].refuse("must be a name inside the directory that starts with ",
-                         in_quotes(reserved_prefix) + ", but is " + in_quotes(file));
+  Manifest::Part part{value.text("file"), value.count("bytes"), value.text("xxh3")};
+  if (!part.file.starts_with(reserved_prefix) || part.file.size() > 255 ||
+      part.file.find_first_of(std::string_view("/\\\0", 3)) != std::string::npos) {
+    value.refuse("file", "must be a name inside the directory that starts with ",
+                 in_quotes(reserved_prefix), ", but is ", in_quotes(part.file));
   }
-  const std::string& checksum = value["xxh3"].text();
-  if (checksum.size() != 16) value["xxh3"].refuse("must have 16 digits");
-  return {file, value["bytes"].count(), checksum};
+  if (part.checksum.size() != 16) value.refuse("xxh3", "must have 16 digits");
+  return part;
 }
 
 inline Manifest::Tensor tensor_from(const JsonValue& value) {
-  Manifest::Tensor tensor{type_name(value["dtype"]), value["shape"].shape(), {}};
-  if (!value.has("sharded_axis")) return tensor;
-  const Index axis = value["sharded_axis"].count();
-  if (axis >= tensor.shape.ndim()) value["sharded_axis"].refuse("is no axis of its shape");
+  Manifest::Tensor tensor{dtype_from(value), shape_from(value), {}};
+  if (!value.json.contains("sharded_axis")) return tensor;
+  const Index axis = value.count("sharded_axis");
+  if (axis >= tensor.shape.ndim()) value.refuse("sharded_axis", "is no axis of its shape");
   tensor.sharded_axis = static_cast<int>(axis);
   return tensor;
 }
@@ -133,25 +131,24 @@ inline Manifest parse_manifest(const Path& path, std::string_view text, const En
     const bool known = member == "parts" || member == "tensors" || member == "tables";
     return known ? Take::each_inside : Take::nothing;
   };
-  const auto visit = [&](const std::string& member, const std::string& name,
-                         const JsonValue& value) {
+  const auto visit = [&](const std::string& member, const JsonValue& value) {
+    const std::string& name = value.name;
     if (member == "parts") {
-      if (manifest.parts.size() == most_parts) value.refuse("has more than 262144 files");
+      if (manifest.parts.size() == most_parts) refuse_file(path, "it has more than 262144 parts");
       return manifest.parts.push_back(part_from(value));
     }
     manifest.names.note(name);
     if (!is_entry(wanted, name)) return;
     if (manifest.tensors.contains(name) || manifest.tables.contains(name)) {
-      value.refuse("is listed twice");
+      value.refuse("name", "is listed twice");
     }
     if (member == "tensors") {
       manifest.tensors[name] = tensor_from(value);
     } else {
-      manifest.tables[name] = {type_name(value["dtype"]), value["width"].count(),
-                               value["optimizer"].text()};
+      manifest.tables[name] = {dtype_from(value), value.count("width"), value.text("optimizer")};
     }
   };
-  read_json(path, text, choose, visit);
+  JsonMembers::read(path, text, choose, visit);
   if (manifest.parts.empty()) refuse_file(path, "it lists no \"parts\"");
   return manifest;
 }

@@ -19,10 +19,28 @@ inline std::string described(std::string_view type, const Shape& shape) {
   return text.str();
 }
 
-/// A type's name as a file spells it, fit for a message.
-inline std::string type_name(const JsonValue& type) {
-  const std::string& name = type.text();
-  return type_named(name).bytes() > 0 ? name : in_quotes(name);
+/// The name of a tensor's or a table's type, fit for a message.
+inline std::string dtype_from(const JsonValue& value) {
+  const std::string name = value.text("dtype");
+  return type_named(name).bits > 0 ? name : in_quotes(name);
+}
+
+/// As in a `View`, the product of the extents other than 0 must fit even if the tensor is empty.
+inline Index bytes_from(const JsonValue& tensor, Index element_bytes) {
+  const auto product = [&](Index a, Index b) {
+    if (!product_fits(a, b)) tensor.refuse("shape", "overflows: its size does not fit in 63 bits");
+    return a * b;
+  };
+  const std::vector<Index> extents = tensor.counts("shape");
+  Index size = 1;
+  for (const Index extent : extents) size = product(size, greater(extent, 1));
+  return std::ranges::count(extents, 0) > 0 ? 0 : product(size, element_bytes);
+}
+
+inline Shape shape_from(const JsonValue& tensor) {
+  bytes_from(tensor, 1);
+  if (tensor.at("shape").size() > max_ndim) tensor.refuse("shape", "has more axes than our 9");
+  return tensor.counts("shape");
 }
 
 /// Which part of a checkpoint a file says that it is: "0 of 3".
@@ -104,20 +122,22 @@ class SafetensorsHeader {
     const auto choose = [](const std::string& member) {
       return member == metadata_name ? Take::each_inside : Take::whole;
     };
-    const auto visit = [&](const std::string& member, const std::string& name,
-                           const JsonValue& value) {
+    const auto visit = [&](const std::string& member, const JsonValue& value) {
+      const std::string& name = value.name;
       if (member == metadata_name) {
-        if (name == part_label_name) label = value.text();
+        if (name != part_label_name) return;
+        if (!value.json.is_string()) value.refuse("value", "must be a string");
+        label = value.json.get<std::string>();
         return;
       }
       const Span span = span_of(value, file_bytes - start);
       spans.push_back(span);
       names.note(name);
       if (!is_taken(wanted, name)) return;
-      StoredTensor tensor{type_name(value["dtype"]), value["shape"].shape(), start + span.first};
-      if (!tensors.emplace(name, std::move(tensor)).second) value.refuse("is listed twice");
+      StoredTensor tensor{dtype_from(value), shape_from(value), start + span.first};
+      if (!tensors.emplace(name, std::move(tensor)).second) value.refuse("name", "is listed twice");
     };
-    read_json(path, file.read_text(length_bytes, length), choose, visit);
+    JsonMembers::read(path, file.read_text(length_bytes, length), choose, visit);
     require_tiling(path, spans, file_bytes - start);
   }
 
@@ -145,18 +165,20 @@ class SafetensorsHeader {
 
   // Of a type that we lack, the size cannot be checked, but the tensor is never read either.
   static Span span_of(const JsonValue& tensor, Index data_bytes) {
-    const Index element_bytes = type_named(tensor["dtype"].text()).bytes();
-    const Index bytes = tensor["shape"].shape_bytes(greater(element_bytes, 1));
-    const JsonValue offsets = tensor["data_offsets"];
-    const std::vector<Index> ends = offsets.counts();
-    if (ends.size() != 2 || ends[0] > ends[1]) offsets.refuse("must be a start and then an end");
+    constexpr const char* offsets = "data_offsets";
+    const Index element_bytes = type_named(tensor.text("dtype")).bytes();
+    const Index bytes = bytes_from(tensor, greater(element_bytes, 1));
+    const std::vector<Index> ends = tensor.counts(offsets);
+    if (ends.size() != 2 || ends[0] > ends[1]) {
+      tensor.refuse(offsets, "must be a start and then an end");
+    }
     if (ends[1] > data_bytes) {
-      offsets.refuse("leave the file, which may be cut short: they end at ",
-                     std::to_string(ends[1]) + ", and its data at " + std::to_string(data_bytes));
+      tensor.refuse(offsets, "leave the file, which may be cut short: they end at ", ends[1],
+                    ", and its data at ", data_bytes);
     }
     if (element_bytes > 0 && ends[1] - ends[0] != bytes) {
-      offsets.refuse("span ", std::to_string(ends[1] - ends[0]) +
-                                  " bytes, but its shape and type need " + std::to_string(bytes));
+      tensor.refuse(offsets, "span ", ends[1] - ends[0], " bytes, but its shape and type need ",
+                    bytes);
     }
     return {ends[0], ends[1]};
   }
