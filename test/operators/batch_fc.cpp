@@ -26,15 +26,16 @@ void compare_fc_with_loops(Backend& backend, Random& random, Index slots, Index 
   const ChosenGrad<T> grad_weight(random, weight.shape(), given[1]);
   const ChosenGrad<T> grad_bias(random, bias.shape(), given[2]);
   const bool biased = given[2];
-  forward<T>(backend,
-             {input.view(), weight.view(), biased ? bias.view() : View<T, Space>(), output.view()});
+  const ChosenActivation chosen(random);
+  forward<T>(backend, {input.view(), weight.view(), biased ? bias.view() : View<T, Space>(),
+                       output.view(), chosen.activation});
   backward<T>(backend, {input.view(), weight.view(), grad_output.view(), grad_input.grad(),
-                        grad_weight.grad(), grad_bias.grad()});
+                        grad_weight.grad(), grad_bias.grad(), chosen.activation, output.view()});
 
   const Values x = input.values();
   const Values w = weight.values();
   const Values b = bias.values();
-  const Values dy = grad_output.values();
+  const Values dy = chosen.gradient_of_sums(grad_output.values(), output.values());
   Values y = Values::zeros(dy.count());
   Values dx = Values::zeros(x.count());
   Values dw = Values::zeros(w.count());
@@ -53,7 +54,7 @@ void compare_fc_with_loops(Backend& backend, Random& random, Index slots, Index 
       }
     }
   }
-  expect_values(output, y);
+  expect_values(output, chosen.applied_to(y));
   grad_input.expect_gradient(dx);
   grad_weight.expect_gradient(dw);
   grad_bias.expect_gradient(db);
@@ -142,6 +143,41 @@ TEST_CASE("batch_fc's bias gradient sums each column of each slot", "[batch_fc]"
   CHECK(grad_bias.values() == Values{4, 6, 12, 14});
 }
 
+TEMPLATE_TEST_CASE("batch_fc's ReLU keeps a NaN, and stops any gradient where it is not above 0",
+                   "[batch_fc]", float, Bf16) {
+  using T = TestType;
+  Backend backend;
+  for (const Index outputs : {1, 5, 40}) {
+    CAPTURE(outputs);
+    const Tensor<T> input({1, 4, 1}, {-1, 0, NAN, 2});
+    const Tensor<T> weight({1, 1, outputs}, Values(detail::to_size(outputs), 1));
+    const Tensor<T> output({1, 4, outputs});
+    forward<T>(backend, {input.view(), weight.view(), {}, output.view(), Activation::relu});
+    const Values y = output.values();
+    Values dy = y;
+    for (Index at = 0; at < outputs; ++at) {
+      CHECK(y[at] == 0);
+      CHECK(std::isnan(y[2 * outputs + at]));
+      CHECK(y[3 * outputs + at] == 2);
+      dy[at] = INFINITY;
+      dy[outputs + at] = NAN;
+      dy[2 * outputs + at] = dy[3 * outputs + at] = 1;
+    }
+    const Tensor<T> grad_output(output.shape(), dy);
+    const Tensor<T> grad_input(input.shape());
+    backward<T>(backend, {input.view(),
+                          weight.view(),
+                          grad_output.view(),
+                          grad_input.view(),
+                          {},
+                          {},
+                          Activation::relu,
+                          output.view()});
+    CHECK(grad_input.values() == Values{0, 0, 0, static_cast<double>(outputs)});
+    CHECK(std::isinf(grad_output.values()[0]));
+  }
+}
+
 TEST_CASE("batch_fc with no inputs gives the bias", "[batch_fc]") {
   Backend backend;
   const Tensor<float> bias({2, 1}, {5, 6});
@@ -206,6 +242,12 @@ TEST_CASE("batch_fc names what is wrong with its arguments", "[batch_fc]") {
   refuses({x, {nullptr, {1, 2, 2}}, {}, y}, {"weight", "null"});
   expect_error<ShapeError>([&] { backward<float>(backend, {x, x, x, y, tall.view()}); },
                            {"batch_fc_backward", "grad_weight must have shape"});
+  expect_error<ShapeError>(
+      [&] { backward<float>(backend, {x, x, x, y, {}, {}, Activation::relu}); },
+      {"batch_fc_backward", "output is required"});
+  expect_error<ShapeError>(
+      [&] { backward<float>(backend, {x, x, x, y, {}, {}, Activation::relu, tall.view()}); },
+      {"batch_fc_backward", "output must have shape [1, 2, 2]"});
   CHECK(output.untouched());
   CHECK(tall.untouched());
 }

@@ -77,13 +77,14 @@ TEMPLATE_TEST_CASE("threads that share the terms of a few rows give the bits of 
   const Tensor<T> input({2, 3, 1030}, random.reals(Index{2} * 3 * 1030));
   const Tensor<T> weight({2, 1030, 170}, random.reals(Index{2} * 1030 * 170));
   const auto bias = reals<T>(random, {2, 170});
-  const auto on = [&](int threads) {
+  const auto on = [&](int threads, Activation activation) {
     Cpu cpu({.threads = threads});
     const auto output = Tensor<T>::output(random, {2, 3, 170});
-    batch_fc_forward<T>(cpu, {input.view(), weight.view(), bias.view(), output.view()});
+    batch_fc_forward<T>(cpu, {input.view(), weight.view(), bias.view(), output.view(), activation});
     return output.values();
   };
-  CHECK(on(4) == on(1));
+  CHECK(on(4, Activation::none) == on(1, Activation::none));
+  CHECK(on(4, Activation::relu) == on(1, Activation::relu));
 }
 
 /// Pages of `max_rank` rows. Each row has any position, and any peers on its page, twice too.
@@ -91,7 +92,7 @@ inline Integers paged_offsets(Random& random, Index pages, Index max_rank) {
   Integers offsets;
   for (Index row = 0; row < pages * max_rank; ++row) {
     offsets.push_back(random.between(1, max_rank));
-    for (Index slot = 0; slot < max_rank; ++slot) {
+    for (Index peer = 0; peer < max_rank; ++peer) {
       offsets.push_back(random.between(0, max_rank));
       offsets.push_back(row / max_rank * max_rank + random.between(0, max_rank - 1));
     }

@@ -12,7 +12,7 @@ void backward(Backend& backend, const RankAttentionBackwardArgs<T, Space>& args)
   backend.run([&](auto& context) { rank_attention_backward(context, args); });
 }
 
-/// Slots in any order, with repeats, and nonsense wherever nobody may look.
+/// Peers in any order, with repeats, and nonsense wherever nobody may look.
 Integers any_rank_offset(Random& random, Index rows, Index max_rank, Index columns) {
   Integers offsets = random.integers(rows * columns, 1000, 2000);
   for (Index row = 0; row < rows; ++row) {
@@ -41,15 +41,17 @@ void compare_attention_with_loops(Backend& backend, Random& random, Index rows, 
   const ChosenGrad<T> grad_input(random, input.shape(), given[0]);
   const ChosenGrad<T> grad_param(random, param.shape(), given[1]);
   const View<T, Space> absent;
+  const ChosenActivation chosen(random);
   forward<T>(backend, {input.view(), rank_offset.view(), param.view(), output.view(),
                        given[0] ? input_help.view() : absent, given[1] ? ins_rank.view() : absent,
-                       max_rank});
-  backward<T>(backend, {input.view(), rank_offset.view(), param.view(), grad_output.view(),
-                        grad_input.grad(), grad_param.grad()});
+                       max_rank, chosen.activation});
+  backward<T>(backend,
+              {input.view(), rank_offset.view(), param.view(), grad_output.view(),
+               grad_input.grad(), grad_param.grad(), dynamic, chosen.activation, output.view()});
 
   const Values x = input.values();
   const Values w = param.values();
-  const Values dy = grad_output.values();
+  const Values dy = chosen.gradient_of_sums(grad_output.values(), output.values());
   Values y = Values::zeros(dy.count());
   Values dx = Values::zeros(x.count());
   Values dw = Values::zeros(w.count());
@@ -72,7 +74,7 @@ void compare_attention_with_loops(Backend& backend, Random& random, Index rows, 
       }
     }
   }
-  expect_values(output, y);
+  expect_values(output, chosen.applied_to(y));
   if (given[0]) expect_values(input_help, help);
   if (given[1]) expect_values(ins_rank, ranks);
   grad_input.expect_gradient(dx);
@@ -131,13 +133,13 @@ TEST_CASE("rank_attention's gradients equal finite differences", "[rank_attentio
         forward<double>(backend, {input.view(), rank_offset.view(), param.view(), output.view()});
       });
     };
-    expect(grad_param.values() != Values::zeros(24), "some slot counts");
+    expect(grad_param.values() != Values::zeros(24), "some peer counts");
     expect_values(grad_input, differences(input), difference_tolerance);
     expect_values(grad_param, differences(param), difference_tolerance);
   });
 }
 
-/// Two items, the first of which lists its slots against the order of their positions.
+/// Two items, the first of which lists its peers against the order of their positions.
 struct TwoItems {
   void run_forward(const Indices& rank_offset, Index max_rank = dynamic) {
     forward<float>(
@@ -159,7 +161,7 @@ struct TwoItems {
   Tensor<float> grad_param{Shape{4, 1}};
 };
 
-TEST_CASE_METHOD(TwoItems, "rank_attention picks a block by position, not by slot",
+TEST_CASE_METHOD(TwoItems, "rank_attention picks a block by position, not by column",
                  "[rank_attention]") {
   run_forward({{2, 5}, offsets});
   run_backward({{2, 5}, offsets});
@@ -189,7 +191,7 @@ TEST_CASE_METHOD(TwoItems, "rank_attention refuses a bad peer or position", "[ra
   expect_untouched(grad_param);
 }
 
-TEST_CASE_METHOD(TwoItems, "rank_attention without slots still refuses a position",
+TEST_CASE_METHOD(TwoItems, "rank_attention without peers still refuses a position",
                  "[rank_attention]") {
   param = Tensor<float>({0, 1});
   expect_error<IndexError>([&] { run_forward({{2, 1}, {0, 1}}); },
@@ -204,6 +206,20 @@ TEST_CASE_METHOD(TwoItems, "rank_attention names a broken shape rule", "[rank_at
   expect_error<ShapeError>([&] { run_backward({{1, 5}, offsets}); }, {"one row for each"});
   const Indices rank_offset({2, 5}, offsets);
   const Tensor<float> too_short({1, 2});
+  const auto differentiate_behind = [&](const View<const float, Space>& activated) {
+    backward<float>(backend, {input.view(),
+                              rank_offset.view(),
+                              param.view(),
+                              grad_output.view(),
+                              grad_input.view(),
+                              {},
+                              dynamic,
+                              Activation::relu,
+                              activated});
+  };
+  expect_error<ShapeError>([&] { differentiate_behind({}); }, {"output is required"});
+  expect_error<ShapeError>([&] { differentiate_behind(too_short.view()); },
+                           {"output must have shape [2, 1]"});
   expect_error<ShapeError>(
       [&] {
         forward<float>(backend, {input.view(), rank_offset.view(), param.view(), output.view(),

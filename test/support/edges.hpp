@@ -64,6 +64,26 @@ class ChosenGrad {
   bool given_;
 };
 
+/// An activation drawn at random, and what it does in plain loops.
+struct ChosenActivation {
+  explicit ChosenActivation(Random& random)
+      : activation(random.coin() ? Activation::relu : Activation::none) {}
+
+  Values applied_to(Values sums) const {
+    for (double& sum : sums) sum = activation == Activation::relu ? std::max(sum, 0.0) : sum;
+    return sums;
+  }
+
+  Values gradient_of_sums(Values grad_output, const Values& output) const {
+    for (Index at = 0; activation == Activation::relu && at < output.count(); ++at) {
+      if (output[at] <= 0) grad_output[at] = 0;
+    }
+    return grad_output;
+  }
+
+  Activation activation;
+};
+
 /// Each of so many optional tensors is given four times in five.
 inline Given mostly_given(Random& random, int optional_tensors) {
   Given given;

@@ -6,7 +6,10 @@
 
 namespace rankops {
 
-/// output[s] = input[s] · weight[s] + bias[s]. A row's bits do not depend on the other rows.
+/// output[s] = activation(input[s] · weight[s] + bias[s]). A row's bits do not depend on the other
+/// rows. `output` must not overlap another tensor.
+///
+/// Throws a `ShapeError` for a missing tensor or a wrong shape, and has then written nothing.
 template <RealElement T = float>
 void batch_fc_forward(Cpu& cpu, const BatchFcForwardArgs<T, Host>& args) {
   using namespace detail;
@@ -17,7 +20,11 @@ void batch_fc_forward(Cpu& cpu, const BatchFcForwardArgs<T, Host>& args) {
 }
 
 /// grad_input[s] = grad_output[s] · weight[s]ᵀ; grad_weight[s] = input[s]ᵀ · grad_output[s];
-/// grad_bias[s] = the sum of the rows of grad_output[s].
+/// grad_bias[s] = the sum of the rows of grad_output[s]. With a ReLU, grad_output counts as zero
+/// where `output` is not above 0. Gradients must not overlap other tensors.
+///
+/// Throws a `ShapeError` for a missing tensor or a wrong shape, and has then written nothing.
+/// `output` is only required with an activation.
 template <RealElement T = float>
 void batch_fc_backward(Cpu& cpu, const BatchFcBackwardArgs<T, Host>& args) {
   using namespace detail;

@@ -39,8 +39,11 @@ void write_ins_rank(const RankOffsets& offsets, const View<T>& ins_rank) {
 
 }  // namespace detail
 
-/// output[i] = Σ input[j] · B(r, f) over the peers of row i that count. A row's bits depend on no
-/// rows but its peers.
+/// output[i] = activation(Σ input[j] · B(r, f)), over the peers of row i that count. A row's bits
+/// depend on no rows but its peers. Outputs must not overlap other tensors.
+///
+/// Throws a `ShapeError` for a missing tensor or a wrong shape, and an `IndexError` for a position
+/// past R or a peer's row outside [0, N). It has then written nothing.
 template <RealElement T = float>
 void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host>& args) {
   using namespace detail;
@@ -60,17 +63,21 @@ void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host>& a
                  {.rows = sizes.rows,
                   .source_columns = sizes.inputs,
                   .target_columns = sizes.outputs,
-                  .source = input,
+                  .source = {input},
                   .to = pairs.own,
                   .blocks = blocks,
-                  .as_dots = suits_dots(blocks.first, nominal_rows, sizes.inputs, sizes.outputs)},
+                  .as_dots = suits_dots(blocks.first, nominal_rows, sizes.inputs, sizes.outputs),
+                  .activation = args.activation},
                  output, crew, packs);
   write_input_help(work, offsets, args.input, args.input_help);
   write_ins_rank(offsets, args.ins_rank);
 }
 
 /// Over the peers that count: grad_input[j] += grad_output[i] · B(r, f)ᵀ, and
-/// grad B(r, f) += input[j]ᵀ · grad_output[i].
+/// grad B(r, f) += input[j]ᵀ · grad_output[i]. With a ReLU, grad_output counts as zero where
+/// `output` is not above 0. Gradients must not overlap other tensors.
+///
+/// Throws what the forward pass throws, and a `ShapeError` for an activation without `output`.
 template <RealElement T = float>
 void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>& args) {
   using namespace detail;
@@ -81,9 +88,12 @@ void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>&
       group_pairs(work, "rank_attention_backward", args.rank_offset,
                   read_rank_offsets(work, args.rank_offset, sizes), sizes, Destination::peer_row);
   const auto input = picked_rows(work, args.input, pairs.peer);
-  const auto grad_output = picked_rows(work, args.grad_output, pairs.own);
   const auto turned_blocks = read_weights(work, args.rank_param, sizes.inputs).transposed();
   const Crew crew = crew_for_pairs(work, sizes);
+  const ReluGate<Stored<T>> gate(work, args.activation, crew.size, sizes.rows * sizes.max_rank,
+                                 sizes.outputs);
+  const PairRows<Stored<T>> grad_output{picked_rows(work, args.grad_output, pairs.own),
+                                        picked_rows(work, needed_output(args), pairs.own), &gate};
   const PairOutput<T> grad_input(work, args.grad_input, pairs, sizes, crew.size, sizes.inputs);
   const ProductOutput<T> grad_param(work, args.grad_rank_param, crew.size,
                                     lesser(sizes.inputs, gemm_width<Sum>) * sizes.outputs,

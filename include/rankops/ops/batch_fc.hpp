@@ -6,13 +6,14 @@
 
 namespace rankops {
 
-/// output[s] = input[s] · weight[s] + bias[s]
+/// output[s] = activation(input[s] · weight[s] + bias[s])
 template <class T = float, MemorySpace Space = Host>
 struct BatchFcForwardArgs {
   View<const T, Space> input{};   ///< [S, N, I]
   View<const T, Space> weight{};  ///< [S, I, O]
   View<const T, Space> bias{};    ///< [S, O], optional
   View<T, Space> output{};        ///< [S, N, O]
+  Activation activation = Activation::none;
 };
 
 template <class T = float, MemorySpace Space = Host>
@@ -23,6 +24,8 @@ struct BatchFcBackwardArgs {
   Grad<T, Space> grad_input{};         ///< [S, N, I], optional
   Grad<T, Space> grad_weight{};        ///< [S, I, O], optional
   Grad<T, Space> grad_bias{};          ///< [S, O], optional
+  Activation activation = Activation::none;
+  View<const T, Space> output{};  ///< [S, N, O], the forward pass's; required with an activation
 };
 
 struct BatchFcGradShapes {
@@ -74,7 +77,7 @@ namespace detail {
 template <class T, class Space>
 void check(const BatchFcForwardArgs<T, Space>& args) {
   constexpr const char* op = "batch_fc_forward";
-  const auto& [input, weight, bias, output] = args;
+  const auto& [input, weight, bias, output, activation] = args;
   check_operands(op, {{Role::input, "input", input},
                       {Role::input, "weight", weight},
                       {Role::optional_input, "bias", bias},
@@ -90,11 +93,13 @@ void check(const BatchFcBackwardArgs<T, Space>& args) {
   check_operands(op, {{Role::input, "input", args.input},
                       {Role::input, "weight", args.weight},
                       {Role::input, "grad_output", args.grad_output},
+                      {role_of_output(args.activation), "output", args.output},
                       {Role::optional_output, "grad_input", args.grad_input},
                       {Role::optional_output, "grad_weight", args.grad_weight},
                       {Role::optional_output, "grad_bias", args.grad_bias}});
   const BatchFcGradShapes shapes =
       batch_fc_grad_shape(args.input.shape(), args.weight.shape(), args.grad_output.shape());
+  check_shape(op, "output", args.output, args.grad_output.shape());
   check_shape(op, "grad_input", args.grad_input.view(), shapes.grad_input);
   check_shape(op, "grad_weight", args.grad_weight.view(), shapes.grad_weight);
   check_shape(op, "grad_bias", args.grad_bias.view(), shapes.grad_bias);

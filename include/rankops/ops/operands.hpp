@@ -6,10 +6,16 @@
 #include "rankops/core/grad.hpp"
 #include "rankops/core/index_view.hpp"
 #include "rankops/core/view.hpp"
+#include "rankops/ops/activation.hpp"
 
 namespace rankops::detail {
 
 enum class Role : std::uint8_t { input, optional_input, output, optional_output };
+
+/// The role of the forward pass's output in a backward pass.
+constexpr Role role_of_output(Activation activation) {
+  return activation == Activation::none ? Role::optional_input : Role::input;
+}
 
 /// A named argument, with its element type and memory space erased.
 struct Operand {

@@ -12,13 +12,14 @@ namespace rankops {
 /// B(r, f) is the D rows of `rank_param` from row ((r − 1)·R + f − 1)·D on.
 template <class T = float, MemorySpace Space = Host>
 struct RankAttentionForwardArgs {
-  View<const T, Space> input{};       ///< [N, D]
-  IndexView<Space> rank_offset{};     ///< [N, 2R + 1]: r, then R peers (f, j)
-  View<const T, Space> rank_param{};  ///< [R·R·D, O]
-  View<T, Space> output{};            ///< [N, O]
-  View<T, Space> input_help{};        ///< [N′ >= N, R·D], optional: each peer's input[j]
-  View<T, Space> ins_rank{};          ///< [N′ >= N, 1], optional: r
-  Index max_rank = dynamic;           ///< R; checked when given
+  View<const T, Space> input{};              ///< [N, D]
+  IndexView<Space> rank_offset{};            ///< [N, 2R + 1]: r, then R peers (f, j)
+  View<const T, Space> rank_param{};         ///< [R·R·D, O]
+  View<T, Space> output{};                   ///< [N, O]
+  View<T, Space> input_help{};               ///< [N′ >= N, R·D], optional: each peer's input[j]
+  View<T, Space> ins_rank{};                 ///< [N′ >= N, 1], optional: r
+  Index max_rank = dynamic;                  ///< R; checked when given
+  Activation activation = Activation::none;  ///< applied to the sum
 };
 
 template <class T = float, MemorySpace Space = Host>
@@ -30,6 +31,8 @@ struct RankAttentionBackwardArgs {
   Grad<T, Space> grad_input{};         ///< [N, D], optional
   Grad<T, Space> grad_rank_param{};    ///< [R·R·D, O], optional
   Index max_rank = dynamic;            ///< R; checked when given
+  Activation activation = Activation::none;
+  View<const T, Space> output{};  ///< [N, O], the forward pass's; required with an activation
 };
 
 template <MemorySpace Space>
@@ -157,7 +160,8 @@ void check_padded(const char* op, const char* name, const View<T, Space>& view,
 template <class T, class Space>
 RankAttentionSizes check(const RankAttentionForwardArgs<T, Space>& args) {
   constexpr const char* op = "rank_attention_forward";
-  const auto& [input, rank_offset, rank_param, output, input_help, ins_rank, max_rank] = args;
+  const auto& [input, rank_offset, rank_param, output, input_help, ins_rank, max_rank, activation] =
+      args;
   check_operands(op, {{Role::input, "input", input},
                       {Role::input, "rank_offset", rank_offset},
                       {Role::input, "rank_param", rank_param},
@@ -175,16 +179,18 @@ RankAttentionSizes check(const RankAttentionForwardArgs<T, Space>& args) {
 template <class T, class Space>
 RankAttentionSizes check(const RankAttentionBackwardArgs<T, Space>& args) {
   constexpr const char* op = "rank_attention_backward";
-  const auto& [input, rank_offset, rank_param, grad_output, grad_input, grad_param, max_rank] =
-      args;
+  const auto& [input, rank_offset, rank_param, grad_output, grad_input, grad_param, max_rank,
+               activation, output] = args;
   check_operands(op, {{Role::input, "input", input},
                       {Role::input, "rank_offset", rank_offset},
                       {Role::input, "rank_param", rank_param},
                       {Role::input, "grad_output", grad_output},
+                      {role_of_output(activation), "output", output},
                       {Role::optional_output, "grad_input", grad_input},
                       {Role::optional_output, "grad_rank_param", grad_param}});
   const RankAttentionGradShapes shapes = rank_attention_grad_shape(
       input.shape(), rank_offset.shape(), rank_param.shape(), grad_output.shape(), max_rank);
+  check_shape(op, "output", output, grad_output.shape());
   check_shape(op, "grad_input", grad_input.view(), shapes.grad_input);
   check_shape(op, "grad_rank_param", grad_param.view(), shapes.grad_rank_param);
   return rank_attention_sizes(input.shape(), rank_offset.shape(), rank_param.shape(), max_rank);

@@ -11,7 +11,7 @@ template <class T>
 class Block {
  public:
   [[gnu::always_inline]] Block(Index rows, Index depth, Index columns, const T* bias,
-                               const AdjacentRows<T>& c, bool accumulate)
+                               const AdjacentRows<T>& c, Ending ending)
       : depth_(depth) {
     const Index widest = widest_tile(rows);
     for (Index start = 0; start < columns; ++count_) {
@@ -30,7 +30,7 @@ class Block {
       run.c = c.data + start;
       run.c_stride = c.stride;
       run.c_index = c.index;
-      run.accumulate = accumulate;
+      run.ending = ending;
       run.column_step = width * L::width;
       run.panels = {panels, 0, 0, run.column_step, run.column_step};
       start += run.columns;

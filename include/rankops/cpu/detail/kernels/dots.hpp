@@ -19,7 +19,7 @@ struct Dots {
   Index b_stride;  // from column to column
   AdjacentRows<Computed<S>> c;
   const Computed<S>* bias;
-  bool accumulate;
+  Ending ending;
 };
 
 /// Each lane of sums[row · Width + column] adds up every `Lanes::width`-th term of that element.
@@ -77,7 +77,7 @@ template <int Height, class S>
       T* const out = c[at / dot_columns] + own;
       auto totals = Square::totals(sums + at);
       if (dots.bias != nullptr) totals += Square::load(dots.bias + own);
-      if (dots.accumulate) totals += Square::load(out);
+      totals = dots.ending(totals, [out] { return Square::load(out); });
       __builtin_memcpy(out, &totals, sizeof totals);
     }
   }
@@ -104,7 +104,7 @@ template <class S>
       for (int lane = 0; lane < Square::side; ++lane) {
         if (first + at + lane >= rows) return;
         T& out = dots.c[first + at + lane][column];
-        out = dots.accumulate ? totals[lane] + out : totals[lane];
+        out = dots.ending(T{totals[lane]}, [&] { return out; });
       }
     }
   }
@@ -133,9 +133,10 @@ void scale_column(const Multiply<S> job) {
   using One = Scalar<Computed<S>>;
   const auto factor = One::load(job.b.data);
   const auto bias = job.bias != nullptr ? One::load(job.bias) : 0;
+  const Ending ending = ending_of(job, 0, 1);
   for (Index row = 0; row < job.m; ++row) {
     auto& c = *job.c[row];
-    c = One::load(job.a[row]) * factor + (job.accumulate ? c : bias);
+    c = ending(One::load(job.a[row]) * factor + bias, [&] { return c; });
   }
 }
 
@@ -156,7 +157,7 @@ void multiply_as_dots(const Multiply<S>& job) {
                            job.b.column_stride,
                            job.c.from(band, first),
                            bias_of(job, term, first, columns, bias),
-                           job.accumulate || term > 0};
+                           ending_of(job, term, depth)};
         dot_band(dots, rows, columns);
       }
     }

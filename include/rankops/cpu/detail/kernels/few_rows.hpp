@@ -56,13 +56,12 @@ class FewRows {
   }
 
   /// Rows of C may repeat.
-  void store(AdjacentRows<T> c, bool accumulate) {
+  void store(AdjacentRows<T> c, Ending ending) {
     for (Index row = 0; row < rows_; ++row) {
       const T* const sums = sums_ + row * stride_;
       T* const out = c[row];
       const auto result = [&](Index column) {
-        const auto sum = L::load(sums + column);
-        return accumulate ? sum + L::load(out + start_of(column)) : sum;
+        return ending(L::load(sums + column), [&] { return L::load(out + start_of(column)); });
       };
       const Index last = round_up(columns_, L::width) - L::width;
       const auto overlapping = result(last);  // before the lanes that it repeats are added to
@@ -157,7 +156,7 @@ template <class S>
                       job.bias != nullptr && term == 0 ? job.bias + first : nullptr);
       sums.add_products(widened(job.a.from(0, term), job.m, depth, job.pack),
                         {job.b.at(term, first), job.b.row_stride}, depth);
-      sums.store(job.c.from(0, first), job.accumulate || term > 0);
+      sums.store(job.c.from(0, first), ending_of(job, term, depth));
     }
   }
 }

@@ -19,7 +19,7 @@ void multiply_in_blocks(const Multiply<S>& job) {
     for (Index first = 0; first < job.n; first += gemm_width<T>) {
       const Index columns = lesser(gemm_width<T>, job.n - first);
       Block<T> block(job.m, depth, columns, bias_of(job, term, first, columns, bias),
-                     job.c.from(0, first), job.accumulate || term > 0);
+                     job.c.from(0, first), ending_of(job, term, depth));
       block.read(job.b.from(term, first), job.m, job.pack);
       for (Index row = 0; row < job.m; row += band) {
         const Index rows = lesser(band, job.m - row);
@@ -80,7 +80,7 @@ void multiply_small_series(const Multiply<S>& whole) {
     T* const a_copies = job.pack + (HalfBits<S> ? series.count * b_size : 0);
     T* const bias_copies = a_copies + (HalfBits<S> ? series.count * job.m * job.k : 0);
     Block<T> block(job.m, job.k, job.n, bias_of(job, 0, 0, job.n, bias_copies), job.c,
-                   job.accumulate);
+                   ending_of(job, 0, job.k));
     const PlainFactor<T> a{widened(job.a, job.m, job.k, a_copies)};
     if (!block.read(job.b, job.m, job.pack)) {
       for (Index at = 1; at < series.count; ++at) {

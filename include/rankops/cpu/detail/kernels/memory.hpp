@@ -59,6 +59,11 @@ struct AdjacentRows {
     return data + (index != nullptr ? index[row] : row) * stride;
   }
 
+  /// Whether rows of this length follow each other without gaps.
+  [[gnu::always_inline]] bool is_one_run(Index columns) const {
+    return index == nullptr && stride == columns;
+  }
+
   /// Where `Count` rows from `first` on start.
   template <int Count>
   [[gnu::always_inline]] void locate(Index first, T* (&rows)[Count]) const {

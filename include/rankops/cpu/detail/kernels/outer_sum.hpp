@@ -80,7 +80,7 @@ void execute(const OuterSum<S>& job) {
       const Index columns = lesser(gemm_width<T>, job.n - first);
       Block<T> block(job.m, depth, columns, nullptr,
                      job.m > 0 ? job.c.from(0, first) : AdjacentRows<T>{job.pack},
-                     job.accumulate || term > 0);
+                     {job.accumulate || term > 0, false});
       block.read_rows(job.b.from(term, first), job.m, job.pack);
       if (job.b_total != nullptr) {
         block.sum_rows(job.b_total + first, job.accumulate_total || term > 0);

@@ -30,6 +30,7 @@ struct Multiply {
       nullptr;           // pack_size(k, n) elements, and at least first_cache_room for a series
   bool as_dots = false;  // only for a B whose columns have adjacent elements
   Series series{1, 0, 0, 0, 0};
+  Activation activation = Activation::none;  // applied to C at the end
 };
 
 /// C [m, n] = Aᵀ · B, for A [k, m] and B [k, n], and optionally the sum of B's rows.
@@ -56,6 +57,25 @@ inline namespace RANKOPS_ISA {
 template <class S>
 inline constexpr bool loads_whole_lines = Lanes<Computed<S>>::width * bytes_of<S> >= cache_line;
 
+/// The last step of every product kernel, which turns sums into elements of C in registers.
+struct Ending {
+  bool accumulate;
+  bool activate;
+
+  /// `load_c` returns what C holds now.
+  template <class Sums, class LoadC>
+  [[gnu::always_inline]] Sums operator()(Sums sums, const LoadC& load_c) const {
+    if (accumulate) sums += load_c();
+    return activate ? relu(sums) : sums;
+  }
+};
+
+/// For the sums of `depth` terms from `term` on.
+template <class S>
+[[gnu::always_inline]] inline Ending ending_of(const Multiply<S>& job, Index term, Index depth) {
+  return {job.accumulate || term > 0, job.activation == Activation::relu && term + depth == job.k};
+}
+
 /// The room for a packed block of B, on every instruction set and in whole cache lines.
 template <class T>
 constexpr Index packed_size(Index k, Index n) {
@@ -79,7 +99,7 @@ template <class T>
 template <HalfBits S>
 [[gnu::noinline]] AdjacentRows<const float> widened(AdjacentRows<const S> from, Index rows,
                                                     Index columns, float* buffer) {
-  const bool one_run = from.index == nullptr && from.stride == columns;
+  const bool one_run = from.is_one_run(columns);
   for (Index row = 0; row < (one_run ? 1 : rows); ++row) {
     const S* const source = from[row];
     float* const target = buffer + row * columns;

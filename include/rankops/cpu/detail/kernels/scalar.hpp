@@ -4,6 +4,7 @@
 #include <concepts>
 
 #include "rankops/cpu/detail/kernels/memory.hpp"
+#include "rankops/ops/activation.hpp"
 #include "rankops/ops/rounding.hpp"
 #include "rankops/ops/step_rule.hpp"
 

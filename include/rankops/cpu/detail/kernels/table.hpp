@@ -23,11 +23,11 @@ template <class... Jobs>
 struct Kernels : Kernel<Jobs>... {};
 
 template <class T>
-using MatrixKernels = Kernels<Multiply<T>, OuterSum<T>, ScatterAdd<T>>;
+using MatrixKernels = Kernels<Multiply<T>, OuterSum<T>, ScatterAdd<T>, ActivateRows<T>>;
 
 template <class S>
 using RowKernels =
-    Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>, QuantizeRows<S>,
+    Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>, GateRows<S>, QuantizeRows<S>,
             LargestMagnitude<S>, PoolRows<Quantized<8>, S>, PoolRows<Quantized<4>, S>>;
 
 template <HalfBits S>

@@ -51,7 +51,7 @@ struct Panels {
   T* c;
   Index c_stride;
   const Index* c_index;
-  bool accumulate;
+  Ending ending;
   Series panels;      // how many, and how far apart
   Index column_step;  // 0 in a series
 };
@@ -225,18 +225,19 @@ template <int Height, int Vectors, class T, class Factor>
                    panels.b_in_place ? last : (Vectors - 1) * L::width, panels.b_row_stride, term,
                    term + panels.depth, prefetch_b);
 
-      const bool accumulate = panels.accumulate;
-      for_rows_of_c<Height>(panels, first, panel * step.c,
-                            [&](int row, T* c) __attribute__((always_inline)) {
-                              if (accumulate) {
+      const auto store = [&](Ending ending) __attribute__((always_inline)) {
+        for_rows_of_c<Height>(panels, first, panel * step.c,
+                              [&](int row, T* c) __attribute__((always_inline)) {
                                 RANKOPS_UNROLL
-                                for (int v = 0; v < Vectors; ++v) sums[row][v] += load(c, v);
-                              }
-                              if (masked) return L::store_first(c, sums[row][0], columns);
-                              RANKOPS_UNROLL
-                              for (int v = 0; v < Vectors; ++v)
-                                L::store(c + start_of(v), sums[row][v]);
-                            });
+                                for (int v = 0; v < Vectors; ++v)
+                                  sums[row][v] = ending(sums[row][v], [&] { return load(c, v); });
+                                if (masked) return L::store_first(c, sums[row][0], columns);
+                                RANKOPS_UNROLL
+                                for (int v = 0; v < Vectors; ++v)
+                                  L::store(c + start_of(v), sums[row][v]);
+                              });
+      };
+      store(panels.ending);
     }
   }
 }

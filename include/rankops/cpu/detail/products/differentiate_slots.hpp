@@ -36,6 +36,7 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
   const auto input = read_rows(work, args.input);
   const auto turned_weight = read_weights(work, args.weight).transposed();
   const auto grad_output = read_rows(work, args.grad_output);
+  const auto output = read_rows(work, needed_output(args));
   const Crew crew =
       work.crew_for(2 * static_cast<Cycles>(slots) * cycles_to_multiply(rows, outputs, inputs));
   const Index band = lesser(inputs, gemm_width<Sum>);
@@ -47,6 +48,7 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
       work, crew.size,
       greater(pack_size<Sum>(outputs, inputs),
               pack_size<Sum>(lesser(rows, gemm_depth), outputs == 1 ? inputs + 1 : outputs)));
+  const ReluGate<Stored<T>> gate(work, args.activation, crew.size, rows, outputs);
   const Index bias_at = inputs * outputs;  // in a partial result
   SplitSums<Sum> sums(work, slots * rows, rows, inputs, bias_at + outputs);
 
@@ -71,7 +73,8 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
     do {
       outer.k = lesser(gemm_depth, end - row);
       outer.a = input.rows_of(slot).from(row, own.begin);
-      outer.b = grad_output.rows_of(slot).from(row, 0);
+      outer.b =
+          gate.pass(grad_output.rows_of(slot), output.rows_of(slot), {row, row + outer.k}, worker);
       if (grad_input.present()) {
         const Part part{slot, {row, row + outer.k}, own};
         run_kernel(

@@ -64,6 +64,7 @@ void multiply_by_terms(Workspace& work, Crew crew, const Multiply<Stored<T>>& al
     job.c = {sums + task * stride, all.n};
     if (terms.begin > 0) job.bias = nullptr;
     job.pack = packs[worker];
+    job.activation = Activation::none;
     run_kernel(job);
   });
   for (Index slot = 0; slot < all.series.count; ++slot) {
@@ -71,6 +72,7 @@ void multiply_by_terms(Workspace& work, Crew crew, const Multiply<Stored<T>>& al
     for (Index block = 1; block < blocks; ++block) {
       run_kernel(Convert<Sum, Sum>{1, size, {total + block * stride}, {total}, true});
     }
+    if (all.activation == Activation::relu) run_kernel(ActivateRows<Sum>{1, size, {total}});
     output.write({slot, {0, all.m}, {0, all.n}}, {total, all.n});
   }
 }
@@ -92,7 +94,8 @@ void multiply_slots(Workspace& work, const BatchFcForwardArgs<T, Host>& args) {
                                 .b = weight.first,
                                 .bias = bias.first.data,
                                 .as_dots = suits_dots(weight.first, nominal_rows, inputs, outputs),
-                                .series = {slots, input.stride, weight.stride, 0, bias.stride}};
+                                .series = {slots, input.stride, weight.stride, 0, bias.stride},
+                                .activation = args.activation};
   const Cycles cost = static_cast<Cycles>(slots) * cycles_to_multiply(rows, outputs, inputs);
   const Crew crew = work.crew_for(cost);
   if (rows <= most_few_rows && slots < crew.size && slots * (inputs / gemm_depth) >= crew.size &&

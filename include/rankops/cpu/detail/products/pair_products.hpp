@@ -7,16 +7,37 @@
 
 namespace rankops::detail {
 
+/// A row for each pair.
+template <class S>
+struct PairRows {
+  AdjacentRows<const S> rows{};
+  AdjacentRows<const S> output{};  // for a gradient: the forward pass's, which `gate` reads
+  const ReluGate<S>* gate = nullptr;
+
+  /// Calls use(some pairs, their rows) for as few runs of `pairs` as the gate allows, at least
+  /// once.
+  template <std::invocable<Range, AdjacentRows<const S>> Use>
+  void in_runs(Range pairs, int worker, const Use& use) const {
+    if (gate == nullptr) return use(pairs, rows.from(pairs.begin, 0));
+    do {
+      const Range run{pairs.begin, pairs.begin + lesser(pairs.size(), gate->most_rows())};
+      use(run, gate->pass(rows, output, run, worker));
+      pairs.begin = run.end;
+    } while (pairs.size() > 0);
+  }
+};
+
 /// target[to[p]] += source[from[p]] · (the block of p), for all pairs p.
 template <class S>
 struct PairProducts {
   Index rows = 0;
   Index source_columns = 0;
   Index target_columns = 0;
-  AdjacentRows<const S> source{};  // indexed by pair
-  const Index* to = nullptr;       // ordered by chunk within a block
+  PairRows<S> source{};
+  const Index* to = nullptr;  // ordered by chunk within a block
   Matrices<const S> blocks{};
   bool as_dots = false;
+  Activation activation = Activation::none;
 };
 
 /// Sized for the most pairs that there can be, so that scratch does not depend on the values.
@@ -74,21 +95,25 @@ void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<
     if (!output.accumulates()) {
       zero_matrix<Sum>({sums.data, sums.stride}, part.rows.size(), part.columns.size());
     }
+    const ActivateRows<Sum> activate{part.rows.size(), part.columns.size(), sums};
     if (!output.staged()) sums = sums.from(-part.rows.begin, 0);
     sums.index = output.staged() ? target.rows_in_band : job.to;
     for (Index block = 0; block < pairs.blocks; ++block) {
       const Range own = pairs.of(block, nth_range(band, band_chunks, pairs.chunks));
       if (own.size() == 0) continue;
-      run_kernel(Multiply<Stored<T>>{.m = own.size(),
-                                     .n = part.columns.size(),
-                                     .k = job.source_columns,
-                                     .a = job.source.from(own.begin, 0),
-                                     .b = job.blocks[block].from(0, part.columns.begin),
-                                     .c = sums.from(own.begin, 0),
-                                     .accumulate = true,
-                                     .pack = packs[worker],
-                                     .as_dots = job.as_dots});
+      job.source.in_runs(own, worker, [&](Range run, const AdjacentRows<const Stored<T>>& source) {
+        run_kernel(Multiply<Stored<T>>{.m = run.size(),
+                                       .n = part.columns.size(),
+                                       .k = job.source_columns,
+                                       .a = source,
+                                       .b = job.blocks[block].from(0, part.columns.begin),
+                                       .c = sums.from(run.begin, 0),
+                                       .accumulate = true,
+                                       .pack = packs[worker],
+                                       .as_dots = job.as_dots});
+      });
     }
+    if (job.activation == Activation::relu) run_kernel(activate);
     output.commit(part, worker);
   });
 }
@@ -97,8 +122,8 @@ void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<
 template <class T>
 void sum_block_gradients(const RankPairs& pairs, const RankAttentionSizes& sizes,
                          AdjacentRows<const Stored<T>> input,
-                         AdjacentRows<const Stored<T>> grad_output,
-                         const ProductOutput<T>& grad_param, SplitSums<SumType<T>>& sums, Crew crew,
+                         const PairRows<Stored<T>>& grad_output, const ProductOutput<T>& grad_param,
+                         SplitSums<SumType<T>>& sums, Crew crew,
                          const WorkerBuffers<SumType<T>>& packs) {
   using Sum = SumType<T>;
   const Index outputs = sizes.outputs;
@@ -107,16 +132,19 @@ void sum_block_gradients(const RankPairs& pairs, const RankAttentionSizes& sizes
     const bool whole = partial == nullptr;
     const Part part{block, rows, {0, outputs}};
     if (terms.size() == 0 && grad_param.accumulates()) return;
-    run_kernel(
-        OuterSum<Stored<T>>{.m = rows.size(),
+    OuterSum<Stored<T>> job{.m = rows.size(),
                             .n = outputs,
-                            .k = terms.size(),
-                            .a = input.from(terms.begin, rows.begin),
-                            .b = grad_output.from(terms.begin, 0),
                             .c = whole ? grad_param.sums(part, worker)
                                        : AdjacentRows<Sum>{partial + rows.begin * outputs, outputs},
                             .accumulate = whole && grad_param.accumulates(),
-                            .pack = packs[worker]});
+                            .pack = packs[worker]};
+    grad_output.in_runs(terms, worker, [&](Range run, const AdjacentRows<const Stored<T>>& grad) {
+      job.k = run.size();
+      job.a = input.from(run.begin, part.rows.begin);
+      job.b = grad;
+      run_kernel(job);
+      job.accumulate = true;
+    });
     if (whole) grad_param.commit(part, worker);
   };
   sums.run(

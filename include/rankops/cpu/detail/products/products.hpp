@@ -61,6 +61,40 @@ Matrices<const Stored<T>> read_weights(Workspace& work, const View<const T>& vie
                      block_rows);
 }
 
+/// What the products of a backward pass read in place of grad_output. Behind a ReLU that is a gated
+/// copy of a few rows, which stays in the worker's cache while they use it.
+template <class S>
+class ReluGate {
+ public:
+  ReluGate(Workspace& work, Activation activation, int workers, Index all_rows, Index columns)
+      : open_(activation == Activation::none || columns == 0),
+        columns_(columns),
+        copies_(work, workers, open_ ? 0 : lesser(all_rows, gemm_depth) * columns) {}
+
+  /// How many rows `pass` takes at a time.
+  Index most_rows() const { return open_ ? max_index : gemm_depth; }
+
+  /// Returns `rows` of `grad`, as rows [0, rows.size()).
+  AdjacentRows<const S> pass(const AdjacentRows<const S>& grad, const AdjacentRows<const S>& output,
+                             Range rows, int worker) const {
+    if (open_ || rows.size() == 0) return grad.from(rows.begin, 0);
+    run_kernel(GateRows<S>{rows.size(), columns_, grad.from(rows.begin, 0),
+                           output.from(rows.begin, 0), copies_[worker]});
+    return {copies_[worker], columns_};
+  }
+
+ private:
+  bool open_;
+  Index columns_;
+  WorkerBuffers<S> copies_;
+};
+
+/// The forward pass's output, if a backward pass needs it.
+template <class Args>
+auto needed_output(const Args& args) {
+  return args.activation == Activation::none ? decltype(args.output){} : args.output;
+}
+
 /// Whether `rows` rows go through B quicker as dot products than by transposing it.
 template <class S>
 constexpr bool suits_dots(const Matrix<S>& b, Index rows, Index terms, Index columns) {

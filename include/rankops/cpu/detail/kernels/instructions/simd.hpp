@@ -17,6 +17,7 @@
 #endif
 
 #include "rankops/cpu/detail/kernels/memory.hpp"
+#include "rankops/ops/activation.hpp"
 #include "rankops/ops/rounding.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
@@ -207,5 +208,16 @@ struct Simd {
     return __builtin_convertvector(words, Halves);
   }
 };
+
+template <class T, class Raw = typename CompilerVector<T, sizeof(xsimd::batch<T>)>::Type>
+[[gnu::always_inline]] inline xsimd::batch<T> relu(xsimd::batch<T> value) {
+  return __builtin_bit_cast(xsimd::batch<T>, relu(__builtin_bit_cast(Raw, value)));
+}
+
+template <class T, class Raw = typename CompilerVector<T, sizeof(xsimd::batch<T>)>::Type>
+[[gnu::always_inline]] inline xsimd::batch<T> gated(xsimd::batch<T> grad, xsimd::batch<T> output) {
+  return __builtin_bit_cast(xsimd::batch<T>,
+                            gated(__builtin_bit_cast(Raw, grad), __builtin_bit_cast(Raw, output)));
+}
 
 }  // namespace rankops::detail
