@@ -135,7 +135,7 @@ extern "C" {
 
 const char* rankops_open(const char* arithmetic, cudaStream_t stream, Session** session) {
   const std::string name = arithmetic;
-  const CudaOptions options{.tf32 = name == "tf32", .strict = true, .tf32x3 = name == "tf32x3"};
+  const CudaOptions options{.tf32 = name == "tf32", .tf32x3 = name == "tf32x3"};
   return error_of([&] { *session = new Session{name, Cuda(stream, options)}; });
 }
 

@@ -118,7 +118,7 @@ bool train(Cuda& gpu) {
 }  // namespace
 
 int main() try {
-  Cuda gpu(cudaStreamPerThread, {.strict = true});
+  Cuda gpu(cudaStreamPerThread);
   return train(gpu) ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -41,9 +41,9 @@ TEST_CASE("a context without a GPU is a CudaError that says so", "[host]") {
 }
 
 inline auto names_id(Index id, Index position) {
-  return Catch::Matchers::Message("c_embedding_forward: ids holds id " + std::to_string(id) +
-                                  " at position " + std::to_string(position) +
-                                  ", but ids must lie in [0, vocab_size) = [0, 50)");
+  return Catch::Matchers::MessageMatches(Catch::Matchers::StartsWith(
+      "c_embedding_forward: ids holds id " + std::to_string(id) + " at position " +
+      std::to_string(position) + ", but ids must lie in [0, vocab_size) = [0, 50)"));
 }
 
 TEST_CASE("synchronize throws the first bad position of the first bad call, once") {

@@ -77,6 +77,13 @@ void check_batch_fc(Backend& backend, const Shape& size, unsigned transposed = 0
   CHECK(wrong_elements(dy.values(), w.values(), dx, zero) == 0);
   CHECK(wrong_elements(x.values(true), dy.values(true), dw, seven) == 0);
   CHECK(wrong_elements(ones, dy.values(true), db, zero) == 0);
+
+  std::vector<double> positive_part = y.values();
+  for (double& value : positive_part) value = std::max(value, 0.0);
+  backend.run([&](Cuda& gpu) {
+    batch_fc_forward<T>(gpu, {x.view(), w.view(), b.lines(), y.view(), Activation::relu});
+  });
+  CHECK(static_cast<bool>(y.values() == positive_part));
 }
 
 TEST_CASE("batch_fc is right in every plain tile, whole and cut short", "[products]") {

@@ -74,7 +74,7 @@ TEST_CASE("a row-wise step sees the whole of a row that several strips and chunk
 TEST_CASE("bags of every length are pooled across blocks and levels") {
   constexpr Index bags = 30, vocab = 50, count = (bags + 1) * (bags + 1);
   const Index width = GENERATE(3, 8);
-  Backend backend;
+  Backend backend = Backend::lenient();
   tuning_of(backend).bag_block_bits = GENERATE(1, 3);
   // Bags grow, the last is very long, and some ids lie before the first and after the last.
   const auto offset = [](Index bag) { return bag < bags ? 5 + bag * bag / 2 : count - 7; };

@@ -1,9 +1,10 @@
-// batch_fc on CUDA: cuBLAS for wide slots, and our kernels, with the bias fused, for narrow ones.
+// batch_fc on CUDA: cuBLAS for wide slots, and for narrow ones our kernels, which apply the bias
+// and the activation as they store.
 #pragma once
 
+#include "rankops/cuda/detail/products/activation.cuh"
 #include "rankops/cuda/detail/products/blas.cuh"
 #include "rankops/cuda/detail/products/gemm.cuh"
-#include "rankops/cuda/detail/tensors/move.cuh"
 #include "rankops/ops/batch_fc.hpp"
 
 namespace rankops {
@@ -37,7 +38,6 @@ Product<T> in_pieces(const EvenProduct<T>& product, bool cuts_depth) {
 /// A small result with a long sum fills the GPU only if the sum is cut.
 template <class T>
 bool has_long_sum(const Tuning& tuning, const EvenProduct<T>& product) {
-  constexpr Index elements_in_a_job = 4096;
   const Index jobs = product.groups * ceil_div(product.rows * product.columns, elements_in_a_job);
   return product.depth > greater(2 * tuning.least_piece_depth, product.rows) &&
          jobs < tuning.depth_jobs / 2;
@@ -71,7 +71,7 @@ void write_input_gradient(Call& call, const BatchFcBackwardArgs<T, Device>& args
   }
 }
 
-/// The bias's gradient is the column sums of the weight's.
+/// The bias's gradient is the sum of grad_output's rows, which the weight's product reads anyway.
 template <class T>
 void write_weight_gradients(Call& call, const BatchFcBackwardArgs<T, Device>& args) {
   const auto even =
@@ -90,18 +90,21 @@ void write_weight_gradients(Call& call, const BatchFcBackwardArgs<T, Device>& ar
 
 }  // namespace detail::on_gpu
 
-/// Queues output[s] = input[s] · weight[s] + bias[s] for each slot s.
+/// Queues output[s] = activation(input[s] · weight[s] + bias[s]) for each slot s.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued.
 template <RealElement T = float>
 void batch_fc_forward(Cuda& gpu, const BatchFcForwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
   detail::check(args);
   Call call(gpu, "batch_fc_forward");
-  const auto& [input, weight, bias, output] = args;
+  const auto& [input, weight, bias, output, activation] = args;
   const Shape& shape = output.shape();
   const EvenProduct<Stored<T>> product{
       .a = matrices_of(input),
       .b = matrices_of(weight),
-      .c = {.lines = matrices_of(output), .bias = slot_lines(bias)},
+      .c = {.lines = matrices_of(output), .bias = slot_lines(bias), .activation = activation},
       .groups = shape[0],
       .rows = shape[1],
       .columns = shape[2],
@@ -116,16 +119,23 @@ void batch_fc_forward(Cuda& gpu, const BatchFcForwardArgs<T, Device>& args) {
     copy_rows(call, rows_of(for_each_row), rows_of(output));
   }
   blas->run(call, bias.present());
+  activate_in_place(call, rows_of(output), activation);
 }
 
-/// Queues the gradients that are asked for. It needs scratch for partial sums of the weight's.
+/// Queues the gradients that are asked for. With an activation it needs the forward pass's
+/// `output`, and scratch of that size.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued.
 template <RealElement T = float>
 void batch_fc_backward(Cuda& gpu, const BatchFcBackwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
   detail::check(args);
   Call call(gpu, "batch_fc_backward");
-  write_input_gradient(call, args);
-  write_weight_gradients(call, args);
+  BatchFcBackwardArgs<T, Device> linear = args;
+  linear.grad_output = gradient_of_sums<T>(call, args);
+  write_input_gradient(call, linear);
+  write_weight_gradients(call, linear);
 }
 
 }  // namespace rankops

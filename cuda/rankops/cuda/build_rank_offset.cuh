@@ -55,7 +55,10 @@ __global__ void describe_items(Marks marks, RowGroups sorted, Rows<std::uint32_t
 
 /// Queues the table in which each item with a position in 1..R lists every such item of its page,
 /// itself included, as peer number (position − 1); of two at one position, the later. All else is
-/// −1.
+/// −1. The items of a page must be neighbours.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued.
 template <std::same_as<Device> Space = Device>
 void build_rank_offset(Cuda& gpu, const BasicBuildRankOffsetArgs<Space>& args) {
   using namespace detail::on_gpu;

@@ -7,7 +7,12 @@
 
 namespace rankops {
 
-/// Queues the lookup: an id inside the shard gives its row, and any other zeros.
+/// Queues the lookup: an id inside the shard gives its row, and another shard's gives zeros. A
+/// shard needs `vocab_size` or `BadIds::zero`.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for an id
+/// outside the vocabulary.
 template <Element T = float, detail::ActivationFor<T> U = T>
 void c_embedding_forward(Cuda& gpu, const CEmbeddingForwardArgs<T, Device, U>& args) {
   using namespace detail::on_gpu;
@@ -17,6 +22,10 @@ void c_embedding_forward(Cuda& gpu, const CEmbeddingForwardArgs<T, Device, U>& a
 }
 
 /// Queues the table's whole gradient. With `add_to`, rows that no id names are not touched.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for an id
+/// outside the vocabulary.
 template <RealElement T = float>
 void c_embedding_backward(Cuda& gpu, const CEmbeddingBackwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -26,6 +35,10 @@ void c_embedding_backward(Cuda& gpu, const CEmbeddingBackwardArgs<T, Device>& ar
 }
 
 /// Queues the gradient of the touched rows alone. Their number stays on the device, in `count`.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for an id
+/// outside the vocabulary.
 template <RealElement T = float>
 void c_embedding_backward_sparse(Cuda& gpu, const CEmbeddingBackwardSparseArgs<T, Device>& args) {
   using namespace detail::on_gpu;

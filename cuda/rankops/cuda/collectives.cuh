@@ -30,6 +30,9 @@ void take_own_columns(Cuda& gpu, C& comm, const char* op, const Args& args,
 }  // namespace detail::on_gpu
 
 /// Queues a gather: every rank gets all ranks' inputs side by side on the last axis, in rank order.
+///
+/// Every rank must make the same call, on tensors of its context's device. A wrong shape is a
+/// `ShapeError` on its rank. Another rank's refusal, disagreement or loss is a `CommError`.
 template <Element T = float, Communicator<Cuda> C>
 void c_concat_forward(Cuda& gpu, C& comm, const CConcatForwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -40,6 +43,9 @@ void c_concat_forward(Cuda& gpu, C& comm, const CConcatForwardArgs<T, Device>& a
 
 /// Queues this rank's columns of grad_output: its own if replicated, which exchanges nothing, and
 /// summed over the ranks if partial.
+///
+/// Every rank must make the same call, on tensors of its context's device. A wrong shape is a
+/// `ShapeError` on its rank. Another rank's refusal, disagreement or loss is a `CommError`.
 template <SummableElement T = float, Communicator<Cuda> C>
 void c_concat_backward(Cuda& gpu, C& comm, const CConcatBackwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -54,7 +60,10 @@ void c_concat_backward(Cuda& gpu, C& comm, const CConcatBackwardArgs<T, Device>&
   });
 }
 
-/// Queues a copy of this rank's columns of the input. Exchanges nothing.
+/// Queues a copy of this rank's columns of the input. It exchanges nothing.
+///
+/// The tensors must lie on the context's device. A wrong shape is a `ShapeError`, and a closed
+/// communicator a `CommError`.
 template <Element T = float, Communicator<Cuda> C>
 void c_split_forward(Cuda& gpu, C& comm, const CSplitForwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -62,6 +71,9 @@ void c_split_forward(Cuda& gpu, C& comm, const CSplitForwardArgs<T, Device>& arg
 }
 
 /// Queues a gather of all ranks' grad_output, side by side.
+///
+/// Every rank must make the same call, on tensors of its context's device. A wrong shape is a
+/// `ShapeError` on its rank. Another rank's refusal, disagreement or loss is a `CommError`.
 template <SummableElement T = float, Communicator<Cuda> C>
 void c_split_backward(Cuda& gpu, C& comm, const CSplitBackwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -73,6 +85,9 @@ void c_split_backward(Cuda& gpu, C& comm, const CSplitBackwardArgs<T, Device>& a
 }
 
 /// Queues the sum of all ranks' inputs, for every rank. The output may be the input.
+///
+/// Every rank must make the same call, on tensors of its context's device. A wrong shape is a
+/// `ShapeError` on its rank. Another rank's refusal, disagreement or loss is a `CommError`.
 template <SummableElement T = float, Communicator<Cuda> C>
 void all_reduce_sum(Cuda& gpu, C& comm, const AllReduceSumArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -85,8 +100,12 @@ void all_reduce_sum(Cuda& gpu, C& comm, const AllReduceSumArgs<T, Device>& args)
 }
 
 /// Queues the whole lookup, for every rank. Each looks up its own rows and leaves the others zero.
-/// The results are then added as unsigned integers, which keeps every bit, in buffers whose sizes
-/// the host knows.
+/// The results are then added as unsigned integers, which keeps every bit.
+///
+/// Every rank must make the same call, on tensors of its context's device. A wrong shape is a
+/// `ShapeError` on its rank. Another rank's refusal, disagreement or loss is a `CommError`. The ids
+/// must be the same on all ranks, and `synchronize()` throws an `IndexError` for an id outside the
+/// vocabulary.
 template <Element T = float, Communicator<Cuda> C>
 void sharded_embedding_forward(Cuda& gpu, C& comm,
                                const ShardedEmbeddingForwardArgs<T, Device>& args) {

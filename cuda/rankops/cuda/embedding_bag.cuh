@@ -28,9 +28,8 @@ __global__ void sum_weight_gradients(Team team, Bags bags, Rows<const T> table,
 template <class T, class Args>
 void write_weight_gradients(Call& call, const Bags& bags, const Args& args) {
   if (!args.grad_weights.present()) return;
-  constexpr Index columns_for_a_lane = 4;
   const Rows<const T> grad_output = rows_of(args.grad_output);
-  const Team team(ceil_div(grad_output.width, columns_for_a_lane));
+  const Team team(ceil_div(grad_output.width, dot_columns_per_lane));
   call.launch(sum_weight_gradients<T>, team.grid_for(bags.rules.id_count), team, bags,
               rows_of(args.table), grad_output, strand_of(args.grad_weights.view()),
               args.grad_weights.accumulates());
@@ -38,7 +37,11 @@ void write_weight_gradients(Call& call, const Bags& bags, const Args& args) {
 
 }  // namespace detail::on_gpu
 
-/// Queues the sum or mean of each bag's rows. A long bag is summed by many threads.
+/// Queues the sum or mean of each bag's rows. The offsets must rise from 0 to the number of ids.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for a bad
+/// id, offset or feature.
 template <RealElement T = float, detail::ActivationFor<T> U = T>
 void embedding_bag_forward(Cuda& gpu, const EmbeddingBagForwardArgs<T, Device, U>& args) {
   using namespace detail::on_gpu;
@@ -48,7 +51,11 @@ void embedding_bag_forward(Cuda& gpu, const EmbeddingBagForwardArgs<T, Device, U
             strand_of(args.weights), rows_of(args.output));
 }
 
-/// Queues the gradients that are asked for: the table's whole, and the weights'.
+/// Queues the gradients that are asked for: that of the whole table, and that of the weights.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for a bad
+/// id, offset or feature.
 template <RealElement T = float>
 void embedding_bag_backward(Cuda& gpu, const EmbeddingBagBackwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -61,6 +68,10 @@ void embedding_bag_backward(Cuda& gpu, const EmbeddingBagBackwardArgs<T, Device>
 }
 
 /// Queues the gradient of the touched rows alone. Their number stays on the device, in `count`.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for a bad
+/// id, offset or feature.
 template <RealElement T = float>
 void embedding_bag_backward_sparse(Cuda& gpu,
                                    const EmbeddingBagBackwardSparseArgs<T, Device>& args) {

@@ -6,7 +6,12 @@
 
 namespace rankops {
 
-/// Queues the sum or mean of each bag's rows, which are decoded in registers.
+/// Queues the sum or mean of each bag's rows. The table must hold what `quantize_rows` wrote with
+/// the same `bits`.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for a bad
+/// id, offset or feature.
 template <RealElement T = float>
 void quantized_bag_forward(Cuda& gpu, const QuantizedBagForwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;

@@ -5,6 +5,7 @@
 // row of its own, and those are then summed in a fixed order.
 #pragma once
 
+#include "rankops/cuda/detail/products/activation.cuh"
 #include "rankops/cuda/detail/products/gemm.cuh"
 #include "rankops/cuda/detail/tables/gradient_sinks.cuh"
 #include "rankops/cuda/detail/tables/lookup.cuh"
@@ -169,13 +170,13 @@ Lines<Stored<T>> row_blocks(const DeviceView<T>& view, Index block_rows = 0) {
 
 template <class T, Form F, class Sums = Pack<SumType<T>, F::lanes>>
 __global__ void sum_peers(RowsIn<const SumType<T>, F> products, Listed peers, Index max_rank,
-                          RowsIn<T, F> output) {
+                          RowsIn<T, F> output, Activation activation) {
   for (const Cell cell : ThreadCells(output.count, output.width)) {
     Sums sum{};
     for (Index pair = cell.row * max_rank; pair < (cell.row + 1) * max_rank; ++pair) {
       if (peers(pair) >= 0) sum += Sums(products(pair, cell.column));
     }
-    deliver(output[cell], sum, false);
+    deliver(output[cell], activated(sum, activation), false);
   }
 }
 
@@ -189,8 +190,12 @@ __global__ void write_ins_rank(Indices rank_offset, Index rows, Index columns, R
 
 }  // namespace detail::on_gpu
 
-/// Queues, for each row, the sum of its peers' rows times their weight blocks. It needs scratch for
-/// N · R rows of width O.
+/// Queues, for each row, the activation of the sum of its peers' rows times their weight blocks. It
+/// needs scratch for N · R rows of width O.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for a
+/// position past R, or a peer's row outside [0, N).
 template <RealElement T = float>
 void rank_attention_forward(Cuda& gpu, const RankAttentionForwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -203,7 +208,8 @@ void rank_attention_forward(Cuda& gpu, const RankAttentionForwardArgs<T, Device>
   with_best_form<vector_lanes<T>>(
       [&]<Form F>(F form) {
         call.launch(sum_peers<Stored<T>, F>, threads_for(output.size() / F::lanes),
-                    products.in(form), plan.peers(), sizes.max_rank, output.in(form));
+                    products.in(form), plan.peers(), sizes.max_rank, output.in(form),
+                    args.activation);
       },
       products, output);
   if (args.input_help.size() > 0) {
@@ -215,15 +221,19 @@ void rank_attention_forward(Cuda& gpu, const RankAttentionForwardArgs<T, Device>
               rows_of(args.ins_rank));
 }
 
-/// Queues the gradients that are asked for. For grad_input it needs scratch for
-/// N · R rows of width D.
+/// Queues the gradients that are asked for. For grad_input it needs scratch for N · R rows of width
+/// D. With an activation it needs the forward pass's `output`.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for a
+/// position past R, or a peer's row outside [0, N).
 template <RealElement T = float>
 void rank_attention_backward(Cuda& gpu, const RankAttentionBackwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
   const detail::RankAttentionSizes sizes = detail::check(args);
   Call call(gpu, "rank_attention_backward");
   PairPlan<Stored<T>> plan(call, args.rank_offset, sizes);
-  const auto grad_output = row_blocks(args.grad_output);
+  const auto grad_output = row_blocks(gradient_of_sums<T>(call, args));
   if (const auto& grad = args.grad_rank_param; grad.present()) {
     plan.sum_block_gradients(row_blocks(args.input), grad_output,
                              {row_blocks(grad.view(), sizes.inputs), grad.accumulates()});

@@ -19,7 +19,7 @@ struct BadLod {
   [[noreturn]] void refuse(const char* op) const { refuse_lod(op, rules, fault, at, begin, end); }
 };
 
-/// A negative offset has its own fault at an earlier position. Read as 0 it cannot overflow.
+/// Reads a negative offset as 0, so that differences cannot overflow. `LodCheck` reports it.
 template <Form F = AnyLayout>
 __device__ Index offset_at(const Indices& lod, Index at, F form = {}) {
   return greater(saturated(lod.exact(at, form)), 0);
@@ -145,6 +145,10 @@ void clear_unread(Call& call, const PaddedSegments& /*segments*/, const Rows<T>&
 }  // namespace detail::on_gpu
 
 /// Queues one output row for each segment of `lod`, which is zeros for an empty one.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for an
+/// offset that is negative, falls, or does not fit the input.
 template <Element T = float>
 void unzip_forward(Cuda& gpu, const UnzipForwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
@@ -156,7 +160,11 @@ void unzip_forward(Cuda& gpu, const UnzipForwardArgs<T, Device>& args) {
   });
 }
 
-/// Queues the way back: each element that was read gets its gradient, and the others zero.
+/// Queues the gradient: each element that the forward pass read gets its own, and the others zero.
+///
+/// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
+/// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for an
+/// offset that is negative, falls, or does not fit the input.
 template <SummableElement T = float>
 void unzip_backward(Cuda& gpu, const UnzipBackwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;

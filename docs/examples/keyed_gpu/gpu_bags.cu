@@ -77,7 +77,7 @@ class Step {
 
   Index most_keys_;
   Index width_;
-  Cuda gpu_{cudaStreamPerThread, {.strict = true}};
+  Cuda gpu_{cudaStreamPerThread};
   Buffer<Index> ids_{gpu_, most_keys_}, offsets_{gpu_, most_keys_ + 1};
   Buffer<float> rows_{gpu_, most_keys_* width_}, grad_rows_{gpu_, most_keys_* width_};
   Buffer<float> bags_{gpu_, most_keys_* width_};

@@ -20,7 +20,7 @@ struct EvenProduct {
   Index columns;
   Index depth;
 
-  /// Cᵀ = Bᵀ · Aᵀ, without the bias.
+  /// Cᵀ = Bᵀ · Aᵀ, without the bias and the activation.
   EvenProduct transposed() const {
     return {b.transposed(), a.transposed(), {c.lines.transposed(), c.adds}, groups, columns,
             rows,           depth};
@@ -48,18 +48,16 @@ std::optional<BlasMatrix> blas_matrix(const Lines<T>& matrix, Index rows, Index 
 }
 
 inline cublasHandle_t blas_handle(Call& call) {
-  // What NVIDIA advises for Hopper. With a workspace of ours, cuBLAS allocates none inside a graph.
-  constexpr Index workspace_bytes = Index{32} << 20U;
   Resources& shared = call.resources();
   if (shared.blas) return shared.blas.get();
-  shared.blas_workspace = allocate(call.op(), workspace_bytes);
+  shared.blas_workspace = allocate(call.op(), blas_workspace_bytes);
   cublasHandle_t handle = nullptr;
   call.check("cublasCreate", cublasCreate(&handle));
   decltype(shared.blas) owner(handle);
   // Setting the stream resets the workspace, so it comes first.
   call.check("cublasSetStream", cublasSetStream(handle, call.stream()));
   call.check("cublasSetWorkspace",
-             cublasSetWorkspace(handle, shared.blas_workspace.get(), workspace_bytes));
+             cublasSetWorkspace(handle, shared.blas_workspace.get(), blas_workspace_bytes));
   call.check("cublasSetMathMode",
              cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
   shared.blas = std::move(owner);
@@ -90,7 +88,7 @@ class BlasProduct {
     return BlasProduct(product, *blas_a, *blas_b, *blas_c);
   }
 
-  /// Ignores the bias.
+  /// Ignores the bias and the activation.
   void run(Call& call, bool adds) const {
     const auto& [a, b, c, groups, rows, columns, depth] = product_;
     const SumType<T> one = 1;

@@ -1,8 +1,8 @@
 // What both tensor-core kernels share: rows loaded straight into registers, and the arithmetic.
 //
-// A sum does not care about the order of its terms, nor a matrix about the names of its columns. So
-// each lane loads neighbours of a row at once and calls them its part of a fragment, and the other
-// factor is arranged to match. Rows then need no shared memory, and may be gathered.
+// A product stays the same if the depth of both factors is permuted alike. So each lane loads
+// neighbours of a row at once and uses them as its part of a fragment, and the other factor is
+// permuted to match. Rows then need no shared memory, and may be gathered.
 #pragma once
 
 #include <cstring>
@@ -12,7 +12,7 @@
 
 namespace rankops::detail::on_gpu {
 
-/// The g and t of `mma`.
+/// A lane's group of four, and its place in that group, by which `mma` lays out its fragments.
 struct Lane {
   int g = static_cast<int>(threadIdx.x % warp_threads / 4);
   int t = static_cast<int>(threadIdx.x % 4);

@@ -7,8 +7,6 @@
 
 namespace rankops::detail::on_gpu {
 
-inline constexpr int tile_threads = 128;
-
 /// If the patches are fewer than a block's threads, groups of threads take a slice of the depth
 /// each.
 template <int Height, int Width, int Depth, int PatchHeight, int PatchWidth, int Slowness>

@@ -1,5 +1,5 @@
 // Long sums on tensor cores, as a weight's gradient is: a warp adds up the outer products of some
-// rows of A and B. B's own sum, which is the bias's gradient, rides along.
+// rows of A and B. B's own sum, which is the bias's gradient, is taken from the same loads.
 #pragma once
 
 #include "rankops/cuda/detail/products/fragments.cuh"
@@ -15,8 +15,6 @@ struct OuterTile {
   static constexpr int slowness = Slowness;
   static constexpr int lane_rows = Rows;
 };
-
-inline constexpr int outer_threads = 128;
 
 /// A lane's N neighbours of each of Count rows, which lie 4 apart.
 template <class T, int N, int Count>

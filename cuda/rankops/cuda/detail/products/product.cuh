@@ -5,6 +5,7 @@
 #pragma once
 
 #include "rankops/cuda/detail/tensors/rows.cuh"
+#include "rankops/ops/activation.hpp"
 
 namespace rankops::detail::on_gpu {
 
@@ -64,19 +65,29 @@ struct Factor {
   }
 };
 
+template <class Sum, int N>
+__device__ Pack<Sum, N> activated(Pack<Sum, N> sums, Activation activation) {
+  if (activation == Activation::none) return sums;
+  for (int lane = 0; lane < N; ++lane) sums[lane] = relu(sums[lane]);
+  return sums;
+}
+
 /// One row of C.
 template <class Out>
 class ResultRow {
  public:
-  __device__ ResultRow(const Lines<Out>& lines, Index group, Index row, bool adds)
+  __device__ ResultRow(const Lines<Out>& lines, Index group, Index row, bool adds,
+                       Activation activation)
       : first_(lines.address(group, row, 0)),
         step_(lines.step),
         has_quads_(lines.template has_packs<quad>()),
-        adds_(adds) {}
+        adds_(adds),
+        activation_(activation) {}
 
   /// Writes the first four of `columns`, or all if they are fewer.
   __device__ void store(Range columns, Quad<SumType<Out>> sums) const {
     const Index count = columns.end - columns.begin;
+    sums = activated(sums, activation_);
     if (count >= quad && has_quads_) {
       deliver(*reinterpret_cast<Quad<Out>*>(first_ + columns.begin), sums, adds_);
       return;
@@ -93,6 +104,7 @@ class ResultRow {
   Index step_;
   bool has_quads_;
   bool adds_;
+  Activation activation_;
 };
 
 /// C, row by row. Sums go either to `lines`, rounded, or to `unrounded`, which only 16-bit T have.
@@ -102,6 +114,7 @@ struct Result {
   bool adds = false;
   Lines<const T> bias{};  // one line for each group, or no data
   Lines<SumType<T>> unrounded{};
+  Activation activation = Activation::none;  // applied after the bias
 
   static Result of_sums(const Lines<SumType<T>>& sums) {
     if constexpr (HalfElement<T>) {
@@ -129,15 +142,17 @@ struct Result {
   template <class Use>
   __device__ void with_row(Index group, Index at, const Use& use) const {
     if (HalfElement<T> && unrounded.data != nullptr) {
-      use(ResultRow<SumType<T>>(unrounded, group, at, adds));
+      use(ResultRow<SumType<T>>(unrounded, group, at, adds, activation));
     } else {
-      use(ResultRow<T>(lines, group, at, adds));
+      use(ResultRow<T>(lines, group, at, adds, activation));
     }
   }
 
-  /// One element of `lines`, with its bias.
+  /// One element of `lines`, with its bias and activation.
   __device__ void store(Index group, Index at, Index column, SumType<T> sum) const {
-    deliver(*lines.address(group, at, column), sum + bias_at(group, {column, column + 1})[0], adds);
+    Quad<SumType<T>> biased = bias_at(group, {column, column + 1});
+    biased[0] += sum;
+    deliver(*lines.address(group, at, column), activated(biased, activation)[0], adds);
   }
 };
 

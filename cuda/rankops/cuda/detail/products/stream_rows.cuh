@@ -1,5 +1,5 @@
 // Products with many rows on tensor cores: a block keeps some columns of B in shared memory, and
-// its warps stream rows of A past them. The bias is added on the way out.
+// its warps stream rows of A past them. The bias and the activation are applied as it stores.
 #pragma once
 
 #include "rankops/cuda/detail/products/fragments.cuh"
@@ -30,10 +30,9 @@ using Chunk = Pack<Register, 4>;
 template <class T>
 class RowStream {
  public:
-  /// Also asks for the rows' first 512 bytes, as few warps are there to hide the wait for each
-  /// chunk.
+  /// Also prefetches the start of each row, because too few warps run to hide the wait for it.
   __device__ void seek(const Lines<const T>& a, Index group, Range rows, Index depth) {
-    const Index ahead = Lane().t * 128 / bytes_of<T>;
+    const Index ahead = Lane().t * prefetch_bytes / bytes_of<T>;
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
       const Index row = rows.begin + 8 * r + Lane().g;
@@ -113,7 +112,7 @@ class StreamedSums {
     const Lane lane;
     const Range columns{job.columns.begin + lane.t * quad, job.columns.end};
     if (c.bias.data != nullptr) add_bias(c, job.group, columns);
-    // Rows move up in turn, so that the code for a row exists once.
+    // Shifting the sums, rather than indexing them, keeps them in registers without unrolling.
 #pragma unroll 1
     for (int r = 0; r < 4 && first_row + 8 * r + lane.g < job.rows.end; ++r) {
       c.with_row(job.group, first_row + 8 * r + lane.g, [&](const auto& row) {
@@ -152,11 +151,12 @@ class StreamedSums {
   Quad<float> sums_[2][std::size_t{Tile::fragments_across}] = {};
 };
 
-/// Two blocks share a multiprocessor where the 128 registers that this leaves need no spills.
 template <TensorArithmetic Arithmetic, class Tile>
 inline constexpr int resident_blocks =
-    Arithmetic::terms == 1 && Tile::width * per_register<typename Arithmetic::Element> <= 32 ? 2
-                                                                                             : 1;
+    Arithmetic::terms == 1 &&
+            Tile::width * per_register<typename Arithmetic::Element> <= widest_paired_tile
+        ? 2
+        : 1;
 
 /// Shared memory holds a slab of `slab_chunks` of B. If that is all of it, it is staged only once.
 template <TensorArithmetic Arithmetic, class Tile, class T = typename Arithmetic::Element>

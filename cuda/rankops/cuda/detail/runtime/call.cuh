@@ -37,7 +37,7 @@ class Call {
     return status != cudaStreamCaptureStatusNone;
   }
 
-  /// Uninitialised, and this call's until it ends.
+  /// Uninitialised device memory, which the call holds until it returns.
   template <class T>
   T* scratch(Index count, Index width = 1) {
     const Index bytes = times(op_, times(op_, count, width), bytes_of<T>);
@@ -67,7 +67,8 @@ class Call {
   void launch(void (*kernel)(Parameters...), Grid grid, const Arguments&... arguments) const {
     constexpr Index shared_bytes_unasked = 48 * 1024;
     if (grid.blocks == 0) return;
-    // Always the device's limit, so that contexts on other threads cannot lower it for us.
+    // The limit belongs to the kernel and not to the context. All contexts set the device's
+    // largest, so that none lowers it under another thread's launch.
     if (grid.shared_bytes > shared_bytes_unasked) {
       check("cudaFuncSetAttribute",
             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
@@ -87,7 +88,7 @@ class Call {
     check("cudaMemcpyAsync", cudaMemcpyAsync(to, from, to_size(bytes), kind, stream()));
   }
 
-  /// Waits for the stream, so only checks that the caller asked for may use it.
+  /// Waits for the stream, so an operator may use it only for `check_ranks`.
   template <class T>
   std::vector<T> download(const T* values, Index count) const {
     std::vector<T> copy(to_size(count));

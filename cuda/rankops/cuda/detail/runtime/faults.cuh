@@ -39,7 +39,8 @@ template <class F>
 concept Fault = std::is_trivially_copyable_v<F> && sizeof(F) <= sizeof(FaultLog::details) &&
                 requires(const F& fault, const char* op) { fault.refuse(op); };
 
-/// Where one check of one call reports. The host pointers only pass through the device.
+/// Where one check of one call reports. The device stores the host's pointers, and never
+/// follows them.
 template <Fault F>
 class FaultSink {
  public:

@@ -5,12 +5,11 @@
 
 #include <cstdint>
 
-#include "rankops/core/index.hpp"
+#include "rankops/cuda/detail/runtime/tuning.cuh"
 
 namespace rankops::detail::on_gpu {
 
 inline constexpr int warp_threads = 32;
-inline constexpr int block_threads = 256;
 
 /// The blocks that would give every piece of work its own. A launch may use fewer.
 struct Grid {

@@ -14,10 +14,11 @@
 
 namespace rankops::detail::on_gpu {
 
-/// A communicator's side of work that stays on the stream for ever if another rank is gone.
+/// Lets a communicator end a wait for the stream, which would last for ever if another rank is
+/// gone.
 class PeerWatch {
  public:
-  /// Throws, after freeing the stream, if there is no hope any more.
+  /// If a rank is lost or the timeout has passed, ends the communicator's kernels and throws.
   virtual void inspect(const char* op, std::chrono::milliseconds waited) = 0;
 
  protected:
@@ -71,29 +72,29 @@ inline void enter(const char* op, Resources& shared) {
                     " is current; call cudaSetDevice first");
   }
   if (!differs_by_thread(shared.stream)) return;
-  // A thread's id can pass to a new thread, which has a new stream. An address that is held cannot.
+  // A new thread, with a new stream, may reuse an old thread's id. So threads are told apart by an
+  // allocation, which cannot be reused while `last_thread` holds it.
   thread_local const auto this_thread = std::make_shared<char>();
   if (shared.last_thread == this_thread) return;
   if (shared.last_thread) check_status(op, "cudaDeviceSynchronize", cudaDeviceSynchronize());
   shared.last_thread = this_thread;
 }
 
-/// With a communicator at work it polls, because CUDA's own wait cannot time out.
+/// Polls if a communicator has been used, because CUDA's own wait cannot time out.
 inline void wait_for_stream(const char* op, Resources& shared) {
   using namespace std::chrono;
-  constexpr milliseconds spinning(20);
   std::erase_if(shared.watches, [](const auto& watch) { return watch.expired(); });
   const auto start = steady_clock::now();
   while (!shared.watches.empty() && cudaStreamQuery(shared.stream) == cudaErrorNotReady) {
     const auto waited = duration_cast<milliseconds>(steady_clock::now() - start);
-    if (waited < spinning) {
+    if (waited < spinning_time) {
       std::this_thread::yield();
       continue;
     }
     for (const auto& watch : shared.watches) {
       if (const auto alive = watch.lock()) alive->inspect(op, waited);
     }
-    std::this_thread::sleep_for(microseconds(100));
+    std::this_thread::sleep_for(polling_pause);
   }
   check_status(op, "cudaStreamSynchronize", cudaStreamSynchronize(shared.stream));
 }

@@ -26,7 +26,7 @@ inline DeviceMemory allocate(const char* op, Index bytes) {
 /// queued. Nothing is freed before the pool is: captured graphs keep pointers into it.
 class ScratchPool {
  public:
-  /// Lends the smallest free buffer that fits, so requests that were met once are met again.
+  /// Lends the smallest free buffer that fits, so a call that has run once allocates no more.
   void* lend(const char* op, Index bytes, const void* borrower) {
     if (bytes == 0) return nullptr;
     Buffer* best = nullptr;

@@ -14,7 +14,7 @@ namespace rankops::detail::on_gpu {
 
 inline void check_status(const char* op, const char* step, cudaError_t status) {
   if (status == cudaSuccess) return;
-  // The exception stands for the error from here on.
+  // The exception reports the error, so the caller's next check must not find it again.
   static_cast<void>(cudaGetLastError());
   fail<CudaError>(op, step, " failed: ", cudaGetErrorString(status));
 }

@@ -1,9 +1,11 @@
 // Every constant of the CUDA back end that only a GPU can settle.
 //
 // All are estimates for an H100 and none has been measured. `./run gpu` sweeps the fields of
-// `Tuning` and prints the best values. None depends on the device, so the order of sums follows
-// from shapes alone.
+// `Tuning` and prints the best values; the others are fixed when the code is compiled. None depends
+// on the device, so the order of sums follows from shapes alone.
 #pragma once
+
+#include <chrono>
 
 #include "rankops/core/index.hpp"
 
@@ -32,8 +34,8 @@ struct Tuning {
   /// Rows are streamed past the weights in about this many jobs, each of which stages them anew.
   Index streamed_jobs = 1024;
 
-  /// Shared memory for those weights. More spares deep ones a restaging; less lets blocks share a
-  /// multiprocessor.
+  /// Shared memory for those weights. With more, deep weights are staged only once; with less,
+  /// several blocks fit on a multiprocessor.
   Index streamed_kib = 128;
 
   /// Sorted ids that one thread sums. More leave fewer edges to sum again, but make fewer threads.
@@ -43,6 +45,36 @@ struct Tuning {
   /// longer chains of additions.
   Index bag_block_bits = 8;
 };
+
+/// The threads of a block: in most kernels, in `multiply_tiles`, and in `sum_outer_products`.
+inline constexpr int block_threads = 256;
+inline constexpr int tile_threads = 128;
+inline constexpr int outer_threads = 128;
+
+/// The blocks that must fit on a multiprocessor at once, in the kernels that pool or sum a table's
+/// rows. More hide latency, but leave each thread fewer registers.
+inline constexpr int resident_table_blocks = 2;
+
+/// `stream_rows` keeps two blocks on a multiprocessor if a tile's width, times the elements in a
+/// register, is at most this. A wider tile would spill from the 128 registers that two blocks
+/// leave.
+inline constexpr int widest_paired_tile = 32;
+
+/// The four lanes that share a streamed row prefetch addresses that lie this far apart.
+inline constexpr int prefetch_bytes = 128;
+
+/// The elements of a usual tile, by which batch_fc judges whether a result fills the GPU.
+inline constexpr Index elements_in_a_job = 4096;
+
+/// What NVIDIA advises for Hopper. With a workspace of ours, cuBLAS allocates none inside a graph.
+inline constexpr Index blas_workspace_bytes = Index{32} << 20U;
+
+/// The columns that a lane multiplies for the gradient of a bag's weight. More need fewer shuffles.
+inline constexpr Index dot_columns_per_lane = 4;
+
+/// A wait for other ranks spins for this long, and then sleeps between looks at the stream.
+inline constexpr std::chrono::milliseconds spinning_time{20};
+inline constexpr std::chrono::microseconds polling_pause{100};
 
 /// Independent loads that a thread starts before it uses the first. More cost registers.
 inline constexpr int loads_in_flight = 4;
@@ -59,7 +91,7 @@ struct Tile;
 template <int Width, int Slowness>
 struct StreamedTile;
 
-/// A warp sums Height × Width products of two rows on tensor cores. Each lane has Rows on the way.
+/// A warp sums Height × Width products of two rows on tensor cores. A lane loads Rows rows at once.
 template <int Height, int Width, int Rows, int Slowness>
 struct OuterTile;
 
@@ -71,7 +103,7 @@ using FloatTiles = TileList<Tile<128, 64, 16, 8, 8, 100>, Tile<64, 64, 16, 8, 4,
                             Tile<32, 32, 32, 4, 4, 200>, Tile<16, 16, 64, 4, 4, 300>>;
 using StreamedTiles = TileList<StreamedTile<64, 100>, StreamedTile<32, 140>, StreamedTile<16, 220>>;
 
-/// In the first, a lane reads 16 bytes of a row of A.
+/// In the first of these, a lane reads 16 bytes of a row of A.
 template <class T>
 using OuterTiles = TileList<OuterTile<128 / int{sizeof(T)}, 64, 4, 100>, OuterTile<32, 32, 8, 160>,
                             OuterTile<16, 16, 8, 320>>;

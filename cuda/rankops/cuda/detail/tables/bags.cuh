@@ -145,12 +145,6 @@ Bags checked_bags(Call& call, const Args& args, const BagRules& rules) {
   return bags;
 }
 
-/// The weight of an id, which is 1 without weights.
-template <class U>
-__device__ SumType<U> weight_at(const Strand<const U>& weights, Index position) {
-  return weights.data != nullptr ? widen(weights[position]) : 1;
-}
-
 /// Resolves the ids of bags. An id's term is its bag's gradient. If that needs a scale, each id has
 /// a term of its own, which is listed on the way.
 template <class U>
@@ -180,7 +174,8 @@ void sum_bag_gradient(Call& call, const Bags& bags, const Args& args, const Sink
   const BagEntries<U> entries{bags, strand_of(args.weights), call.scratch<Index>(listed),
                               call.scratch<SumType<U>>(listed)};
   sum_groups(call, group_rows(call, entries, count, bags.rules.ids.rows, bags.rules.bags),
-             Terms<U>{rows_of(args.grad_output), entries.sources, entries.scales}, sink);
+             Terms<U>{rows_of(args.grad_output), entries.sources, entries.scales, entries.weights},
+             sink);
 }
 
 }  // namespace rankops::detail::on_gpu

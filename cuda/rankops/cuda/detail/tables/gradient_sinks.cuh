@@ -37,7 +37,7 @@ class DenseGradient {
 
   bool fits(Form auto form) const { return totals_.fits(form); }
 
-  RowGroups begin(Call& call, const RowGroups& groups) const {
+  RowGroups begin(Call& call, const RowGroups& groups, const auto& /*terms*/) const {
     if (!adds_) fill_zeros(call, totals_);
     return groups;
   }
@@ -85,8 +85,8 @@ class SparseGradient {
 
   bool fits(Form auto form) const { return sums_.fits(form); }
 
-  /// Lists the rows, and gives each group its place in that list for a row.
-  RowGroups begin(Call& call, RowGroups groups) const {
+  /// Lists the touched rows, and replaces each group's row by its place in that list.
+  RowGroups begin(Call& call, RowGroups groups, const auto& /*terms*/) const {
     groups.rows =
         groups.rows.wide ? list<std::uint64_t>(call, groups) : list<std::uint32_t>(call, groups);
     return groups;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rankops/cuda/detail/runtime/instructions.cuh"
-#include "rankops/cuda/detail/tables/sum_groups.cuh"
+#include "rankops/cuda/detail/tables/check_gradient.cuh"
 #include "rankops/ops/update.hpp"
 
 namespace rankops::detail::on_gpu {
@@ -114,10 +114,13 @@ class OptimizerStep {
   using Sum = SumType<T>;
   using Settings = StepSettings<Optimizer, Sum>;
 
+  /// `gradient_name` is a string literal, for messages.
   template <class Args>
-  OptimizerStep(Call& call, const Args& args, const Settings& settings, Index start_index)
+  OptimizerStep(Call& call, const Args& args, const char* gradient_name, const Settings& settings,
+                Index start_index)
       : table_(rows_of(args.table)),
         constants_(call.scratch<StepConstants<Optimizer, Sum>>(1)),
+        gradient_name_(gradient_name),
         start_index_(start_index),
         stochastic_(args.rounding == Rounding::stochastic) {
     if (Settings::Rule::element_states > 0) element_state_ = rows_of(args.state);
@@ -128,7 +131,11 @@ class OptimizerStep {
 
   bool fits(Form auto form) const { return table_.fits(form) && element_state_.fits(form); }
 
-  static RowGroups begin(Call& /*call*/, const RowGroups& groups) { return groups; }
+  template <class U>
+  RowGroups begin(Call& call, const RowGroups& groups, const Terms<U>& terms) const {
+    if (call.gpu().options().strict) check_gradient(call, gradient_name_, groups, terms);
+    return groups;
+  }
 
   template <Form F>
   StepRows<Optimizer, Stored<T>, F> open(Call& call, const RowGroups& groups, F form) const {
@@ -145,6 +152,7 @@ class OptimizerStep {
   Rows<Sum> element_state_;
   Strand<Sum> row_state_;
   StepConstants<Optimizer, Sum>* constants_;
+  const char* gradient_name_;
   Index start_index_;
   bool stochastic_;
 };

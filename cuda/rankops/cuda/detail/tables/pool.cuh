@@ -100,7 +100,7 @@ struct Pool {
 
 /// Fills `level` of the blocks. After the last, `level` is one more, and the bags are pooled.
 template <TableReader Reader, class U, Form F>
-__global__ void __launch_bounds__(block_threads, 2)
+__global__ void __launch_bounds__(block_threads, resident_table_blocks)
     pool_level(Pool<Reader, U, F> pool, int level, int levels, RowsIn<U, F> output) {
   const Bags& bags = pool.bags;
   const bool of_bags = level > levels;

@@ -12,12 +12,19 @@
 
 namespace rankops::detail::on_gpu {
 
+/// The weight of an id, which is 1 without weights.
+template <class U>
+__device__ SumType<U> weight_at(const Strand<const U>& weights, Index position) {
+  return weights.data != nullptr ? widen(weights[position]) : 1;
+}
+
 /// Term t is scales[t] times row sources[t].
 template <class T, class Matrix = Rows<const T>>
 struct Terms {
   Matrix rows;
   const Index* sources = nullptr;      // null for row t itself
   const SumType<T>* scales = nullptr;  // null for 1
+  Strand<const T> weights{};  // the caller's, which `scales` include; only checks read them
 
   template <Form F>
   Terms<T, RowsIn<const T, F>> in(F form) const {
@@ -36,7 +43,7 @@ struct Part {
 
 /// The device's side of a sink:
 ///
-///   is_closed()          whether it must get nothing
+///   is_closed()          true if the kernel is to return at once
 ///   expect(row, column)  a hint that this part comes soon
 ///   take(part, sum)
 ///
@@ -94,7 +101,8 @@ __device__ void sum_chunk(const RowGroups& groups, Range chunk, Index number, Pa
       scales[k] = terms.scales != nullptr ? terms.scales[numbers[k]] : 1;
       if (rows[k] != rows[k + 1]) sink.expect(rows[k], part.column);
     }
-    // The entries move up in turn, so that the sink's code exists once.
+    // Shifting the arrays, rather than indexing them, keeps them in registers without unrolling
+    // this loop and the sink's code with it.
 #pragma unroll 1
     for (Index at = first; at < lesser(first + loads_in_flight, chunk.end); ++at) {
       sum.add_scaled(scales[0], widen(values[0]));
@@ -136,7 +144,7 @@ __host__ __device__ Index lanes_for(const Sink& sink, Index width) {
 }
 
 template <class In, Form F, RowSink Sink>
-__global__ void __launch_bounds__(block_threads, 2)
+__global__ void __launch_bounds__(block_threads, resident_table_blocks)
     sum_chunks(RowGroups groups, Index chunk_entries, Terms<In, RowsIn<const In, F>> terms,
                Edges<SumType<In>, F> edges, Sink sink) {
   if (sink.is_closed()) return;
@@ -190,11 +198,12 @@ void sum_levels(Call& call, RowGroups groups, const Terms<In>& terms, F form, co
   }
 }
 
-/// The host's side of a sink has `fits(form)`, and two steps: `begin(call, groups)` gives the
-/// groups with the rows that it wants to be told, and `open(call, groups, form)` gives a `RowSink`.
+/// The host's side of a sink has `fits(form)`, and two steps. `begin(call, groups, terms)` queues
+/// what must come before the sums, and returns the groups with the row numbers that the sink is to
+/// be given. `open(call, groups, form)` then returns a `RowSink`.
 template <class In, class Sink>
 void sum_groups(Call& call, const RowGroups& groups, const Terms<In>& terms, const Sink& sink) {
-  const RowGroups named = sink.begin(call, groups);
+  const RowGroups named = sink.begin(call, groups, terms);
   if (groups.count == 0 || groups.limit == 0 || terms.rows.width == 0) return;
   with_best_form<vector_lanes<In>>(
       [&](Form auto form) { sum_levels(call, named, terms, form, sink.open(call, named, form)); },

@@ -54,7 +54,8 @@ Stored<T>* stored(T* data) {
   return reinterpret_cast<Stored<T>*>(data);
 }
 
-/// Bits that are only moved. All types of one size and alignment share its kernels.
+/// An element that is copied and never computed on. All types of one size and alignment share its
+/// kernels.
 template <std::size_t Bytes, std::size_t Alignment = Bytes>
 struct alignas(Alignment) Word {
   using Part = Unsigned<(Alignment < 4 ? Alignment : 4)>;
