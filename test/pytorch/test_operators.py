@@ -2,12 +2,15 @@
 
 import os
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import rankops_torch  # noqa: F401
 import torch
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 ops = torch.ops.rankops
@@ -35,7 +38,7 @@ def plain_unzip(input, lod, len=None, truncate=False):
     return torch.stack([torch.nn.functional.pad(s, (0, width - s.numel())) for s in segments])
 
 
-def plain_c_embedding(table, ids, start_index, vocab_size):
+def plain_c_embedding(table, ids, start_index, vocab_size, bad_ids="error"):
     rows = ids.long() - start_index
     inside = (rows >= 0) & (rows < table.shape[0])
     return table[rows * inside] * inside[..., None]
@@ -66,6 +69,7 @@ class Call:
             "unzip": ("unzip", (real(n, 3), offsets(3 * integers(2, n)))),
             "flat": ("unzip", (real(4 * n), offsets(integers(5, n)), 2, True)),
             "c_embedding": ("c_embedding", (real(6, 3), integers(12, n, 2).int(), 4, 12)),
+            "zero": ("c_embedding", (real(6, 3), integers(14, n, 2) - 1, 4, -1, "zero")),
         }[case]
         self.op = getattr(ops, name)
         self.plain = globals()[f"plain_{name}"]
@@ -83,7 +87,9 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(params=["batch_fc", "no_bias", "rank_attention", "unzip", "flat", "c_embedding"])
+@pytest.fixture(
+    params=["batch_fc", "no_bias", "rank_attention", "unzip", "flat", "c_embedding", "zero"]
+)
 def case(request):
     return request.param
 
@@ -159,6 +165,9 @@ def test_errors_name_their_cause(device):
     x, ids = torch.ones(2, 2, device=device), torch.tensor([0, 7], device=device)
     for words, call in {
         "id 7 at position 1": lambda: ops.c_embedding(x, ids, 0, 2),
+        r"id 7 at position 1.*\[0, 2\)": lambda: ops.c_embedding(x, ids),
+        "a shard needs vocab_size": lambda: ops.c_embedding(x, ids, 6),
+        "bad_ids must be 'error' or 'zero'": lambda: ops.c_embedding(x, ids, bad_ids="skip"),
         r"lod\[1\] is 7": lambda: ops.unzip(x, ids),
         "rank_offset.* 7": lambda: ops.rank_attention(x, ids[:, None].expand(2, 3), x),
         "a flat input needs len": lambda: ops.unzip(x[0], ids),
@@ -179,6 +188,45 @@ def test_a_second_derivative_is_refused(device):
     (grad,) = torch.autograd.grad(ops.batch_fc(input, weight).sum(), input, create_graph=True)
     with pytest.raises(NotImplementedError, match="no second derivatives"):
         grad.sum().backward()
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_forward_mode_derivative_is_refused(case, device, requires_grad):
+    call = Call(case, device)
+    args = [arg.detach() if torch.is_tensor(arg) else arg for arg in call.args]
+    for at, real in enumerate(args):
+        if not torch.is_tensor(real) or not real.is_floating_point():
+            continue
+
+        def function(x, at=at):
+            return call.op(*args[:at], x, *args[at + 1 :]).sum() + x.sum()
+
+        x, tangent = real.clone().requires_grad_(requires_grad), torch.ones_like(real)
+        with pytest.raises(NotImplementedError, match="no forward-mode"):
+            torch.func.jvp(function, (x,), (tangent,))
+        with pytest.raises(NotImplementedError, match="no forward-mode"):
+            torch.func.jacfwd(function)(x)
+        with pytest.raises(NotImplementedError, match="no forward-mode"), forward_ad.dual_level():
+            function(forward_ad.make_dual(x, tangent))
+
+
+def test_forward_mode_refuses_only_a_tangent_that_reaches_an_operator(device):
+    x, three = torch.ones(1, 1, 1, device=device), torch.full((1, 1, 1), 3.0, device=device)
+    assert torch.func.jvp(lambda y: ops.batch_fc(x, three) * y, (x,), (x,))[1].item() == 3
+
+    def inner(outer):
+        return torch.func.jvp(lambda y: ops.batch_fc(outer, three) * y, (x,), (x,))[1]
+
+    with pytest.raises(NotImplementedError, match="no forward-mode"):
+        torch.func.jvp(inner, (x,), (x,))
+
+
+def test_a_tangent_of_the_output_gradient_is_refused(case, device):
+    call = Call(case, device)
+    output = call.op(*call.args)
+    with pytest.raises(NotImplementedError, match="no forward-mode"), forward_ad.dual_level():
+        grad = forward_ad.make_dual(torch.ones_like(output), torch.ones_like(output))
+        torch.autograd.grad(output, call.args[0], grad)
 
 
 def test_several_threads_at_once(case, device):
@@ -237,6 +285,27 @@ def test_a_cuda_graph_replays_a_call(case):
         call.args[0].mul_(2)
         graph.replay()
         assert_close(output, call.plain(*call.args))
+
+
+@needs_cuda
+def test_a_bad_id_in_a_replayed_graph_is_reported():
+    program = """
+import rankops_torch, torch
+table, ids = torch.ones(2, 2, device="cuda"), torch.tensor([0], device="cuda")
+graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+torch.cuda.synchronize()
+with torch.cuda.stream(stream):
+    torch.ops.rankops.c_embedding(table, ids)
+with torch.cuda.graph(graph, stream=stream):
+    torch.ops.rankops.c_embedding(table, ids)
+ids.fill_(2)
+graph.replay()
+torch.cuda.synchronize()
+"""
+    # In a process of its own, because CUDA cannot be used afterwards.
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
+    assert result.returncode != 0
+    assert b"met a bad index" in result.stdout
 
 
 @needs_cuda

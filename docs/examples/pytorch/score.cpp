@@ -62,7 +62,7 @@ struct Model {
 
 /// Returns how many scores differ from PyTorch's by more than another processor's rounding might.
 int compare_scores(const std::filesystem::path& folder) {
-  Cpu cpu({.strict = true});
+  Cpu cpu;
   Model model;
   model.load(cpu, folder / "model.safetensors");
 

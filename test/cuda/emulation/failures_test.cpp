@@ -2,6 +2,7 @@
 #include <barrier>
 #include <catch2/generators/catch_generators.hpp>
 
+#include "../../../docs/examples/pytorch/src/report_faults.cuh"
 #include "../on_device.hpp"
 #include "support/checks.hpp"
 
@@ -209,6 +210,22 @@ TEST_CASE("an update that runs out of memory at any point changes nothing") {
     }
     emulation::state().allocations_left = -1;
   }
+}
+
+TEST_CASE("the PyTorch package reports a bad id in a graph that is replayed on another stream") {
+  Backend side, current;
+  const OnDevice<float> table({2, 1}, zero), row({1, 1});
+  const OnDevice<Index> id({1}, zero);
+  const auto look_up = [&](Cuda& gpu) {
+    c_embedding_forward(gpu, {table, id, row});
+    rankops_torch::report_faults(gpu);
+  };
+  side.run(look_up);
+  const Graph replay(side.gpu(), look_up);
+  CHECK_NOTHROW(current.run(replay));
+  id.set(0, 2);
+  CHECK_THROWS_AS(current.run(replay), CudaError);
+  emulation::state().has_trapped = false;
 }
 
 TEST_CASE("a sparse gradient of more ids than an old CUB can count is refused at once") {

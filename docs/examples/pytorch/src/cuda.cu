@@ -6,6 +6,7 @@
 #include <rankops/cuda/cuda.cuh>
 
 #include "operators.hpp"
+#include "report_faults.cuh"
 
 namespace rankops_torch {
 namespace {
@@ -40,12 +41,7 @@ class OnCuda {
 
   rankops::Cuda& context() { return held_.gpu; }
 
-  /// Waits for the stream, which is not allowed while a graph is being captured.
-  void report_bad_indices() {
-    auto capture = cudaStreamCaptureStatusNone;
-    static_cast<void>(cudaStreamIsCapturing(held_.gpu.stream(), &capture));  // else the wait fails
-    if (capture == cudaStreamCaptureStatusNone) held_.gpu.synchronize();
-  }
+  void report_bad_indices() { report_faults(held_.gpu); }
 
  private:
   static int device_of(const Tensor& first) {

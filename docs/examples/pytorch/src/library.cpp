@@ -35,8 +35,8 @@ STABLE_TORCH_LIBRARY(rankops, library) {
   library.def("rank_attention(Tensor input, Tensor rank_offset, Tensor rank_param) -> Tensor");
   library.def("unzip(Tensor input, Tensor lod, SymInt? len=None, bool truncate=False) -> Tensor");
   library.def(
-      "c_embedding(Tensor table, Tensor ids, SymInt start_index=0, SymInt vocab_size=-1) "
-      "-> Tensor");
+      "c_embedding(Tensor table, Tensor ids, SymInt start_index=0, SymInt vocab_size=-1, "
+      "str bad_ids='error') -> Tensor");
 
   library.def(
       "_batch_fc_backward(Tensor grad_output, Tensor input, Tensor weight, bool for_input, "
@@ -49,7 +49,7 @@ STABLE_TORCH_LIBRARY(rankops, library) {
       "-> Tensor");
   library.def(
       "_c_embedding_backward(Tensor grad_output, SymInt[] table_shape, Tensor ids, "
-      "SymInt start_index, SymInt vocab_size) -> Tensor");
+      "SymInt start_index, SymInt vocab_size, str bad_ids) -> Tensor");
 
   library.def("_batch_fc_shape(int[] input, int[] weight, int[] bias) -> int[]");
   library.def("_rank_attention_shape(int[] input, int[] rank_offset, int[] rank_param) -> int[]");

@@ -3,6 +3,7 @@
 
 #include <torch/csrc/stable/library.h>
 
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -37,6 +38,12 @@ void run(const char* op, const Tensor& first, const Body& body) {
     default:
       refuse_type(op, "the first argument", "Float, Double, Half or BFloat16", first);
   }
+}
+
+inline rankops::BadIds bad_ids_named(const std::string& name) {
+  if (name == "error") return rankops::BadIds::error;
+  if (name == "zero") return rankops::BadIds::zero;
+  throw rankops::ShapeError("c_embedding: bad_ids must be 'error' or 'zero' (got '" + name + "')");
 }
 
 /// The backward passes get indices that their forward passes checked, so they do not wait to
@@ -145,7 +152,7 @@ struct Operators {
   }
 
   static Tensor c_embedding(const Tensor& table, const Tensor& ids, Index start_index,
-                            Index vocab_size) {
+                            Index vocab_size, const std::string& bad_ids) {
     const Shape shape = rankops::c_embedding_shape(shape_of(table), shape_of(ids));
     Tensor output;
     run<B>("c_embedding", table, [&]<class T>(B& on, const Call<T>& call) {
@@ -153,15 +160,17 @@ struct Operators {
                                                      .ids = call.indices("ids", ids),
                                                      .output = call.make(output, shape),
                                                      .start_index = start_index,
-                                                     .vocab_size = vocab_size});
-      if (vocab_size != rankops::dynamic) on.report_bad_indices();
+                                                     .vocab_size = vocab_size,
+                                                     .bad_ids = bad_ids_named(bad_ids)});
+      if (bad_ids_named(bad_ids) == rankops::BadIds::error) on.report_bad_indices();
     });
     return output;
   }
 
   static Tensor c_embedding_backward(const Tensor& grad_output,
                                      const std::vector<Index>& table_shape, const Tensor& ids,
-                                     Index start_index, Index vocab_size) {
+                                     Index start_index, Index vocab_size,
+                                     const std::string& bad_ids) {
     Tensor grad_table;
     run<B>("c_embedding", grad_output, [&]<class T>(B& on, const Call<T>& call) {
       rankops::c_embedding_backward<T>(on.context(),
@@ -169,7 +178,8 @@ struct Operators {
                                         .grad_output = call.read("grad_output", grad_output),
                                         .grad_table = call.make(grad_table, table_shape),
                                         .start_index = start_index,
-                                        .vocab_size = vocab_size});
+                                        .vocab_size = vocab_size,
+                                        .bad_ids = bad_ids_named(bad_ids)});
     });
     return grad_table;
   }

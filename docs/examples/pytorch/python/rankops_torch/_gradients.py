@@ -4,11 +4,13 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 Context = Any  # PyTorch's own, on which a function may set any attribute
 Gradients = tuple[Tensor | None, ...]
 
 ops = torch.ops.rankops
+library = torch.library.Library("rankops", "IMPL")  # its kernels last as long as it does
 
 
 def save_tensors(ctx: Context, inputs: tuple[Tensor | None, ...], output: Tensor) -> None:
@@ -46,11 +48,23 @@ def unzip(ctx: Context, grad: Tensor) -> Gradients:
 
 def c_embedding(ctx: Context, grad: Tensor) -> Gradients:
     grad_table = ops._c_embedding_backward(grad, ctx.shape, *ctx.saved_tensors, *ctx.settings)
-    return grad_table, None, None, None
+    return grad_table, None, None, None, None
 
 
 def no_second_derivative(ctx: Context, *grads: Tensor) -> NoReturn:
     raise NotImplementedError("the operators of rankops have no second derivatives")
+
+
+def refuse_tangents(op: str, dispatch_key: str) -> None:
+    """PyTorch would drop a tangent at a custom operator, and so take its derivative for zero."""
+    reverse_mode = torch.library.get_kernel(f"rankops::{op}", dispatch_key)
+
+    def checked(keyset: torch.DispatchKeySet, *args: object) -> object:
+        if any(isinstance(arg, Tensor) and unpack_dual(arg).tangent is not None for arg in args):
+            raise NotImplementedError(f"rankops::{op} has no forward-mode derivative")
+        return reverse_mode.call_boxed(keyset, *args)
+
+    library.impl(op, checked, dispatch_key, with_keyset=True)
 
 
 def register() -> None:
@@ -62,3 +76,6 @@ def register() -> None:
     ]:
         torch.library.register_autograd(f"rankops::{name}", backward, setup_context=save)
         torch.library.register_autograd(f"rankops::_{name}_backward", no_second_derivative)
+        for dispatch_key in "AutogradCPU", "AutogradCUDA":
+            refuse_tangents(name, dispatch_key)
+            refuse_tangents(f"_{name}_backward", dispatch_key)

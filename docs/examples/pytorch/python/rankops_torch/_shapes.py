@@ -61,7 +61,11 @@ def unzip(input: Tensor, lod: Tensor, len: Extent | None = None, truncate: bool 
 
 
 def c_embedding(
-    table: Tensor, ids: Tensor, start_index: Extent = 0, vocab_size: Extent = DYNAMIC
+    table: Tensor,
+    ids: Tensor,
+    start_index: Extent = 0,
+    vocab_size: Extent = DYNAMIC,
+    bad_ids: str = "error",
 ) -> Tensor:
     return result(output_shape(ops._c_embedding_shape, table.shape, ids.shape), table, ids)
 
