@@ -97,6 +97,36 @@ TEST_CASE("ranks that run out of memory while they report a fault stay in step",
   });
 }
 
+TEST_CASE("ranks name the first of any number of values that differs", "[threads]") {
+  on_ranks({3}, []<class C>(Backend& /*backend*/, C& comm) {
+    Cpu cpu;
+    const auto compare = [&](Index count, Index odd_one, double odd_rate) {
+      detail::in_step(cpu, comm, "a call", [&](detail::Ranks<C>& ranks) {
+        ranks.compare([&](detail::AgreedValues& values) {
+          for (Index at = 0; at < count; ++at) {
+            values.add("the rate", at == odd_one ? odd_rate : 0.0, " for table ", at);
+          }
+        });
+        ranks.agree();
+      });
+    };
+    const auto refused = [&](Index count, Index odd_one, const char* words) {
+      expect_error<CommError>([&] { compare(count, odd_one, 0.1 + 0.2); },
+                              {"a call: ranks must agree on the rate, but rank 0 has ", words});
+    };
+    const int rank = comm.rank();
+    refused(1000, rank == 0 ? -1 : 900 - 100 * rank,
+            "0 for table 700 and rank 2 has 0.30000000000000004 for table 700");
+    refused(1, rank - 1, "0 for table 0 and rank 1 has 0.3");
+    refused(rank == 1 ? 6 : 5, -1, "no more and rank 1 has 0 for table 5");
+    refused(rank == 2 ? 0 : 5, -1, "0 for table 0 and rank 2 has no more");
+    const long before = allocated_bytes();
+    compare(1000, rank, -0.0);
+    const long after = allocated_bytes();
+    expect(after == before, "values that agree need no memory");
+  });
+}
+
 TEST_CASE("without check_ranks, a failed allocation closes the communicator", "[threads]") {
   constexpr long more_than_any_call_makes = 16;
   constexpr std::size_t with_a_context = 6;

@@ -179,6 +179,8 @@ TEST_CASE("ranks with other ids or another vocabulary are told so", "[sharded_em
     };
     expect_error<CommError>([&] { call(odd_one ? Integers{1, 0} : Integers{0, 1}, 4); },
                             {"ids", "position 0 rank 0 has 0 and rank 1 has 1"});
+    expect_error<CommError>([&] { call(odd_one ? Integers{0, 3} : Integers{0, 1}, 4); },
+                            {"ids", "position 1 rank 0 has 1 and rank 1 has 3"});
     expect_error<CommError>([&] { call({0, 1}, odd_one ? 3 : 4); },
                             {"vocab_size", "has 4", "has 3"});
     expect(output.untouched(), "refused calls write nothing");

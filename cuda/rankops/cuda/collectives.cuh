@@ -13,7 +13,7 @@ template <class T, class Args, Communicator<Cuda> C, std::invocable<Call&> Body>
 void exchange_columns(Cuda& gpu, C& comm, const char* op, const Args& args, const Shape& whole,
                       const Body& body) {
   const auto checks = [&] { check(args, comm.size(), comm.rank()); };
-  in_step(gpu, comm, op, call_header<T>(op, whole), checks, body);
+  in_step(gpu, comm, op, whole_tensor<T>(whole), checks, body);
 }
 
 /// A call that exchanges nothing.
@@ -93,7 +93,7 @@ void all_reduce_sum(Cuda& gpu, C& comm, const AllReduceSumArgs<T, Device>& args)
   using namespace detail::on_gpu;
   constexpr const char* op = "all_reduce_sum";
   const auto checks = [&] { detail::check(args); };
-  in_step(gpu, comm, op, detail::call_header<T>(op, args.output.shape()), checks, [&](Call& call) {
+  in_step(gpu, comm, op, detail::whole_tensor<T>(args.output.shape()), checks, [&](Call& call) {
     sum_everywhere(call, comm, rows_of(args.input), rows_of(args.output),
                    gpu.options().native_sums);
   });
@@ -112,9 +112,11 @@ void sharded_embedding_forward(Cuda& gpu, C& comm,
   using namespace detail::on_gpu;
   using Bits = Unsigned<alignof(T) % 4 == 0 ? 4 : 1>;
   constexpr const char* op = "sharded_embedding_forward";
-  detail::CallHeader header = detail::call_header<T>(op, args.output.shape());
-  header.vocab_size = args.vocab_size;
-  header.zero_bad_ids = args.bad_ids == BadIds::zero;
+  const auto list = [&args](detail::AgreedValues& values) {
+    detail::whole_tensor<T>(args.output.shape())(values);
+    values.add("vocab_size", args.vocab_size);
+    values.add("bad_ids", args.bad_ids == BadIds::zero ? "BadIds::zero" : "BadIds::error");
+  };
   detail::IdRules rules;
   const auto checks = [&] { rules = detail::check(args, comm.size(), comm.rank()); };
   const auto look_up_and_sum = [&](Call& call) {
@@ -128,7 +130,7 @@ void sharded_embedding_forward(Cuda& gpu, C& comm,
       sum_everywhere(call, comm, bits.read_only(), bits, true);
     });
   };
-  in_step(gpu, comm, op, header, checks, look_up_and_sum, args.ids);
+  in_step(gpu, comm, op, list, checks, look_up_and_sum, args.ids);
 }
 
 }  // namespace rankops

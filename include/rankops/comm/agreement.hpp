@@ -1,103 +1,108 @@
-// The header that ranks exchange before a collective, so that a fault throws on all of them.
+// How ranks stay in step, on every back end: whatever fails on one of them in a call, every rank
+// throws and the next call works, or the communicator closes. A back end supplies one thing, a way
+// to exchange headers.
 #pragma once
 
-#include <cstring>
 #include <exception>
-#include <span>
 
-#include "rankops/core/element_type.hpp"
-#include "rankops/core/hash.hpp"
-#include "rankops/core/shape.hpp"
+#include "rankops/comm/agreed_values.hpp"
+#include "rankops/comm/communicator.hpp"
 
 namespace rankops::detail {
 
-/// One rank's view of a call. Fixed in size, so exchanging it cannot itself go wrong.
-struct CallHeader {
-  char op[32] = {};
-  ElementType element;
-  Shape shape;  // of the tensor that is whole on every rank
-  Index vocab_size = dynamic;
-  std::uint64_t ids_hash = 0;  // of the ids, or of what else is too long to be here
-  bool zero_bad_ids = false;
-  bool native_sums = false;
-  bool refused = false;
-  char refusal[253] = {};
+/// Sends this rank's header, and returns those of all ranks in rank order.
+template <class F>
+concept HeaderExchange = requires(const F& exchange, const CallHeader& own) {
+  { exchange(own) } -> std::convertible_to<std::span<const CallHeader>>;
 };
 
-template <std::size_t Capacity>
-void copy_text(char (&to)[Capacity], const char* text) {
-  std::memcpy(to, text, strnlen(text, Capacity - 1));
+/// All that the ranks compare.
+struct CallValues {
+  /// The header for the first `limit` values.
+  CallHeader header(Index limit = max_index) const {
+    CallHeader header;
+    AgreedValues values(header, limit);
+    values.add("the operator", op);
+    values.add("native_sums", native_sums);
+    list(values);
+    return header;
+  }
+
+  const char* op;
+  bool native_sums;
+  const ValueList& list;
+};
+
+/// The first rank whose values differ from rank 0's, or 0. If a rank refused the call, it throws a
+/// `CommError` with that rank's reason.
+inline std::size_t differing_rank(const char* op, std::span<const CallHeader> headers) {
+  std::size_t differing = 0;
+  for (std::size_t rank = 0; rank < headers.size(); ++rank) {
+    const CallHeader& header = headers[rank];
+    if (header.refused) fail<CommError>(op, "rank ", rank, " refused the call: ", header.text);
+    if (differing == 0 && header.hash != headers[0].hash) differing = rank;
+  }
+  return differing;
 }
 
-template <class T>
-CallHeader call_header(const char* op, const Shape& shape) {
-  CallHeader header;
-  copy_text(header.op, op);
-  header.element = element_type_of<T>;
-  header.shape = shape;
-  return header;
+/// For when `differing_rank` has found one. Throws a `CommError` that names the first value that
+/// differs. The ranks find it by bisection, with headers alone, so they need no more memory.
+template <HeaderExchange Exchange>
+[[noreturn, gnu::cold, gnu::noinline]] void refuse_difference(const CallValues& call,
+                                                              const Exchange& exchange) {
+  Index agreed = 0;     // the ranks agree on this many values,
+  Index differing = 0;  // but not on this many
+  for (const CallHeader& header : exchange(call.header())) {
+    differing = greater(differing, header.count);
+  }
+  while (differing - agreed > 1) {
+    const Index middle = agreed + (differing - agreed) / 2;
+    (differing_rank(call.op, exchange(call.header(middle))) == 0 ? agreed : differing) = middle;
+  }
+  const auto headers = exchange(call.header(differing));
+  const std::size_t rank = differing_rank(call.op, headers);
+  const auto value_of = [&](std::size_t peer) {
+    return headers[peer].count == differing ? headers[peer].text : "no more";
+  };
+  fail<CommError>(call.op, "ranks must agree on ",
+                  headers[headers[0].count == differing ? 0 : rank].name, "rank 0 has ",
+                  value_of(0), " and rank ", rank, " has ", value_of(rank));
 }
 
-/// Runs a rank's own checks. Returns what they threw, and notes it in the header for the others.
-template <std::invocable Checks>
-std::exception_ptr note_refusal(CallHeader& header, const Checks& checks) {
+/// How far a call has come, which decides what a failure does to the other ranks.
+enum class Stage : std::uint8_t {
+  preparing,  // they expect a header next, so it can tell them
+  exchanging
+};
+
+/// Runs body(stage) as one collective call, and returns its result. A failure while it is preparing
+/// reaches the other ranks through send(header). One after that, or where the ranks do not compare
+/// their calls, closes the communicator, unless it is a `CommError`, which all ranks have.
+template <class C, std::invocable<const CallHeader&> Send, std::invocable<Stage&> Body>
+auto keep_in_step(C& comm, bool compares, const Send& send, const Body& body) {
+  Stage stage = Stage::preparing;
+  const auto tell_others = [&](const char* why) {
+    if (!compares || stage != Stage::preparing) return close_if_possible(comm);
+    CallHeader refusal{.refused = true};
+    print_into(refusal.text, why);
+    try {
+      send(refusal);
+    } catch (...) {
+      close_if_possible(comm);
+    }
+  };
   try {
-    checks();
-    return nullptr;
+    return body(stage);
+  } catch (const CommError& error) {
+    if (stage == Stage::preparing) tell_others(error.what());
+    throw;
   } catch (const std::exception& error) {
-    header.refused = true;
-    copy_text(header.refusal, error.what());
-    return std::current_exception();
+    tell_others(error.what());
+    throw;
+  } catch (...) {
+    tell_others("an exception that is no std::exception");
+    throw;
   }
-}
-
-/// Compares rank 0's value of something with that of `rank`.
-template <class Value>
-void require_agreement(const char* op, const char* what, const Value& first, int rank,
-                       const Value& other) {
-  if (first == other) return;
-  fail<CommError>(op, "ranks must agree on ", what, ", but rank 0 has ", first, " and rank ", rank,
-                  " has ", other);
-}
-
-/// Throws the same `CommError` on every rank if one refused the call or two disagree on it. Returns
-/// the first rank whose ids differ from rank 0's, or 0, for the caller to find the difference.
-inline int judge_headers(const char* op, std::span<const CallHeader> headers) {
-  const int nranks = static_cast<int>(headers.size());
-  for (int rank = 0; rank < nranks; ++rank) {
-    const CallHeader& header = headers[to_size(rank)];
-    if (header.refused) fail<CommError>(op, "rank ", rank, " refused the call: ", header.refusal);
-  }
-  const CallHeader& first = headers[0];
-  int other_ids = 0;
-  for (int rank = nranks - 1; rank > 0; --rank) {
-    if (headers[to_size(rank)].ids_hash != first.ids_hash) other_ids = rank;
-  }
-  for (int rank = 1; rank < nranks; ++rank) {
-    const CallHeader& other = headers[to_size(rank)];
-    const auto agree = [&](const char* what, const auto& ours, const auto& theirs) {
-      require_agreement(op, what, ours, rank, theirs);
-    };
-    const auto bad_ids = [](const CallHeader& header) {
-      return std::string_view(header.zero_bad_ids ? "BadIds::zero" : "BadIds::error");
-    };
-    agree("the operator", std::string_view(first.op), std::string_view(other.op));
-    agree("the element type", first.element, other.element);
-    agree("the whole tensor's shape", first.shape, other.shape);
-    agree("vocab_size", first.vocab_size, other.vocab_size);
-    agree("bad_ids", bad_ids(first), bad_ids(other));
-    agree("native_sums", first.native_sums, other.native_sums);
-  }
-  return other_ids;
-}
-
-/// Names the first difference between rank 0's ids and those of `rank`.
-[[noreturn]] inline void refuse_other_ids(const char* op, int rank, std::span<const Index> first,
-                                          std::span<const Index> other) {
-  std::size_t at = 0;
-  while (at + 1 < first.size() && first[at] == other[at]) ++at;
-  fail<CommError>(op, "ranks must agree on the ids, but at position ", at, " rank 0 has ",
-                  first[at], " and rank ", rank, " has ", other[at]);
 }
 
 }  // namespace rankops::detail

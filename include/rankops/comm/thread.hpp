@@ -130,7 +130,8 @@ class FirstCause {
 
 /// Runs body(comm) on `nranks` threads, rank 0 on the caller's, and waits for all of them. A rank
 /// that throws or returns wakes any that wait for it. Rethrows the first cause: the earliest error
-/// that is no `CommError`, if there is one.
+/// that is no `CommError`, if there is one. It is a `ShapeError` unless `nranks` and the timeout
+/// are positive.
 template <std::invocable<ThreadComm&> Body>
 void run_ranks(int nranks, Body&& body, const CommOptions& options = {}) {
   detail::require(nranks >= 1, "run_ranks", "nranks must be at least 1", "nranks", nranks);

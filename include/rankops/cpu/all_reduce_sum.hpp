@@ -98,7 +98,7 @@ void all_reduce(Ranks<C>& ranks, const T* input, T* output, Index count) {
 template <class T, class C>
 void sum_everywhere(Ranks<C>& ranks, const AllReduceSumArgs<T, Host>& args) {
   check(args);
-  ranks.template describe<T>(args.output.shape());
+  ranks.compare(whole_tensor<T>(args.output.shape()));
   if (args.output.size() == 0) return ranks.agree();
   const View<const T> input = staged_input<T>(ranks.work, args.input, Need::row_major);
   const StagedOutput<T, T> output(ranks.work, args.output, Need::row_major);
@@ -109,6 +109,8 @@ void sum_everywhere(Ranks<C>& ranks, const AllReduceSumArgs<T, Host>& args) {
 }  // namespace detail
 
 /// Every rank gets the sum of all ranks' inputs, added in rank order. `output` may be `input`.
+/// All ranks call it, with one shape. It is a `ShapeError` if the two tensors' shapes differ, and a
+/// `CommError` if another rank fails or disagrees.
 template <SummableElement T = float, Communicator C>
 void all_reduce_sum(Cpu& cpu, C& comm, const AllReduceSumArgs<T, Host>& args) {
   detail::in_step(cpu, comm, "all_reduce_sum",

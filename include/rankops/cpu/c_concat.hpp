@@ -32,7 +32,7 @@ template <class T, class C>
 void gather_columns(Ranks<C>& ranks, const View<const T>& own_part,
                     const StagedOutput<T, T>& output) {
   using S = Stored<T>;
-  ranks.template describe<T>(output.view().shape());
+  ranks.compare(whole_tensor<T>(output.view().shape()));
   if (output.view().size() == 0) return ranks.agree();
   const Index width = output.view().shape().back();
   const Index rows = row_count(output.view().shape());
@@ -84,7 +84,7 @@ Shape concatenated_shape(Ranks<C>& ranks, const Shape& own) {
   Shape whole = c_concat_shape(own, 1);
   Index* const widths = ranks.work.template take<Index>(ranks.size + 1);
   widths[ranks.size] = whole.back();
-  ranks.template describe<T>({});
+  ranks.compare(whole_tensor<T>({}));
   ranks.agree();
   ranks.all_gather(widths + ranks.size, widths, [](int /*rank*/) { return bytes_of<Index>; });
   ranks.prepare_more();
@@ -118,7 +118,7 @@ void copy_own_columns(Cpu& cpu, C& comm, const char* op, const Args& args,
 
 template <class T, class C>
 void sum_own_columns(Ranks<C>& ranks, const View<const T>& whole, const Grad<T>& part) {
-  ranks.template describe<T>(whole.shape());
+  ranks.compare(whole_tensor<T>(whole.shape()));
   if (whole.size() == 0) return ranks.agree();
   const Index width = whole.shape().back();
   const Index rows = row_count(whole.shape());
@@ -143,7 +143,9 @@ void sum_own_columns(Ranks<C>& ranks, const View<const T>& whole, const Grad<T>&
 
 }  // namespace detail
 
-/// Every rank gets all ranks' inputs side by side on the last axis, in rank order.
+/// Every rank gets all ranks' inputs side by side on the last axis, in rank order. All ranks call
+/// it, with outputs of one shape. It is a `ShapeError` unless `input` is this rank's `shard_of` the
+/// output's last axis, and a `CommError` if another rank fails or disagrees.
 template <Element T = float, Communicator C>
 void c_concat_forward(Cpu& cpu, C& comm, const CConcatForwardArgs<T, Host>& args) {
   detail::in_step(cpu, comm, "c_concat_forward",
@@ -151,7 +153,8 @@ void c_concat_forward(Cpu& cpu, C& comm, const CConcatForwardArgs<T, Host>& args
 }
 
 /// This rank's columns of grad_output: its own if replicated, which exchanges nothing, and summed
-/// over the ranks if partial.
+/// over the ranks if partial, which all must then call. It is a `ShapeError` unless `grad_input`
+/// has those columns, and a `CommError` if another rank fails or disagrees.
 template <SummableElement T = float, Communicator C>
 void c_concat_backward(Cpu& cpu, C& comm, const CConcatBackwardArgs<T, Host>& args) {
   using namespace detail;
@@ -165,13 +168,14 @@ void c_concat_backward(Cpu& cpu, C& comm, const CConcatBackwardArgs<T, Host>& ar
   });
 }
 
-/// This rank's columns of the input. Exchanges nothing.
+/// This rank's columns of the input. It exchanges nothing. It is a `ShapeError` unless `output`
+/// is this rank's `shard_of` the input's last axis, and a `CommError` if `comm` is closed.
 template <Element T = float, Communicator C>
 void c_split_forward(Cpu& cpu, C& comm, const CSplitForwardArgs<T, Host>& args) {
   detail::copy_own_columns<T>(cpu, comm, "c_split_forward", args, args.input, args.output);
 }
 
-/// All ranks' grad_output side by side.
+/// All ranks' grad_output side by side. Its rules and errors are those of `c_concat_forward`.
 template <SummableElement T = float, Communicator C>
 void c_split_backward(Cpu& cpu, C& comm, const CSplitBackwardArgs<T, Host>& args) {
   using namespace detail;

@@ -56,11 +56,12 @@ void assign_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table,
   using namespace detail;
   in_step(cpu, comm, "assign_rows", /*check_ranks=*/true, [&](Ranks<C>& ranks) {
     check(args, table.options().width);
-    ranks.header.element = element_type_of<T>;
     const auto rows = matrix_of(staged_input<T>(ranks.work, args.rows, Need::even_rows));
     KeyedRows& stored_rows = KeyedAccess::rows(table);
-    assign(ranks, stored_rows, terms_of(stored_rows, StepRule<Optimizer, float>::name), args.keys,
-           byte_rows(rows.data, rows.row_stride));
+    ranks.compare([&](AgreedValues& values) {
+      list_table(values, stored_rows, element_type_of<T>, StepRule<Optimizer, float>::name);
+    });
+    assign(ranks, stored_rows, args.keys, byte_rows(rows.data, rows.row_stride));
   });
 }
 

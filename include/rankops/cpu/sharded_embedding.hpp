@@ -13,21 +13,6 @@ namespace rankops {
 
 namespace detail {
 
-/// As `Ranks::agree`, and also throws on every rank if their ids differ.
-template <class C>
-void agree_on_ids(Ranks<C>& ranks, const Index* ids, Index count) {
-  std::uint64_t hash = 0;
-  if (ranks.compares()) {
-    for (Index at = 0; at < count; ++at) hash += id_hash(ids[at], at);
-  }
-  ranks.header.ids_hash = hash;
-  ranks.agree();
-  const int other = ranks.rank_with_other_ids();
-  if (other == 0) return;
-  const Index* const both = ranks.show_both(other, ids, count);
-  refuse_other_ids(ranks.op, other, {both, to_size(count)}, {both + count, to_size(count)});
-}
-
 /// Which rank holds an id of the vocabulary.
 class Owners {
  public:
@@ -76,7 +61,7 @@ bool read_from_owners(Ranks<C>& ranks, const ShardedLookup<S>& lookup, const Own
                   .input_stride = lookup.table.row_stride * bytes_of<S>,
                   .input_has_gaps = lookup.table.column_stride != 1};
   bool readable = true;
-  agree_on_ids(ranks, lookup.ids, lookup.count);
+  ranks.agree();
   ranks.share(loan, [&](std::span<const void* const> loans) {
     for (int rank = 0; rank < ranks.size; ++rank) readable &= !loan_of(loans, rank).input_has_gaps;
     if (!readable) return;
@@ -115,8 +100,8 @@ void exchange_rows(Ranks<C>& ranks, const ShardedLookup<S>& lookup, const Owners
   const Index most = lesser(lookup.count, lookup.vocab_size);
   const Shard own = ranks.shard(lookup.vocab_size, ranks.rank);
   CountingSort by_owner(work, ranks.size, 4 * static_cast<Cycles>(most));
-  Index* const id_in_slot = work.take<Index>(most);
-  Index* const slot_of = work.take<Index>(most + 1) + 1;  // by number, and −1 stays −1
+  Index* const id_at = work.take<Index>(most);
+  Index* const place_of = work.take<Index>(most + 1) + 1;  // by number, and −1 stays −1
   S* const rows = work.take<S>(most * columns);
   S* const spare =
       AllToAllCommunicator<C> ? nullptr : work.take<S>(lesser(most, own.size) * columns);
@@ -131,25 +116,25 @@ void exchange_rows(Ranks<C>& ranks, const ShardedLookup<S>& lookup, const Owners
           emit(owners.rank_of(distinct.ids[number]), number);
         }
       },
-      [distinct, id_in_slot, slot_of](Index slot, Index number) {
-        id_in_slot[slot] = distinct.ids[number];
-        slot_of[number] = slot;
+      [distinct, id_at, place_of](Index place, Index number) {
+        id_at[place] = distinct.ids[number];
+        place_of[number] = place;
       });
-  const auto slots_of = [starts](int rank) { return Range{starts[rank], starts[rank + 1]}; };
+  const auto places_of = [starts](int rank) { return Range{starts[rank], starts[rank + 1]}; };
 
-  const Range own_slots = slots_of(ranks.rank);
-  S* const send = AllToAllCommunicator<C> ? rows + own_slots.begin * columns : spare;
-  look_up<S>(work, lookup.table, id_in_slot + own_slots.begin, own_slots.size(),
+  const Range own_places = places_of(ranks.rank);
+  S* const send = AllToAllCommunicator<C> ? rows + own_places.begin * columns : spare;
+  look_up<S>(work, lookup.table, id_at + own_places.begin, own_places.size(),
              {.start = own.start, .rows = own.size}, columns, {send, columns});
-  agree_on_ids(ranks, lookup.ids, lookup.count);
+  ranks.agree();
   ranks.gather_others(send, rows, [&](int rank) {
-    return Shard{slots_of(rank).begin * columns, slots_of(rank).size() * columns};
+    return Shard{places_of(rank).begin * columns, places_of(rank).size() * columns};
   });
 
-  Index* const slots = distinct.numbers;
-  slot_of[-1] = -1;
-  for (Index at = 0, count = lookup.count; at < count; ++at) slots[at] = slot_of[slots[at]];
-  look_up<S>(work, {rows, columns}, slots, lookup.count, {.rows = distinct.count}, columns,
+  Index* const places = distinct.numbers;
+  place_of[-1] = -1;
+  for (Index at = 0, count = lookup.count; at < count; ++at) places[at] = place_of[places[at]];
+  look_up<S>(work, {rows, columns}, places, lookup.count, {.rows = distinct.count}, columns,
              lookup.output);
 }
 
@@ -168,10 +153,13 @@ void look_up_sharded(Ranks<C>& ranks, const ShardedEmbeddingForwardArgs<T, Host>
   const Index* const ids =
       checked_ids(ranks.work, ranks.op, args.ids, check(args, ranks.size, ranks.rank));
   const Index count = args.ids.size();
-  ranks.template describe<T>(args.output.shape());
-  ranks.header.vocab_size = args.vocab_size;
-  ranks.header.zero_bad_ids = args.bad_ids == BadIds::zero;
-  if (args.output.size() == 0) return agree_on_ids(ranks, ids, count);
+  ranks.compare([&args, ids, count](AgreedValues& values) {
+    whole_tensor<T>(args.output.shape())(values);
+    values.add("vocab_size", args.vocab_size);
+    values.add("bad_ids", args.bad_ids == BadIds::zero ? "BadIds::zero" : "BadIds::error");
+    values.add_ids({ids, to_size(count)});
+  });
+  if (args.output.size() == 0) return ranks.agree();
 
   const Index columns = args.table.shape()[1];
   const StagedOutput<T, T> output(ranks.work, args.output, Need::even_rows);
@@ -188,7 +176,9 @@ void look_up_sharded(Ranks<C>& ranks, const ShardedEmbeddingForwardArgs<T, Host>
 }  // namespace detail
 
 /// Every rank passes the same ids and its own shard of the table, and gets the unsharded lookup,
-/// bit for bit. The backward pass is `c_embedding_backward`, which exchanges nothing.
+/// bit for bit. The backward pass is `c_embedding_backward`, which exchanges nothing. It is a
+/// `ShapeError` unless `table` is this rank's `shard_of` `vocab_size`, an `IndexError` if `bad_ids`
+/// forbids an id, and a `CommError` if another rank fails or has other ids.
 template <Element T = float, Communicator C>
 void sharded_embedding_forward(Cpu& cpu, C& comm,
                                const ShardedEmbeddingForwardArgs<T, Host>& args) {

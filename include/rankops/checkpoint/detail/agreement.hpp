@@ -11,16 +11,16 @@ inline std::string spelled_out(const std::string& name) { return Json(name).dump
 
 /// Requires that all ranks have added the same entries, but for the extents of sharded axes.
 inline void require_same_entries(AnyRanks& ranks, const Entries& entries) {
-  std::string lines;
+  std::vector<std::string> lines;
   for (const auto& [name, tensor] : entries.tensors) {
     Shape shape = tensor.layout.shape;
     if (tensor.sharded_axis) shape[*tensor.sharded_axis] = dynamic;
-    lines += spelled_out(name) + " as " + described(dtype_name(tensor.type), shape) + '\n';
+    lines.push_back(spelled_out(name) + " as " + described(dtype_name(tensor.type), shape));
   }
   for (const auto& [name, table] : entries.tables) {
-    lines += spelled_out(name) + " as a table of " +
-             described(dtype_name(table.type), {table.width()}) + " for " +
-             std::string(table.optimizer) + '\n';
+    lines.push_back(spelled_out(name) + " as a table of " +
+                    described(dtype_name(table.type), {table.width()}) + " for " +
+                    std::string(table.optimizer));
   }
   ranks.require_same("the entries", lines);
 }

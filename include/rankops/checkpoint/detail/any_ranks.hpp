@@ -2,7 +2,6 @@
 // time to time; a `FileError` on one of them ends the next meeting, and is thrown on all.
 #pragma once
 
-#include <algorithm>
 #include <cstring>
 #include <optional>
 #include <string>
@@ -36,18 +35,8 @@ class AnyRanks {
     return std::string(gather(rank == 0 ? text : std::string_view()));
   }
 
-  /// Throws a `CommError` if this rank's lines differ from rank 0's.
-  void require_same(const char* what, const std::string& lines) {
-    const std::string first = from_first(lines);
-    if (first == lines) return;
-    const auto shared = std::ranges::mismatch(lines, first).in1 - lines.begin();
-    const std::size_t start = std::string_view(lines.data(), to_size(shared)).rfind('\n') + 1;
-    const auto line_of = [&](std::string_view all) {
-      return start < all.size() ? all.substr(start, all.find('\n', start) - start) : "no more";
-    };
-    fail<CommError>(op, "ranks must agree on ", what, ", but rank 0 has ", line_of(first),
-                    " and rank ", rank, " has ", line_of(lines));
-  }
+  /// Throws a `CommError` on all ranks, which names `what`, unless all have the same lines.
+  virtual void require_same(const char* what, const std::vector<std::string>& lines) = 0;
 
   const char* op;
   int rank;
@@ -73,6 +62,15 @@ class ErasedRanks final : public AnyRanks {
     if (!failure_.empty()) throw FailedElsewhere{};
     ranks_.prepare_more();
     return all;
+  }
+
+  void require_same(const char* what, const std::vector<std::string>& lines) override {
+    meet();  // a rank with a `FileError` would come with no lines
+    ranks_.compare([what, &lines](AgreedValues& values) {
+      for (const std::string& line : lines) values.add(what, line);
+    });
+    ranks_.agree();
+    ranks_.prepare_more();
   }
 
   /// Runs job(ranks) on every rank. Returns the message of a `FileError` on any, or nothing.

@@ -110,12 +110,12 @@ class PartWriter {
 
 /// Requires that each rank holds its own share of one table.
 inline void require_whole_tables(AnyRanks& ranks, const Entries& entries) {
-  std::string lines;
+  std::vector<std::string> lines;
   for (const auto& [name, table] : entries.tables) {
     const KeyedRows& rows = table.rows();
     rows.require_placement(save_op, {ranks.rank, ranks.size});
-    lines += spelled_out(name) + " with seed " + std::to_string(rows.options().seed) + " after " +
-             std::to_string(rows.steps()) + " steps\n";
+    lines.push_back(spelled_out(name) + " with seed " + std::to_string(rows.options().seed) +
+                    " after " + std::to_string(rows.steps()) + " steps");
   }
   ranks.require_same("their tables", lines);
 }
@@ -123,12 +123,12 @@ inline void require_whole_tables(AnyRanks& ranks, const Entries& entries) {
 /// Only rank 0's copy is stored, so a forgotten `sharded_axis` would lose the others' values.
 inline void require_same_replicas(AnyRanks& ranks, const Entries& entries) {
   std::vector<std::byte> buffer(piece_bytes);
-  std::string lines;
+  std::vector<std::string> lines;
   for (const auto& named : entries.tensors) {
     if (named.second.sharded_axis) continue;
     const std::uint64_t checksum =
         checksum_of([&](const auto& add) { stream_out(named.second, buffer.data(), add); });
-    lines += spelled_out(named.first) + " with checksum " + hexadecimal(checksum) + '\n';
+    lines.push_back(spelled_out(named.first) + " with checksum " + hexadecimal(checksum));
   }
   ranks.require_same("tensors that have no sharded_axis", lines);
 }

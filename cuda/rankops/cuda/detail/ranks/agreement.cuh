@@ -1,5 +1,4 @@
-// Keeps ranks in step on CUDA: whatever fails on one of them in a call, every rank throws and the
-// next call works, or the communicator closes.
+// Runs a collective call on CUDA, by the protocol of comm/agreement.hpp.
 #pragma once
 
 #include <cstddef>
@@ -20,64 +19,71 @@ const T* gather_evenly(Call& call, C& comm, const T* values, Index count) {
   return gathered;
 }
 
-/// Lists the ids, and adds their hash to `*hash`. Integer sums are exact in any order.
+/// Adds the ids' hash to `*hash`. Integer sums are exact in any order.
 template <std::same_as<Indices> AnyIndices>
-__global__ void list_and_hash(AnyIndices ids, Index* listed, unsigned long long* hash) {
+__global__ void hash_ids(AnyIndices ids, unsigned long long* hash) {
   unsigned long long share = 0;
   for (const Index position : thread_items(ids.size())) {
-    listed[position] = ids.exact(position).bits;
-    share += id_hash(listed[position], position);
+    share += id_hash(ids.exact(position).bits, position);
   }
   if (share != 0) atomicAdd(hash, share);
 }
 
-/// Runs this rank's `checks`. With `check_ranks`, the ranks' headers then pass through the device,
-/// and every rank throws if any rank's checks failed, or if their headers or `ids` differ.
-/// That waits for the stream, which a capture forbids, so a captured call skips it. `all_throw` is
-/// true while an exception would be one that every rank throws.
-template <Communicator<Cuda> C, std::invocable Checks>
-void agree(Call& call, C& comm, CallHeader header, const Checks& checks,
-           const IndexView<Device>& ids, bool& all_throw) {
-  if (!call.gpu().options().check_ranks || comm.size() == 1 || call.is_captured()) {
-    checks();
-    return;
-  }
-  header.native_sums = call.gpu().options().native_sums;
-  const std::exception_ptr refusal = note_refusal(header, checks);
-  const Index id_count = refusal ? 0 : ids.size();
-  auto* const own = call.scratch<CallHeader>(1);
-  auto* const own_ids = call.scratch<Index>(id_count);
-  call.copy_bytes(own, &header, sizeof header, cudaMemcpyHostToDevice);
-  call.launch(list_and_hash<Indices>, threads_for(id_count), Indices(ids), own_ids,
-              reinterpret_cast<unsigned long long*>(&own->ids_hash));
-  const auto headers = call.download(gather_evenly(call, comm, own, 1), comm.size());
-  all_throw = true;
-  if (refusal) std::rethrow_exception(refusal);
-  const int other = judge_headers(call.op(), headers);
-  all_throw = false;
-  if (other == 0) return;
-
-  const Index* const all_ids = gather_evenly(call, comm, own_ids, id_count);
-  all_throw = true;
-  refuse_other_ids(call.op(), other, call.download(all_ids, id_count),
-                   call.download(all_ids + other * id_count, id_count));
+template <std::same_as<Indices> AnyIndices>
+__global__ void list_ids(AnyIndices ids, Index* listed) {
+  for (const Index position : thread_items(ids.size())) listed[position] = ids.exact(position).bits;
 }
 
-/// One collective call: `checks`, and then body(call). A failure that the other ranks cannot know
-/// of closes the communicator, or they would take this rank's next call for the present one.
+/// The headers pass through the device, where `ids` join this rank's hash. It waits for the stream.
+template <Communicator<Cuda> C>
+std::vector<CallHeader> exchange_headers(Call& call, C& comm, const CallHeader& header,
+                                         const IndexView<Device>& ids = {}) {
+  return check_or_close(comm, [&] {
+    auto* const own = call.scratch<CallHeader>(1);
+    call.copy_bytes(own, &header, sizeof header, cudaMemcpyHostToDevice);
+    call.launch(hash_ids<Indices>, threads_for(ids.size()), Indices(ids),
+                reinterpret_cast<unsigned long long*>(&own->hash));
+    return call.download(gather_evenly(call, comm, own, 1), comm.size());
+  });
+}
+
+/// Throws on every rank if one refused the call, or if their values or `ids` differ. Only then do
+/// the ids come to the host.
+template <Communicator<Cuda> C>
+void agree(Call& call, C& comm, const ValueList& list, const IndexView<Device>& ids) {
+  const bool native_sums = call.gpu().options().native_sums;
+  const CallHeader header = CallValues{call.op(), native_sums, list}.header();
+  if (differing_rank(call.op(), exchange_headers(call, comm, header, ids)) == 0) return;
+
+  const std::vector<Index> on_host = check_or_close(comm, [&] {
+    Index* const listed = call.scratch<Index>(ids.size());
+    call.launch(list_ids<Indices>, threads_for(ids.size()), Indices(ids), listed);
+    return call.download(listed, ids.size());
+  });
+  const ValueList with_ids = [&](AgreedValues& values) {
+    list(values);
+    values.add_ids(on_host);
+  };
+  refuse_difference({call.op(), native_sums, with_ids},
+                    [&](const CallHeader& own) { return exchange_headers(call, comm, own); });
+}
+
+/// One collective call: `checks` are its preparation, and body(call) its exchange. Comparing waits
+/// for the stream, which a capture forbids, so a captured call skips it. Any error from the device
+/// closes the communicator, because even a `CommError` may then be about another one.
 template <Communicator<Cuda> C, std::invocable Checks, std::invocable<Call&> Body>
-void in_step(Cuda& gpu, C& comm, const char* op, const CallHeader& header, const Checks& checks,
+void in_step(Cuda& gpu, C& comm, const char* op, const ValueList& list, const Checks& checks,
              const Body& body, const IndexView<Device>& ids = {}) {
   require_open(op, comm);
-  bool all_throw = false;
-  try {
-    Call call(gpu, op);
-    agree(call, comm, header, checks, ids, all_throw);
-    body(call);
-  } catch (...) {
-    if (!all_throw) close_if_possible(comm);
-    throw;
-  }
+  Call call = check_or_close(comm, [&] { return Call(gpu, op); });
+  const bool compares = gpu.options().check_ranks && comm.size() > 1 && !call.is_captured();
+  const auto send = [&](const CallHeader& refusal) { exchange_headers(call, comm, refusal); };
+  keep_in_step(comm, compares, send, [&](Stage& stage) {
+    checks();
+    stage = Stage::exchanging;
+    if (compares) agree(call, comm, list, ids);
+    check_or_close(comm, [&] { body(call); });
+  });
 }
 
 }  // namespace rankops::detail::on_gpu

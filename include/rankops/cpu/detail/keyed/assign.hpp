@@ -21,7 +21,7 @@ inline const std::byte* last_rows(Workspace& work, const AskedKeys& asked,
 }
 
 template <class C>
-void assign(Ranks<C>& ranks, KeyedRows& table, const KeyedTerms& terms, const IndexView<Host>& keys,
+void assign(Ranks<C>& ranks, KeyedRows& table, const IndexView<Host>& keys,
             AdjacentRows<const std::byte> rows) {
   Workspace& work = ranks.work;
   const Placement placement{ranks.rank, ranks.size};
@@ -30,7 +30,7 @@ void assign(Ranks<C>& ranks, KeyedRows& table, const KeyedTerms& terms, const In
   const AllToAll<C> exchange(ranks);
   const AskedKeys asked(work, keys, std::nullopt, ranks.size);
   const std::byte* const own = last_rows(work, asked, {rows.data, rows.stride}, bytes);
-  const ServedKeys served = send_keys(ranks, exchange, terms, asked);
+  const ServedKeys served = send_keys(ranks, exchange, asked);
 
   Index* const slots = work.take<Index>(served.most);
   auto* const received =

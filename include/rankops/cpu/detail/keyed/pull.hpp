@@ -127,13 +127,14 @@ void pull(Ranks<C>& ranks, const PullCall& call, PullState& state) {
   require(!create || call.writable != nullptr, ranks.op, "a const table needs create = false",
           "create", "true");
   if (create || ranks.size > 1) table.require_placement(ranks.op, placement);
-  ranks.header.element = call.element;
-  KeyedTerms terms = terms_of(table, call.optimizer);
-  terms.create = create ? 1 : 0;
+  ranks.compare([&](AgreedValues& values) {
+    list_table(values, table, call.element, call.optimizer);
+    values.add("create", create);
+  });
   const AllToAll<C> exchange(ranks);
   const AskedKeys asked(work, call.args.keys, call.args.padding_key, ranks.size);
   if (!create && ranks.size == 1 && call.strict) require_own_keys(ranks.op, table, asked);
-  const ServedKeys served = send_keys(ranks, exchange, terms, asked);
+  const ServedKeys served = send_keys(ranks, exchange, asked);
 
   const PullLayout layout(call, asked.batch_size(), served.most, ranks.size);
   Pages memory = layout.bytes() > state.memory.bytes() ? Pages(layout.bytes()) : Pages();

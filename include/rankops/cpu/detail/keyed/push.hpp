@@ -117,10 +117,10 @@ inline RowGroups group_gradients(Workspace& work, const KeyedRows& table, const 
 
 /// Agrees on the call, and brings the other ranks' gradients to where `group_gradients` has them.
 template <class C>
-void send_gradients(Ranks<C>& ranks, const KeyedTerms& terms, PullState& pulled, Index row_bytes) {
+void send_gradients(Ranks<C>& ranks, PullState& pulled, Index row_bytes) {
   if (ranks.size == 1) return;
   const AllToAll<C> exchange(ranks);
-  agree_on_terms(ranks, terms);
+  ranks.agree();
   const Lent lent(ranks, pulled.memory);
   std::byte* const gradients = pulled.arrays.gradients;
   exchange(gradients, pulled.routes().asked, gradients + pulled.distinct * row_bytes,
@@ -136,10 +136,11 @@ void push(Ranks<C>& ranks, KeyedRows& table, PullState& pulled, const Optimizer&
   const StepSettings<Optimizer, Real> settings{optimizer, static_cast<double>(table.steps() + 1),
                                                options.rounding, options.seed};
   if (settings.is_bad()) settings.refuse(ranks.op);
-  ranks.header.element = element_type_of<T>;
-  KeyedTerms terms = terms_of(table, StepRule<Optimizer, Real>::name);
-  terms.ticket = pulled.ticket;
-  terms.settings = OptimizerSettings::of(optimizer);
+  ranks.compare([&](AgreedValues& values) {
+    list_table(values, table, element_type_of<T>, StepRule<Optimizer, Real>::name);
+    list_settings(values, optimizer);
+    values.add("one pull to push", "the Pulled of pull ", pulled.ticket);
+  });
   const GroupedTerms<Real> grouped{
       .groups = group_gradients(ranks.work, table, pulled),
       .terms = {reinterpret_cast<const Real*>(pulled.arrays.gradients), options.width},
@@ -151,7 +152,7 @@ void push(Ranks<C>& ranks, KeyedRows& table, PullState& pulled, const Optimizer&
     }
   }
   const KeyedStep<Optimizer, Stored<T>> sink(ranks.work, settings, table, pulled.most_served);
-  send_gradients(ranks, terms, pulled, options.width * bytes_of<Real>);
+  send_gradients(ranks, pulled, options.width * bytes_of<Real>);
   sum_groups(ranks.work, grouped, sink);
   table.count_step();
   pulled.pushed = true;

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "rankops/cpu/detail/keyed/pull_state.hpp"
-#include "rankops/cpu/detail/keyed/terms.hpp"
+#include "rankops/cpu/detail/keyed/table_values.hpp"
 #include "rankops/cpu/detail/ranks/all_to_all.hpp"
 #include "rankops/cpu/detail/tables/distinct_ids.hpp"
 #include "rankops/cpu/detail/tables/resolve.hpp"
@@ -100,8 +100,7 @@ inline Index likely_share(Index batch_size, int nranks) {
 
 /// Agrees on the call, and sends the keys. It leaves the ranks in a new preparation.
 template <class C>
-ServedKeys send_keys(Ranks<C>& ranks, const AllToAll<C>& exchange, const KeyedTerms& terms,
-                     const AskedKeys& asked) {
+ServedKeys send_keys(Ranks<C>& ranks, const AllToAll<C>& exchange, const AskedKeys& asked) {
   if (ranks.size == 1) return {asked.keys(), asked.starts(), asked.count(), asked.batch_size()};
   struct Notice {
     Index keys;
@@ -117,7 +116,7 @@ ServedKeys send_keys(Ranks<C>& ranks, const AllToAll<C>& exchange, const KeyedTe
     sent[peer] = {asked.starts()[peer + 1] - asked.starts()[peer], asked.batch_size(), ticket};
   }
   received[ranks.rank] = sent[ranks.rank];
-  agree_on_terms(ranks, terms);
+  ranks.agree();
   exchange([&](int peer) {
     return Transfer{sent + peer, bytes_of<Notice>, received + peer, bytes_of<Notice>};
   });

@@ -1,8 +1,7 @@
-// Keeps ranks in step: whatever fails on one of them in a call, every rank throws and the next call
-// works, or the communicator closes.
+// Runs a collective call on the CPU, by the protocol of comm/agreement.hpp.
 #pragma once
 
-#include <exception>
+#include <memory>
 #include <new>
 
 #include "rankops/cpu/detail/ranks/ranks.hpp"
@@ -19,55 +18,34 @@ void check_communicator(const char* op, C& comm) {
   require_open(op, comm);
 }
 
-/// Sends the header that the other ranks wait for, with the reason why this rank has failed. That
-/// may be a lack of memory or a context in use, so it needs neither.
+/// Sends the header that the other ranks wait for. This rank may have failed for lack of memory, or
+/// because its context is in use, so it needs neither.
 template <Communicator C>
-[[gnu::cold, gnu::noinline]] void send_refusal(C& comm, const char* why) {
+[[gnu::cold, gnu::noinline]] void send_refusal(C& comm, const CallHeader& refusal) {
   constexpr Index most_on_stack = Index{512} << 10U;  // enough for 1,300 ranks
   const auto nranks = static_cast<int>(comm.size());
   const Index bytes = HeaderRoom::bytes(nranks);
-  void* const heap = ::operator new(to_size(bytes), std::nothrow);
+  std::unique_ptr<std::byte[]> heap(new (std::nothrow) std::byte[to_size(bytes)]);
   if (heap == nullptr && bytes > most_on_stack) return close_if_possible(comm);
-  const HeaderRoom room(heap != nullptr ? heap : __builtin_alloca(to_size(bytes)), nranks);
+  const HeaderRoom room(heap != nullptr ? heap.get() : __builtin_alloca(to_size(bytes)), nranks);
   CpuAccess::Local local;
-  CallHeader header;
-  header.refused = true;
-  copy_text(header.refusal, why);
   try {
-    room.exchange(local.cpu, comm, header);
+    room.exchange(local.cpu, comm, refusal);
   } catch (const InFlightError&) {
-    return;
-  } catch (...) {
-    close_if_possible(comm);
+    static_cast<void>(heap.release());  // the transport may still write to it
   }
-  ::operator delete(heap);
 }
 
-/// Runs body(ranks) as one collective call, and returns its result. A failure before
-/// `ranks.agree()` reaches the others in the header. One after it, or where ranks exchange no
-/// headers, closes the communicator, unless it is a `CommError`, which all ranks have.
+/// Runs body(ranks) as one collective call, and returns its result.
 template <Communicator C, std::invocable<Ranks<C>&> Body>
 auto in_step(Cpu& cpu, C& comm, const char* op, bool check_ranks, const Body& body) {
   check_communicator(op, comm);
   const bool compares = check_ranks && comm.size() > 1;
-  Stage stage = Stage::preparing;
-  const auto tell_others = [&](const char* why) {
-    if (compares && stage == Stage::preparing) return send_refusal(comm, why);
-    close_if_possible(comm);
-  };
-  try {
+  const auto send = [&](const CallHeader& refusal) { send_refusal(comm, refusal); };
+  return keep_in_step(comm, compares, send, [&](Stage& stage) {
     Ranks<C> ranks(cpu, comm, op, compares, stage);
     return body(ranks);
-  } catch (const CommError& error) {
-    if (stage == Stage::preparing) tell_others(error.what());
-    throw;
-  } catch (const std::exception& error) {
-    tell_others(error.what());
-    throw;
-  } catch (...) {
-    tell_others("an exception that is no std::exception");
-    throw;
-  }
+  });
 }
 
 /// With the context's own `check_ranks`.

@@ -12,12 +12,6 @@
 
 namespace rankops::detail {
 
-/// How far a call has come, which decides what a failure does to the other ranks.
-enum class Stage : std::uint8_t {
-  preparing,  // they expect a header next, so it can tell them
-  exchanging
-};
-
 /// The memory for one exchange of headers.
 class HeaderRoom {
  public:
@@ -44,7 +38,8 @@ class HeaderRoom {
 };
 
 /// What the body of `in_step` works with. It first prepares: it checks, takes all scratch, and
-/// completes `header`. Then it calls `agree()`, and only then exchanges data and writes outputs.
+/// says what to `compare`. Then it calls `agree()`, and only then exchanges data and writes
+/// outputs.
 template <Communicator C>
 class Ranks {
  public:
@@ -61,10 +56,7 @@ class Ranks {
         bytes_(work.take<Index>(size)),
         transfers_(work.take<Transfer>(size)),
         headers_mark_(state_.headers.used()),
-        room_(compares ? state_.headers.take(HeaderRoom::bytes(size)) : nullptr, size) {
-    copy_text(header.op, op);
-    header.native_sums = cpu.native_sums();
-  }
+        room_(compares ? state_.headers.take(HeaderRoom::bytes(size)) : nullptr, size) {}
 
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
@@ -72,49 +64,31 @@ class Ranks {
 
   Shard shard(Index total, int of_rank) const { return shard_of(total, size, of_rank); }
 
-  /// Whether `agree` exchanges headers.
-  bool compares() const { return compares_; }
-
   /// Whether an exchange has failed, and the transport may go on using what it was given.
   bool in_flight() const { return in_flight_; }
 
-  /// Puts into the header the element type, and the shape of the tensor that is whole on each rank.
-  template <class T>
-  void describe(const Shape& whole) {
-    header.element = element_type_of<T>;
-    header.shape = whole;
-  }
+  /// Gives the values that the next `agree()` compares. What `values` refers to must last until
+  /// then.
+  void compare(const ValueList& values) { values_ = values; }
 
-  /// Ends the preparation. If another rank failed in its own, or two headers differ, this throws on
-  /// every rank.
+  /// Ends the preparation. If another rank failed in its own, or the ranks' values differ, this
+  /// throws on every rank.
   void agree() {
     stage_ = Stage::exchanging;
     if (!compares_) return;
-    std::span<const CallHeader> headers;
-    lend(state_.headers, [&] { headers = room_.exchange(cpu, comm, header); });
-    other_ids_ = judge_headers(op, headers);
+    const auto exchange = [this](const CallHeader& own) {
+      std::span<const CallHeader> headers;
+      lend(state_.headers, [&] { headers = room_.exchange(cpu, comm, own); });
+      return headers;
+    };
+    const CallValues call{op, cpu.native_sums(), values_};
+    if (differing_rank(op, exchange(call.header())) != 0) refuse_difference(call, exchange);
+    values_ = {};
   }
-
-  /// After `agree()`: a rank whose `ids_hash` differs from rank 0's, or 0.
-  int rank_with_other_ids() const { return other_ids_; }
 
   /// Starts another preparation, for what depends on data that was exchanged. Every rank must call
   /// it at the same point, and then `agree()` again.
   void prepare_more() { stage_ = Stage::preparing; }
-
-  /// Gives every rank the `count` values of rank 0 and then those of rank `other`, for a message
-  /// that says where they differ.
-  template <class T>
-  const T* show_both(int other, const T* values, Index count) {
-    prepare_more();
-    T* const own = work.take<T>(count);
-    T* const both = work.take<T>(2 * count);
-    if (count > 0) std::memcpy(own, values, to_size(count) * sizeof(T));
-    agree();
-    all_gather(own, both,
-               [&](int peer) { return peer == 0 || peer == other ? count * bytes_of<T> : 0; });
-    return both;
-  }
 
   /// Runs a call that hands scratch, or the caller's tensors, to the communicator.
   template <std::invocable Call>
@@ -170,7 +144,6 @@ class Ranks {
   int rank;
   int size;
   const char* op;
-  CallHeader header;
 
  private:
   // A transport that fails half-way may be unable to take its transfers back, so the memory that it
@@ -191,7 +164,7 @@ class Ranks {
 
   bool compares_;
   bool in_flight_ = false;
-  int other_ids_ = 0;
+  ValueList values_;
   Stage& stage_;
   CpuState& state_;
   Index* bytes_;
