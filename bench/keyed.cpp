@@ -67,7 +67,9 @@ void add_find(const std::string& group, Index known, const std::string& kind,
     fill(cpu, table, known, key_at);
     FindProblem p(known, key_at);
     const auto ours = [&, turn = Index{0}]() mutable {
-      detail::KeyedAccess::rows(table).find(p.batch(turn++), FindProblem::sought, p.rows.data());
+      detail::Workspace work(cpu);
+      detail::KeyedAccess::borrow(table)->find(work, p.batch(turn++), FindProblem::sought,
+                                               p.rows.data());
     };
     race(state, ours, {boost_find(p)}, {p.rows});
     state.counters["bytes a key"] = static_cast<double>(table.bytes()) / known - (width + 1) * 4;

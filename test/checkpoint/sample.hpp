@@ -81,11 +81,12 @@ class Sample {
     const TableRule rule{width,     View<char>(nullptr, state).size(),
                          keys,      {rank, nranks},
                          values<T>, values<SumType<T>>};
-    entries_.push_back(
-        {[=](Index generation) { rule.fill(detail::KeyedAccess::rows(*own), generation); },
-         [=](Index generation) {
-           return rule.holds(detail::KeyedAccess::rows(*own), generation);
-         }});
+    entries_.push_back({[=](Index generation) {
+                          rule.fill(*detail::KeyedAccess::borrow(*own).writable(), generation);
+                        },
+                        [=](Index generation) {
+                          return rule.holds(*detail::KeyedAccess::borrow(*own), generation);
+                        }});
     return *this;
   }
 
@@ -169,21 +170,23 @@ class Sample {
 
     static std::uint64_t seed(Index generation) { return ~static_cast<std::uint64_t>(generation); }
 
-    void fill(detail::KeyedRows& rows, Index generation) const {
-      rows.reserve("Sample", keys);
+    void fill(detail::KeyedStore& rows, Index generation) const {
+      rows.reserve_import("Sample", keys);
       rows.restart(seed(generation), generation + 4, placement);
-      for (auto& [key, row] : own_rows(generation)) rows.append(1, row.piece());
+      for (auto& [key, row] : own_rows(generation)) rows.import_rows(1, row.piece());
     }
 
-    bool holds(const detail::KeyedRows& rows, Index generation) const {
+    bool holds(const detail::KeyedStore& rows, Index generation) const {
+      Cpu cpu;
+      detail::Workspace work(cpu);
       std::map<std::uint64_t, Row> found;
-      for (Index slot = 0; slot < rows.size(); ++slot) {
+      for (Index record = 0; record < rows.size(); ++record) {
         Row row{0, std::string(static_cast<std::size_t>(rows.format().weights), '?'),
                 std::string(static_cast<std::size_t>(rows.format().state), '?')};
-        rows.read(slot, 1, row.piece());
+        rows.export_rows(record, 1, row.piece());
         Index indexed = -1;
-        rows.find(&row.key, 1, &indexed);
-        if (indexed != slot) return false;
+        rows.find(work, &row.key, 1, &indexed);
+        if (indexed != record) return false;
         found[row.key] = row;
       }
       return found == own_rows(generation) && rows.options().seed == seed(generation) &&

@@ -1,4 +1,6 @@
 // Keyed tables across ranks: on threads, on a communicator of three members, and on MPI.
+#include <numeric>
+
 #include "support/keyed_soak.hpp"
 
 namespace rankops::test::keyed_ranks_tests {
@@ -7,15 +9,15 @@ namespace {
 using Table = KeyedTable<Adagrad>;
 
 TEST_CASE("a keyed table on any number of ranks follows one plain map", "[keyed][threads]") {
-  on_ranks({1, 2, 3, 4}, []<class C>(Backend& /*backend*/, C& comm) {
+  on_ranks({1, 2, 3, 4, 5}, []<class C>(Backend& /*backend*/, C& comm) {
     Cpu cpu({.check_ranks = false});
-    for (Index seed = 0; seed < 4; ++seed) {
+    for (Index seed = 0; seed < 6; ++seed) {
       Random random(seed);
-      const KeyedTableOptions options{.width = 1 + any_width(random), .seed = 3};
+      const KeyedTableOptions options = any_keyed_options(random);
       Keyed<Adagrad, float, C> single(options, comm);
       Keyed<Sgd, Bf16, C> half(options, comm);
-      KeyedTrial trial(seed % 2 == 0 ? static_cast<AnyKeyed&>(single) : half, options.width,
-                       comm.rank(), comm.size(), random);
+      KeyedTrial trial(seed % 2 == 0 ? static_cast<AnyKeyed&>(single) : half, comm.rank(),
+                       comm.size(), random);
       for (int step = 0; step < 10; ++step) trial.step(plainly(cpu));
     }
   });
@@ -103,6 +105,9 @@ TEST_CASE("ranks that disagree on a keyed call all learn on what", "[keyed][thre
     refused([&] { pull_from(Table({.width = 2, .seed = 9})); }, {"seed", "rank 2 has 9"});
     refused([&] { pull_from(Table({.width = 2, .init_scale = 1})); }, {"init_scale"});
     refused([&] { pull_from(Table({.width = 2, .rounding = Rounding::nearest})); }, {"rounding"});
+    refused([&] { pull_from(Table({.width = 2, .admit_after = 4})); }, {"admit_after", "has 4"});
+    refused([&] { pull_from(Table({.width = 2, .max_rows = 99, .when_full = WhenFull::evict})); },
+            {"when_full"});
     refused([&] { pull_from(KeyedTable<Sgd>(usual)); }, {"optimiser", "Adagrad", "Sgd"});
     refused([&] { pull_from(KeyedTable<Sgd, Bf16>(usual)); }, {"element type", "bfloat16"});
     refused([&] { pull_rows(cpu, comm, table, pulled, {args.keys, !odd}); }, {"create", "false"});
@@ -127,6 +132,116 @@ TEST_CASE("ranks that disagree on a keyed call all learn on what", "[keyed][thre
     expect_error<Error>([&] { pull_rows(cpu, comm, small, later, args); },
                         {odd ? "pull_rows" : "rank 2 refused", "full", "max_rows is 1"});
     expect(small.size() == 0, "no rank takes in keys when one is full");
+  });
+}
+
+TEST_CASE("a pull counts once for admission, however often and wherever it names a key",
+          "[keyed][threads]") {
+  on_ranks({2}, [](Backend& /*backend*/, auto& comm) {
+    Cpu cpu;
+    Table table({.width = 1, .admit_after = 3});
+    Pulled<> pulled;
+    for (const bool admitted : {false, false, true}) {
+      pull_rows(cpu, comm, table, pulled, {.keys = view_of_keys(Keys(5, 7))});
+      expect(pulled.found().data()[0] == admitted, "the third pull finds a row");
+      expect(sum_over_ranks(comm, table.size()) == (admitted ? 1 : 0), "only that makes one");
+      expect(sum_over_ranks(comm, table.waiting()) == (admitted ? 0 : 1), "until then it waits");
+    }
+  });
+}
+
+/// Three tables that differ in all that they can.
+struct ThreeTables {
+  explicit ThreeTables(Key rank)
+      : keys{keys_from(rank, 50, 3), keys_from(0, 7 * static_cast<Index>(rank)),
+             keys_from(9 * rank, 20)} {}
+
+  std::array<Pull, 3> pulls() {
+    return {Pull(first, from_first, {view_of_keys(keys[0])}),
+            Pull(second, from_second, {view_of_keys(keys[1])}),
+            Pull(third, from_third, {.keys = view_of_keys(keys[2]), .padding_key = 11})};
+  }
+
+  std::array<Push, 3> pushes() {
+    const auto fill = [](const auto& gradients) {
+      std::iota(gradients.data(), gradients.data() + gradients.size(), 1);
+    };
+    fill(from_first.grad_rows());
+    fill(from_second.grad_rows());
+    fill(from_third.grad_rows());
+    return {Push(first, from_first, Adagrad{0.5, 9}), Push(second, from_second, Sgd{0.25}),
+            Push(third, from_third, Adagrad{1, 3})};
+  }
+
+  auto state() const {
+    return std::tuple(contents_of(first), contents_of(second), contents_of(third), second.waiting(),
+                      first.steps(), values_of(from_first.rows()), values_of(from_second.rows()),
+                      values_of(from_third.ids()));
+  }
+
+  List<Keys> keys;
+  Table first{{.width = 5, .seed = 1}};
+  KeyedTable<Sgd, Bf16> second{{.width = 3, .admit_after = 2}};
+  Table third{{.width = 1, .max_rows = 60}};
+  Pulled<> from_first;
+  Pulled<Bf16> from_second;
+  Pulled<> from_third;
+};
+
+TEST_CASE("a call on several tables gives what a call on each does, or changes none",
+          "[keyed][threads]") {
+  on_ranks({1, 3}, [](Backend& /*backend*/, auto& comm) {
+    Cpu cpu;
+    ThreeTables joint(static_cast<Key>(comm.rank()));
+    ThreeTables apart(static_cast<Key>(comm.rank()));
+    for (int step = 0; step < 3; ++step) {
+      pull_rows(cpu, comm, joint.pulls());
+      push_rows(cpu, comm, joint.pushes());
+      for (const Pull& pull : apart.pulls()) pull_rows(cpu, comm, {&pull, 1});
+      for (const Push& push : apart.pushes()) push_rows(cpu, comm, {&push, 1});
+      expect(joint.state() == apart.state(), "both ways give the same bits");
+    }
+    pull_rows(cpu, comm, {});
+    push_rows(cpu, comm, {});
+
+    pull_rows(cpu, comm, joint.pulls());
+    const std::array pushes = joint.pushes();
+    const auto before = joint.state();
+    const auto refused = [&](const auto& call, std::string_view words) {
+      expect_error<Error>(call, {words});
+      expect(joint.state() == before, "no table changes");
+    };
+    joint.from_third.grad_rows().data()[0] = HUGE_VALF;
+    refused([&] { push_rows(cpu, comm, pushes); }, "holds inf");
+    refused([&] { push_rows(cpu, comm, std::array{pushes[0], pushes[1], pushes[0]}); },
+            "entries 0 and 2 name the same table");
+    joint.keys = {keys_from(1000, 9), keys_from(1000, 9), keys_from(1000, 400)};
+    const std::array pulls = joint.pulls();
+    refused([&] { pull_rows(cpu, comm, pulls); }, "full");
+    refused([&] { pull_rows(cpu, comm, std::array{pulls[1], pulls[1]}); }, "the same table");
+    refused(
+        [&] {
+          pull_rows(cpu, comm, std::array{pulls[0], Pull(joint.third, joint.from_first, {})});
+        },
+        "the same Pulled");
+    if (comm.size() == 1) return;
+    refused([&] { pull_rows(cpu, comm, std::span(pulls).first(comm.rank() == 1 ? 1 : 2)); },
+            "the number of tables");
+  });
+}
+
+TEST_CASE("when any allocation of a call on several tables fails, none changes",
+          "[keyed][threads]") {
+  on_ranks({2}, [](Backend& /*backend*/, auto& comm) {
+    std::optional<ThreeTables> tables(comm.rank());
+    const auto empty = tables->state();
+    fail_each_allocation(
+        comm, {}, [&](Cpu& cpu) { pull_rows(cpu, comm, tables->pulls()); },
+        [&](Index threw) {
+          expect(threw == 0 || threw == comm.size(), "all ranks throw, or none");
+          expect((tables->state() == empty) == (threw > 0), "a call does all, or nothing");
+          tables.emplace(comm.rank());
+        });
   });
 }
 
@@ -179,17 +294,22 @@ TEST_CASE("when any allocation of a keyed call fails, no table changes", "[keyed
     const std::function<void(AnyKeyed&, Cpu&)> calls[] = {
         [&](AnyKeyed& table, Cpu& cpu) { table.pull(cpu, {view_of_keys(keys)}); },
         [&](AnyKeyed& table, Cpu& cpu) { table.push(cpu, 1); },
-        [&](AnyKeyed& table, Cpu& cpu) { table.assign(cpu, view_of_keys(keys)); }};
+        [&](AnyKeyed& table, Cpu& cpu) { table.assign(cpu, view_of_keys(keys)); },
+        [&](AnyKeyed& table, Cpu& cpu) { table.erase(cpu, view_of_keys(keys)); }};
     std::optional<Keyed<Adagrad, float, C>> table;
     const auto start_again = [&] {
       Cpu cpu;
-      table.emplace(KeyedTableOptions{.width = 2, .max_rows = 200}, comm);
-      table->pull(cpu, {view_of_keys({2, 3, 4, 5})});
+      table.emplace(
+          KeyedTableOptions{
+              .width = 2, .max_rows = 56, .admit_after = 2, .when_full = WhenFull::evict},
+          comm);
+      for (const Index count : {90, 30}) table->pull(cpu, {view_of_keys(keys_from(45, count))});
       table->add_gradient(0, 1);
       table->stage(Values(120, 1), Order::column_major);
     };
     const auto state = [&] {
-      return std::tuple(table->contents(), table->steps(), table->rows(), table->gradients());
+      return std::tuple(table->contents(), table->waiting(), table->steps(), table->rows(),
+                        table->gradients());
     };
     for (const auto& call : calls) {
       start_again();

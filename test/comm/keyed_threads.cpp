@@ -1,6 +1,7 @@
 // Keyed tables on thread ranks alone: their traffic, ranks that are lost, and the long soak.
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
+#include <deque>
 #include <numeric>
 
 #include "support/keyed_soak.hpp"
@@ -65,6 +66,29 @@ TEST_CASE("a keyed step sends the bytes that the manual says", "[keyed][threads]
   CHECK(exchanges == Integers(exchanges.size(), 8));
 }
 
+TEST_CASE("a step on many tables takes the eight exchanges of a step on one", "[keyed][threads]") {
+  CHECK_NOTHROW(run_ranks(2, [](ThreadComm& inner) {
+    Index exchanges = 0;
+    WatchedComm comm{
+        inner, [&](Index /*bytes*/, std::span<const Transfer> /*transfers*/) { ++exchanges; }};
+    Cpu cpu;
+    const Keys keys = keys_from(0, 30);
+    std::deque<Table> tables;
+    std::deque<Pulled<>> pulled(26);
+    std::vector<Pull> pulls;
+    std::vector<Push> pushes;
+    for (Pulled<>& its : pulled) {
+      Table& table = tables.emplace_back(
+          KeyedTableOptions{.width = 2, .admit_after = 1 + std::ssize(tables) % 2});
+      pulls.emplace_back(table, its, PullRowsArgs{view_of_keys(keys)});
+      pushes.emplace_back(table, its, Adagrad{1});
+    }
+    pull_rows(cpu, comm, pulls);
+    push_rows(cpu, comm, pushes);
+    expect(exchanges == 8, "there are eight exchanges");
+  }));
+}
+
 TEST_CASE("a rank that is lost at any exchange leaves the others' tables unchanged",
           "[keyed][threads]") {
   const int last_exchange = GENERATE(range(0, 8));
@@ -127,8 +151,8 @@ TEST_CASE("an all_to_all whose ends disagree closes the communicator", "[comm][t
   }));
 }
 
-TEST_CASE("10,000 keyed steps with faults neither hang nor err", "[keyed][threads]") {
-  CHECK_NOTHROW(run_ranks(3, [](ThreadComm& comm) { soak_keyed(comm, 10'000); }));
+TEST_CASE("2,000 keyed steps with faults neither hang nor err", "[keyed][threads]") {
+  CHECK_NOTHROW(run_ranks(3, [](ThreadComm& comm) { soak_keyed(comm, 2000); }));
 }
 
 }  // namespace

@@ -167,7 +167,8 @@ class Workload {
     const auto pulled = std::make_shared<Pulled<T>>();
     const IndexView<> keys = keep<Index>({count}, random_.integers(count, 0, 9000));
     calls_.emplace_back([=, rows = input({count, 9}), looked_up = output({count, 9})](Cpu& cpu) {
-      table->evict(0);
+      table->evict(1);
+      erase_rows(cpu, *table, {keys});
       assign_rows(cpu, *table, {keys, rows});
       pull_rows(cpu, *table, *pulled, {keys});
       std::fill_n(pulled->grad_rows().data(), pulled->grad_rows().size(), 1);

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "support/allocations.hpp"
-#include "support/keyed.hpp"
+#include "support/keyed_trial.hpp"
 
 namespace rankops::test::keyed_table_tests {
 namespace {
@@ -25,9 +25,8 @@ void push(Table& table, const Pulled<>& pulled, double learning_rate = 1) {
 void follow_plain_map(
     const std::function<std::unique_ptr<AnyKeyed>(const KeyedTableOptions&)>& make) {
   for_seeds(4, [&](Random& random) {
-    const Index width = 1 + any_width(random);
-    const auto table = make({.width = width, .seed = 5, .init_scale = 0.5});
-    KeyedTrial trial(*table, width, 0, 1, random);
+    const auto table = make(any_keyed_options(random));
+    KeyedTrial trial(*table, 0, 1, random);
     Cpu cpu;
     for (int step = 0; step < 10; ++step) trial.step(plainly(cpu));
   });
@@ -194,11 +193,11 @@ TEST_CASE("several pulls may be in use at once, across evictions and moves", "[k
   Table moved = std::move(table);
   const Pulled<> kept = std::move(first);
   push(moved, kept, std::sqrt(2.0));
-  push(moved, unknown, 5);
+  push(moved, unknown, 5);  // 5 had no row at that pull
   const Contents contents = contents_of(moved);
   Values all;
   for (const auto& [key, row] : contents) all.insert(all.end(), {static_cast<double>(key), row[0]});
-  CHECK_NOTHROW(expect_values(all, {1, -std::sqrt(2.0), 3, -2, 4, -1, 5, -5}, 1e-6));
+  CHECK_NOTHROW(expect_values(all, {1, -std::sqrt(2.0), 3, -2, 4, -1, 5, 0}, 1e-6));
 }
 
 TEST_CASE("a pull allows one push", "[keyed]") {
@@ -255,6 +254,8 @@ TEST_CASE("a keyed table refuses bad arguments by name, and stays as it was", "[
   refused([] { Table({.width = 1, .init_scale = -1}); }, {"init_scale", "-1"});
   refused([] { Table({.width = 1, .init_scale = 1e39}); }, {"init_scale", "finite as a float"});
   refused([] { Table({.width = 1, .max_rows = -2}); }, {"max_rows", "-2"});
+  refused([] { Table({.width = 1, .admit_after = 0}); }, {"admit_after must be at least 1"});
+  refused([] { Table({.width = 1, .when_full = WhenFull::evict}); }, {"evict needs a max_rows"});
 
   Cpu cpu;
   Table table({.width = 2, .max_rows = 3});
@@ -273,6 +274,7 @@ TEST_CASE("a keyed table refuses bad arguments by name, and stays as it was", "[
   refused([&] { push_rows(cpu, table, pulled, {}); }, {"learning_rate", "required"});
   refused([&] { assign_rows(cpu, table, {view_of_keys(keys), {rows, {2, 3}}}); },
           {"rows", "[2, 2]"});
+  refused([&] { erase_rows(cpu, table, {}); }, {"erase_rows", "keys", "absent"});
   refused([&] { table.evict(-1); }, {"idle_steps"});
   CHECK_NOTHROW(expect_error<Error>([&] { pull(table, pulled, {1, 8, 2}); },
                                     {"pull_rows", "full", "4 rows", "max_rows is 3"}));
@@ -304,31 +306,6 @@ TEST_CASE("many threads read a const table at once", "[keyed][threads]") {
   }
   CHECK(right == 3);
   CHECK(table.size() == 3000);
-}
-
-TEST_CASE("a table grows in small steps, and its rows stay where they are", "[keyed]") {
-  constexpr Index batch = 20'000;
-  Cpu cpu;
-  Table table({.width = 1});
-  Pulled<> pulled;
-  const auto first_address = [&] { return detail::KeyedAccess::rows(table).records().weights(0); };
-  Keys keys = keys_from(0, batch, Key{1} << 40U);
-  pull_rows(cpu, table, pulled, {.keys = view_of_keys(keys)});
-  const Values first_rows = values_of(pulled.rows());
-  const void* const address = first_address();
-  for (Index rows = 2 * batch; rows <= 1'000'000; rows += batch) {
-    for (Key& key : keys) ++key;
-    const Index held = table.bytes();
-    const long before = allocated_bytes();
-    pull_rows(cpu, table, pulled, {.keys = view_of_keys(keys)});
-    REQUIRE(table.size() == rows);
-    if (rows < 700'000) continue;  // until then, the last chunk of 2 MiB weighs too much
-    CHECK(allocated_bytes() - before < held / 2);
-    CHECK(table.bytes() <= rows * (4 + 4 + 32));
-  }
-  CHECK(first_address() == address);
-  pull(table, pulled, keys_from(0, batch, Key{1} << 40U), /*create=*/false);
-  CHECK(static_cast<bool>(values_of(pulled.rows()) == first_rows));
 }
 
 TEST_CASE("a steady state of new and evicted keys allocates nothing", "[keyed]") {

@@ -1,7 +1,7 @@
 // Training steps on a keyed table, with a fault on one rank in every fifth call.
 #pragma once
 
-#include "support/keyed.hpp"
+#include "support/keyed_trial.hpp"
 #include "support/shortages.hpp"
 
 namespace rankops::test {
@@ -9,12 +9,14 @@ namespace rankops::test {
 template <Communicator C>
 void soak_keyed(C& comm, Index steps) {
   constexpr Index width = 3;
-  const KeyedTableOptions options{.width = width, .seed = 2, .max_rows = KeyedTrial::key_count};
+  const KeyedTableOptions options{
+      .width = width, .seed = 2, .max_rows = 8, .admit_after = 2, .when_full = WhenFull::evict};
   Keyed<Adagrad, float, C> table(options, comm);
   Keyed<Adagrad, float, C> stranger(options, comm);
   Random shared(1);
-  KeyedTrial trial(table, width, comm.rank(), comm.size(), shared);
+  KeyedTrial trial(table, comm.rank(), comm.size(), shared);
   const Keys too_many = keys_from(1000, 500);
+  const Values rows = Values::zeros(500 * width);
   Cpu cpu;
   Index faults = 0;
 
@@ -25,7 +27,8 @@ void soak_keyed(C& comm, Index steps) {
     if (fault > 4) return plainly(cpu)(call);
     const auto faulty_call = [&] {
       if (fault == 1) {
-        table.pull(cpu, {.keys = view_of_keys(guilty ? too_many : Keys())});
+        stranger.stage(guilty ? rows : Values(), Order::row_major);
+        stranger.assign(cpu, view_of_keys(guilty ? too_many : Keys()));
       } else if (!guilty) {
         call(cpu);
       } else if (fault == 2) {

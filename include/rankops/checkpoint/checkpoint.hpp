@@ -46,13 +46,13 @@ class Checkpoint {
   /// or clashes with another is a `ShapeError`.
   template <detail::KnownOptimizer Optimizer, detail::StoredElement T>
   void add(std::string_view name, KeyedTable<Optimizer, T>& table) {
-    detail::add_table(entries_, name, detail::borrowed<Optimizer, T>(table));
+    detail::add_table(entries_, name, detail::KeyedAccess::borrow(table));
   }
 
   /// Lists a table that can only be saved.
   template <detail::KnownOptimizer Optimizer, detail::StoredElement T>
   void add(std::string_view name, const KeyedTable<Optimizer, T>& table) {
-    detail::add_table(entries_, name, detail::borrowed<Optimizer, T>(table));
+    detail::add_table(entries_, name, detail::KeyedAccess::borrow(table));
   }
 
   template <detail::KnownOptimizer Optimizer, detail::StoredElement T>

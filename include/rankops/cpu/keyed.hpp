@@ -1,55 +1,108 @@
-// Training a keyed table, with a batch of its own on each rank.
+// Training keyed tables, with a batch of its own on each rank.
 //
-// With a communicator every rank makes each call, with any number of keys, 0 too; headers are
-// exchanged whatever `check_ranks` says. If a rank refuses, runs out of memory or would pass
-// `max_rows`, all throw, and no table and no `Pulled` changes.
+// With a communicator every rank makes each call, with any number of keys, 0 too, and the ranks
+// compare their calls whatever `check_ranks` says. If one rank refuses a call or runs out of
+// memory, the others throw a `CommError`, and no table and no `Pulled` changes. So it is when ranks
+// differ in a table's types, options or steps. A table that holds another rank's keys is a
+// `ShapeError`.
 #pragma once
 
-#include "rankops/cpu/detail/keyed/assign.hpp"
+#include <span>
+
+#include "rankops/cpu/detail/keyed/edit.hpp"
 #include "rankops/cpu/detail/keyed/pull.hpp"
 #include "rankops/cpu/detail/keyed/push.hpp"
 #include "rankops/cpu/keyed_table.hpp"
 
 namespace rankops {
 
-namespace detail {
+/// One table's part in a pull from several. It borrows the table, the `Pulled` and the keys.
+class Pull {
+ public:
+  template <detail::KnownOptimizer Optimizer, RealElement T>
+  Pull(KeyedTable<Optimizer, T>& table, Pulled<T>& pulled, const PullRowsArgs& args)
+      : call_{detail::KeyedAccess::borrow(table), &detail::KeyedAccess::state(pulled), args,
+              detail::draw_row<detail::Stored<T>>} {}
 
-template <class Optimizer, class T>
-PullCall pull_call(const KeyedTable<Optimizer, T>& table, KeyedRows* writable,
-                   const PullRowsArgs& args) {
-  return {.args = args,
-          .table = KeyedAccess::rows(table),
-          .writable = writable,
-          .optimizer = StepRule<Optimizer, float>::name,
-          .element = element_type_of<T>,
-          .gradient_bytes = bytes_of<SumType<T>>,
-          .draw = draw_row<Stored<T>>};
+  /// A const table needs `create = false`.
+  template <detail::KnownOptimizer Optimizer, RealElement T>
+  Pull(const KeyedTable<Optimizer, T>& table, Pulled<T>& pulled, const PullRowsArgs& args)
+      : call_{detail::KeyedAccess::borrow(table), &detail::KeyedAccess::state(pulled), args,
+              nullptr} {}
+
+  template <detail::KnownOptimizer Optimizer, RealElement T>
+  Pull(const KeyedTable<Optimizer, T>&& temporary, Pulled<T>&, const PullRowsArgs&) = delete;
+
+ private:
+  friend detail::KeyedAccess;
+
+  detail::PullCall call_;
+};
+
+/// One table's part in a push to several. It borrows the table and the `Pulled`, and copies the
+/// optimiser's settings.
+class Push {
+ public:
+  template <detail::KnownOptimizer Optimizer, RealElement T>
+  Push(KeyedTable<Optimizer, T>& table, const Pulled<T>& pulled,
+       const std::type_identity_t<Optimizer>& optimizer)
+      : call_{detail::KeyedAccess::borrow(table), &detail::KeyedAccess::state(pulled), optimizer,
+              detail::KeyedStep<Optimizer, detail::Stored<T>>::prepare} {}
+
+ private:
+  friend detail::KeyedAccess;
+
+  detail::PushCall call_;
+};
+
+/// Fills each `Pulled` with the rows of this rank's keys, in as many exchanges as one table takes.
+/// Each distinct key travels once. All tables change, or none. It is a `ShapeError` if a table or a
+/// `Pulled` is named twice, if keys are absent, or if their type cannot hold `padding_key`, and an
+/// `Error` if a table is full.
+template <Communicator C>
+void pull_rows(Cpu& cpu, C& comm, std::span<const Pull> pulls) {
+  using namespace detail;
+  const auto call_at = [pulls](Index at) -> const PullCall& {
+    return KeyedAccess::call(pulls[to_size(at)]);
+  };
+  in_step(cpu, comm, "pull_rows", /*check_ranks=*/true,
+          [&](Ranks<C>& ranks) { pull(ranks, std::ssize(pulls), call_at); });
 }
 
-}  // namespace detail
+/// For each table, sums the `grad_rows` of each pulled key over the ranks, in rank order, and takes
+/// one step on its row, also if that sum is zero. Keys that had no row at the pull, or have none
+/// now, are skipped. All tables change, or none.
+///
+/// A gradient that is NaN or huge is a `ValueError`. It is a `ShapeError` if a table is named
+/// twice, if an optimiser's setting is wrong, or if a `Pulled` is not from its table, was pushed
+/// already, or is older than a load.
+template <Communicator C>
+void push_rows(Cpu& cpu, C& comm, std::span<const Push> pushes) {
+  using namespace detail;
+  const auto call_at = [pushes](Index at) -> const PushCall& {
+    return KeyedAccess::call(pushes[to_size(at)]);
+  };
+  in_step(cpu, comm, "push_rows", /*check_ranks=*/true,
+          [&](Ranks<C>& ranks) { push(ranks, std::ssize(pushes), call_at); });
+}
 
-/// Fills `pulled` with the rows of this rank's keys. Each distinct key travels once.
+/// `pull_rows` from one table.
 template <Communicator C, detail::KnownOptimizer Optimizer, RealElement T>
 void pull_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table, Pulled<T>& pulled,
                const PullRowsArgs& args) {
-  using namespace detail;
-  pull_in_step(cpu, comm, pull_call(table, &KeyedAccess::rows(table), args),
-               KeyedAccess::state(pulled));
+  pull_rows(cpu, comm, std::array{Pull(table, pulled, args)});
 }
 
-/// Sums each pulled key's `grad_rows` over the ranks, in rank order, and takes one step on its row,
-/// also if that sum is zero. Keys that the table does not hold by now are skipped.
+/// `push_rows` to one table.
 template <Communicator C, detail::KnownOptimizer Optimizer, RealElement T>
 void push_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table, const Pulled<T>& pulled,
                const std::type_identity_t<Optimizer>& optimizer) {
-  using namespace detail;
-  in_step(cpu, comm, "push_rows", /*check_ranks=*/true, [&](Ranks<C>& ranks) {
-    push<T>(ranks, KeyedAccess::rows(table), KeyedAccess::state(pulled), optimizer, cpu.strict());
-  });
+  push_rows(cpu, comm, std::array{Push(table, pulled, optimizer)});
 }
 
-/// Sets the weights of these keys; of equal keys the last wins, in rank order. A row that exists
-/// keeps its optimiser state and its idle time.
+/// Sets the weights of these keys, which get their rows at once, and sets their optimiser state to
+/// zero. Of equal keys the last wins, in rank order. `rows` of another shape than [keys..., D] is a
+/// `ShapeError`, and a full table an `Error`.
 template <Communicator C, detail::KnownOptimizer Optimizer, RealElement T>
 void assign_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table,
                  const AssignRowsArgs<std::type_identity_t<T>>& args) {
@@ -57,38 +110,60 @@ void assign_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table,
   in_step(cpu, comm, "assign_rows", /*check_ranks=*/true, [&](Ranks<C>& ranks) {
     check(args, table.options().width);
     const auto rows = matrix_of(staged_input<T>(ranks.work, args.rows, Need::even_rows));
-    KeyedRows& stored_rows = KeyedAccess::rows(table);
-    ranks.compare([&](AgreedValues& values) {
-      list_table(values, stored_rows, element_type_of<T>, StepRule<Optimizer, float>::name);
-    });
-    assign(ranks, stored_rows, args.keys, byte_rows(rows.data, rows.row_stride));
+    assign(ranks, *KeyedAccess::borrow(table).writable(), args.keys,
+           byte_rows(rows.data, rows.row_stride));
   });
 }
 
-/// `pull_rows` in one process.
-template <detail::KnownOptimizer Optimizer, RealElement T>
-void pull_rows(Cpu& cpu, KeyedTable<Optimizer, T>& table, Pulled<T>& pulled,
-               const PullRowsArgs& args) {
-  detail::Alone alone;
-  pull_rows(cpu, alone, table, pulled, args);
+/// Drops these keys, with their optimiser state or their count, on whichever ranks own them.
+/// Returns how many rows this rank dropped. Unknown keys are skipped, and absent `keys` are a
+/// `ShapeError`.
+template <Communicator C, detail::KnownOptimizer Optimizer, RealElement T>
+Index erase_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table, const EraseRowsArgs& args) {
+  using namespace detail;
+  return in_step(cpu, comm, "erase_rows", /*check_ranks=*/true, [&](Ranks<C>& ranks) {
+    check(args);
+    return detail::erase(ranks, *KeyedAccess::borrow(table).writable(), args.keys);
+  });
 }
 
-/// `pull_rows` from a const table, which needs `create = false`. Many threads may do so at once,
-/// each with its own context and `Pulled`.
-template <detail::KnownOptimizer Optimizer, RealElement T>
-void pull_rows(Cpu& cpu, const KeyedTable<Optimizer, T>& table, Pulled<T>& pulled,
-               const PullRowsArgs& args) {
-  using namespace detail;
-  Alone alone;
-  pull_in_step(cpu, alone, pull_call(table, nullptr, args), KeyedAccess::state(pulled));
+// These two are templates so that only a file which calls them has to compile them.
+
+/// `pull_rows` in one process. If a table is one rank's share, `create` must be false, and with
+/// `strict` a key of another rank is an `IndexError`.
+template <Communicator C = detail::Alone>
+void pull_rows(Cpu& cpu, std::span<const Pull> pulls) {
+  C alone;
+  pull_rows(cpu, alone, pulls);
 }
 
 /// `push_rows` in one process.
+template <Communicator C = detail::Alone>
+void push_rows(Cpu& cpu, std::span<const Push> pushes) {
+  C alone;
+  push_rows(cpu, alone, pushes);
+}
+
+/// `pull_rows` from one table, in one process.
+template <detail::KnownOptimizer Optimizer, RealElement T>
+void pull_rows(Cpu& cpu, KeyedTable<Optimizer, T>& table, Pulled<T>& pulled,
+               const PullRowsArgs& args) {
+  pull_rows(cpu, std::array{Pull(table, pulled, args)});
+}
+
+/// The same from a const table, which needs `create = false`. Many threads may do so at once, each
+/// with its own context and `Pulled`.
+template <detail::KnownOptimizer Optimizer, RealElement T>
+void pull_rows(Cpu& cpu, const KeyedTable<Optimizer, T>& table, Pulled<T>& pulled,
+               const PullRowsArgs& args) {
+  pull_rows(cpu, std::array{Pull(table, pulled, args)});
+}
+
+/// `push_rows` to one table, in one process.
 template <detail::KnownOptimizer Optimizer, RealElement T>
 void push_rows(Cpu& cpu, KeyedTable<Optimizer, T>& table, const Pulled<T>& pulled,
                const std::type_identity_t<Optimizer>& optimizer) {
-  detail::Alone alone;
-  push_rows(cpu, alone, table, pulled, optimizer);
+  push_rows(cpu, std::array{Push(table, pulled, optimizer)});
 }
 
 /// `assign_rows` in one process.
@@ -97,6 +172,13 @@ void assign_rows(Cpu& cpu, KeyedTable<Optimizer, T>& table,
                  const AssignRowsArgs<std::type_identity_t<T>>& args) {
   detail::Alone alone;
   assign_rows(cpu, alone, table, args);
+}
+
+/// `erase_rows` in one process.
+template <detail::KnownOptimizer Optimizer, RealElement T>
+Index erase_rows(Cpu& cpu, KeyedTable<Optimizer, T>& table, const EraseRowsArgs& args) {
+  detail::Alone alone;
+  return erase_rows(cpu, alone, table, args);
 }
 
 }  // namespace rankops

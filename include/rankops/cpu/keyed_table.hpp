@@ -7,67 +7,64 @@
 
 #include "rankops/core/element.hpp"
 #include "rankops/cpu/detail/keyed/pull_state.hpp"
+#include "rankops/cpu/detail/store/table_ref.hpp"
 
 namespace rankops {
-
 namespace detail {
 struct KeyedAccess;
 }  // namespace detail
 
 /// This rank's share of a table: rows and their optimiser state, in host memory. It grows without
-/// copying its rows. Many threads may use a const table at once.
+/// pauses. Many threads may use a const table at once. A table that was moved from may only be
+/// assigned to or destroyed.
 template <detail::KnownOptimizer Optimizer, RealElement T = float>
 class KeyedTable {
  public:
+  /// A `ShapeError` if `width` is missing or an option makes no sense, such as an `admit_after` of
+  /// 0, or `WhenFull::evict` without `max_rows`.
   explicit KeyedTable(const KeyedTableOptions& options)
-      : rows_(std::make_unique<detail::KeyedRows>(
-            options, format(detail::checked<SumType<T>>(options).width))) {}
+      : store_(std::make_unique<detail::KeyedStore>(detail::TableType::of<Optimizer, T>(),
+                                                    detail::checked<SumType<T>>(options))) {}
 
-  const KeyedTableOptions& options() const { return rows_->options(); }
+  const KeyedTableOptions& options() const { return store_->options(); }
 
   /// This rank's rows.
-  Index size() const { return rows_->size(); }
+  Index size() const { return store_->size(); }
+
+  /// This rank's keys that have been named too seldom to have a row.
+  Index waiting() const { return store_->waiting(); }
 
   /// The pushes so far.
-  Index steps() const { return rows_->steps(); }
+  Index steps() const { return store_->steps(); }
 
   /// The memory that this rank's share holds.
-  Index bytes() const { return rows_->bytes(); }
+  Index bytes() const { return store_->bytes(); }
 
   /// Calls visit(key, row [D]) for each of this rank's rows. It must not change the table.
   template <std::invocable<std::uint64_t, View<const T>> Visit>
   void for_each(Visit&& visit) const {
-    const detail::RecordMap records = rows_->records();
+    const detail::RecordMap rows = store_->rows();
     const Shape row{options().width};
-    for (Index slot = 0; slot < size(); ++slot) {
-      visit(std::uint64_t{records.head(slot).key},
-            View<const T>(reinterpret_cast<const T*>(records.weights(slot)), row));
+    for (Index record = 0; record < size(); ++record) {
+      visit(std::uint64_t{rows.head(record).key},
+            View<const T>(reinterpret_cast<const T*>(rows.payload(record)), row));
     }
   }
 
-  /// Drops this rank's rows that were neither made nor pushed during or after the last
-  /// `idle_steps` pushes, and returns how many. It reads the whole table, and allocates nothing;
-  /// new rows use the memory again.
+  /// Drops this rank's rows and waiting keys that were not used during or after the last
+  /// `idle_steps` pushes, and returns how many rows. A creating pull, a push and an assignment each
+  /// count as a use. It reads the whole table, and gives the memory back to the system. A negative
+  /// `idle_steps` is a `ShapeError`.
   Index evict(Index idle_steps) {
     detail::require(idle_steps >= 0, "KeyedTable::evict", "idle_steps must be at least 0",
                     "idle_steps", idle_steps);
-    return rows_->evict(idle_steps);
+    return store_->evict(idle_steps);
   }
 
  private:
   friend detail::KeyedAccess;
 
-  static detail::RecordFormat format(Index width) {
-    using namespace detail;
-    using Rule = StepRule<Optimizer, float>;
-    const Index weights = width * bytes_of<T>;
-    const Index state =
-        (Rule::has_row_state ? 1 : Rule::element_states * width) * bytes_of<SumType<T>>;
-    const Index state_offset = bytes_of<RecordHead> + round_up(weights, bytes_of<SumType<T>>);
-    return {weights, state, state_offset, state_offset + state};
-  }
-
-  std::unique_ptr<detail::KeyedRows> rows_;
+  std::unique_ptr<detail::KeyedStore> store_;
 };
 
 /// The rows of one batch's U distinct keys. Its views are valid until its next pull, which uses
@@ -75,7 +72,7 @@ class KeyedTable {
 template <RealElement T = float>
 class Pulled {
  public:
-  /// [U, D]: copies of the rows, as they were at the pull.
+  /// [U, D]: copies of the rows, as they were at the pull. A key without a row has zeros.
   View<const T> rows() const {
     return view<const T>(state_.arrays.rows, {state_.distinct, state_.width});
   }
@@ -93,6 +90,11 @@ class Pulled {
     return view<const std::uint64_t>(state_.arrays.keys, {state_.distinct});
   }
 
+  /// [U]: whether the key had a row at the pull. A push ignores the gradients of the others.
+  View<const bool> found() const {
+    return view<const bool>(state_.arrays.found, {state_.distinct});
+  }
+
  private:
   friend detail::KeyedAccess;
 
@@ -101,24 +103,26 @@ class Pulled {
     return state_.holds_a_pull() ? View<E>(static_cast<E*>(data), shape) : View<E>();
   }
 
-  // A push that ends with a transfer in flight has to take the memory away.
+  // A push takes a const `Pulled`, but has to note that it is used up.
   mutable detail::PullState state_;
 };
 
 struct detail::KeyedAccess {
-  template <class Optimizer, class T>
-  static KeyedRows& rows(KeyedTable<Optimizer, T>& table) {
-    return *table.rows_;
-  }
-
-  template <class Optimizer, class T>
-  static const KeyedRows& rows(const KeyedTable<Optimizer, T>& table) {
-    return *table.rows_;
+  /// Writable unless the table is const.
+  template <class Table>
+  static TableRef borrow(Table& table) {
+    return TableRef(table.store_);
   }
 
   template <class T>
   static PullState& state(const Pulled<T>& pulled) {
     return pulled.state_;
+  }
+
+  /// Of a `Pull` or a `Push`.
+  template <class Entry>
+  static const auto& call(const Entry& entry) {
+    return entry.call_;
   }
 };
 

@@ -9,6 +9,12 @@
 
 namespace rankops {
 
+/// What a call does that would take a rank past `max_rows`.
+enum class WhenFull : std::uint8_t {
+  error,
+  evict  ///< drops the rows that have been idle longest, the smaller key first
+};
+
 /// All but `max_rows` are the same on all ranks.
 struct KeyedTableOptions {
   Index width = 0;                           ///< D; required
@@ -16,6 +22,8 @@ struct KeyedTableOptions {
   double init_scale = 0.01;                  ///< a new row is uniform in ±init_scale
   Index max_rows = dynamic;                  ///< of this rank; `dynamic` allows the most, 2³²
   Rounding rounding = Rounding::stochastic;  ///< of 16-bit weights, in a push
+  Index admit_after = 1;  ///< a key gets its row in the creating pull that names it this often
+  WhenFull when_full = WhenFull::error;
 };
 
 struct PullRowsArgs {
@@ -28,6 +36,10 @@ template <class T = float>
 struct AssignRowsArgs {
   IndexView<Host> keys{};  ///< any shape, and another on each rank
   View<const T> rows{};    ///< [keys..., D]
+};
+
+struct EraseRowsArgs {
+  IndexView<Host> keys{};  ///< any shape, and another on each rank
 };
 
 namespace detail {
@@ -71,6 +83,10 @@ const KeyedTableOptions& checked(const KeyedTableOptions& options) {
   }
   require(options.max_rows >= dynamic, op, "max_rows must be at least 0, or dynamic", "max_rows",
           options.max_rows);
+  require(options.admit_after >= 1, op, "admit_after must be at least 1", "admit_after",
+          options.admit_after);
+  require(options.when_full == WhenFull::error || options.max_rows >= 1, op,
+          "WhenFull::evict needs a max_rows of at least 1", "max_rows", options.max_rows);
   return options;
 }
 
@@ -79,6 +95,10 @@ inline void check(const PullRowsArgs& args) {
   if (!args.padding_key) return;
   require_possible_padding("pull_rows", "padding_key", static_cast<Index>(*args.padding_key),
                            args.keys);
+}
+
+inline void check(const EraseRowsArgs& args) {
+  check_operands("erase_rows", {{Role::input, "keys", args.keys}});
 }
 
 template <class T>

@@ -19,8 +19,8 @@ inline void require_same_entries(AnyRanks& ranks, const Entries& entries) {
   }
   for (const auto& [name, table] : entries.tables) {
     lines.push_back(spelled_out(name) + " as a table of " +
-                    described(dtype_name(table.type), {table.width()}) + " for " +
-                    std::string(table.optimizer));
+                    described(dtype_name(table->type().element), {table->options().width}) +
+                    " for " + std::string(table->type().optimizer));
   }
   ranks.require_same("the entries", lines);
 }

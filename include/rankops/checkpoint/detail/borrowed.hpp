@@ -1,4 +1,4 @@
-// Tensors and tables without their types, so that the code for files is no template.
+// Tensors without their types, so that the code for files is no template.
 #pragma once
 
 #include <functional>
@@ -23,20 +23,6 @@ struct BorrowedTensor {
   Transfer upload;
 };
 
-struct BorrowedTable {
-  std::string_view optimizer;
-  ElementType type;
-  ElementType state_type;
-  const void* table = nullptr;
-  bool writable = false;
-  // These ask at each call, because the user may assign another table to the one that was added.
-  KeyedRows& (*rows_of)(const void* table) = nullptr;
-  Shape (*state_shape)(Index rows, Index width) = nullptr;
-
-  KeyedRows& rows() const { return rows_of(table); }
-  Index width() const { return rows().options().width; }
-};
-
 template <StoredElement T, MemorySpace Space>
 BorrowedTensor borrowed(const View<T, Space>& view) {
   return {.type = element_type_of<T>,
@@ -46,21 +32,6 @@ BorrowedTensor borrowed(const View<T, Space>& view) {
           .writable = !std::is_const_v<T>,
           .download = {},
           .upload = {}};
-}
-
-template <KnownOptimizer Optimizer, StoredElement T, class Table>
-  requires std::same_as<const Table, const KeyedTable<Optimizer, T>>
-BorrowedTable borrowed(Table& table) {
-  return {.optimizer = StepRule<Optimizer, float>::name,
-          .type = element_type_of<T>,
-          .state_type = element_type_of<SumType<T>>,
-          .table = &table,
-          .writable = !std::is_const_v<Table>,
-          .rows_of = [](const void* erased) -> KeyedRows& {
-            return const_cast<KeyedRows&>(KeyedAccess::rows(*static_cast<const Table*>(erased)));
-          },
-          .state_shape = [](Index rows,
-                            Index width) { return state_shape(Optimizer{}, {rows, width}); }};
 }
 
 }  // namespace rankops::detail

@@ -19,7 +19,7 @@ struct TensorEntry : BorrowedTensor {
 /// In the order of their names, so that ranks may add them in any.
 struct Entries {
   std::map<std::string, TensorEntry, std::less<>> tensors;
-  std::map<std::string, BorrowedTable, std::less<>> tables;
+  std::map<std::string, TableRef, std::less<>> tables;
 };
 
 /// What follows a table's name in the names of its tensors.
@@ -100,7 +100,7 @@ inline Entries located(const char* op, Entries entries) {
   return entries;
 }
 
-inline void add_table(Entries& entries, std::string_view name, const BorrowedTable& table) {
+inline void add_table(Entries& entries, std::string_view name, const TableRef& table) {
   check_name(entries, name);
   for (const char* const end : suffix::all) {
     if (const std::string stored = std::string(name) + end; is_entry(entries, stored)) {

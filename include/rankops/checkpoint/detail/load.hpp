@@ -86,7 +86,7 @@ inline void require_writable(const Entries& entries) {
     if (repeats_elements(tensor.layout)) refuse_entry(load_op, name, "repeats elements");
   }
   for (const auto& [name, table] : entries.tables) {
-    if (!table.writable) refuse_entry(load_op, name, "was added as const");
+    if (table.writable() == nullptr) refuse_entry(load_op, name, "was added as const");
   }
 }
 
@@ -124,7 +124,7 @@ inline void require_separate(const Entries& entries) {
          run.size * tensor.type.bytes(), &name});
   }
   for (const auto& [name, table] : entries.tables) {
-    claims.push_back({reinterpret_cast<std::uintptr_t>(&table.rows()), 1, &name});
+    claims.push_back({reinterpret_cast<std::uintptr_t>(&*table), 1, &name});
   }
   std::ranges::sort(claims, {}, &Claim::start);
   const auto clash = std::ranges::adjacent_find(claims, [](const Claim& low, const Claim& high) {

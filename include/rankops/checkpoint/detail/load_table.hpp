@@ -29,7 +29,7 @@ struct RowBuffers {
 class TableLoad {
  public:
   /// Checks what the manifest says of the table.
-  TableLoad(AnyRanks& ranks, Source& source, const std::string& name, const BorrowedTable& table,
+  TableLoad(AnyRanks& ranks, Source& source, const std::string& name, const TableRef& table,
             RowBuffers& piece)
       : ranks_(ranks), source_(source), name_(name), table_(table), piece_(piece) {
     source.has_manifest() ? check_listed() : check_single_file();
@@ -59,7 +59,7 @@ class TableLoad {
     }
     require_distinct_keys(total);
     const std::string op = ranks_.op + (": " + in_quotes(name_));
-    rows_.reserve(op.c_str(), total);
+    rows_.reserve_import(op.c_str(), total);
   }
 
   /// Replaces the table's contents.
@@ -86,7 +86,9 @@ class TableLoad {
     Columns columns;
   };
 
-  bool takes_any_optimizer() const { return table_.optimizer == StepRule<Sgd, float>::name; }
+  bool takes_any_optimizer() const {
+    return std::string_view(table_->type().optimizer) == StepRule<Sgd, float>::name;
+  }
 
   void check_listed() const {
     const Manifest& manifest = source_.manifest();
@@ -97,22 +99,23 @@ class TableLoad {
                                                    : "; it holds " + manifest.names.text());
     }
     const Manifest::Table& stored = found->second;
-    if (stored.type != dtype_name(table_.type) || stored.width != table_.width()) {
+    if (stored.type != dtype_name(table_->type().element) ||
+        stored.width != table_->options().width) {
       refuse_file(source_.index(), in_quotes(name_), " is stored with rows of ",
                   described(stored.type, {stored.width}), ", but the table's are ",
-                  described(dtype_name(table_.type), {table_.width()}));
+                  described(dtype_name(table_->type().element), {table_->options().width}));
     }
-    if (stored.optimizer != table_.optimizer && !takes_any_optimizer()) {
+    if (stored.optimizer != table_->type().optimizer && !takes_any_optimizer()) {
       refuse_file(source_.index(), in_quotes(name_), " was trained with ",
                   in_quotes(stored.optimizer), ", but the table is for ",
-                  in_quotes(table_.optimizer), "; only a KeyedTable<Sgd> loads any table");
+                  in_quotes(table_->type().optimizer), "; only a KeyedTable<Sgd> loads any table");
     }
   }
 
   void check_single_file() {
     if (!takes_any_optimizer()) {
       refuse_file(source_.index(), "a single file names no optimiser, so ", in_quotes(name_),
-                  " must be a KeyedTable<Sgd>, but is for ", in_quotes(table_.optimizer));
+                  " must be a KeyedTable<Sgd>, but is for ", in_quotes(table_->type().optimizer));
     }
     source_.with_part(0, [&](SourcePart& part) {
       if (part.header.label.empty() || part.header.label == part_label(0, 1)) return;
@@ -152,10 +155,11 @@ class TableLoad {
     const auto offset = [&](const char* end, ElementType type, const Shape& shape) {
       return part.tensor(name_ + end, type, shape).offset;
     };
-    Columns columns{count, keys.offset, offset(suffix::rows, table_.type, {count, table_.width()})};
+    Columns columns{count, keys.offset,
+                    offset(suffix::rows, table_->type().element, {count, table_->options().width})};
     if (rows_.format().state > 0) {
-      columns.state =
-          offset(suffix::state, table_.state_type, table_.state_shape(count, table_.width()));
+      columns.state = offset(suffix::state, table_->type().sum,
+                             table_->type().state_shape(count, table_->options().width));
     }
     if (reads(part, suffix::idle_steps)) {
       columns.idle_steps = offset(suffix::idle_steps, element_type_of<Index>, {count});
@@ -249,7 +253,8 @@ class TableLoad {
       part.read(columns.weights + first * format.weights, piece.weights, count * format.weights);
       part.read(columns.state + first * format.state, piece.state, count * format.state);
       const Index own = ranks_.size == 1 ? count : keep_own(count);
-      if (own > left || rows_.append(own, piece) < own) break;  // not the keys that were checked
+      if (own > left || rows_.import_rows(own, piece) < own)
+        break;  // not the keys that were checked
       left -= own;
     }
     if (left != 0) refuse_file(part.path, "it changed while it was read");
@@ -258,9 +263,9 @@ class TableLoad {
   AnyRanks& ranks_;
   Source& source_;
   const std::string& name_;
-  const BorrowedTable& table_;
+  const TableRef& table_;
   RowBuffers& piece_;
-  KeyedRows& rows_ = table_.rows();
+  KeyedStore& rows_ = *table_.writable();
   Index piece_rows_ = greater(piece_bytes / rows_.format().whole, 1);
   std::uint64_t seed_ = rows_.options().seed;
   Index steps_ = 0;

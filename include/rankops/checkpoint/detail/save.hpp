@@ -72,32 +72,33 @@ class PartWriter {
   }
 
   void add_column(const std::string& name, ElementType type, const Shape& shape,
-                  const KeyedRows& rows, Column column) {
+                  const KeyedStore& rows, Column column) {
     const Index row_bytes = row_major(shape).strides[0] * type.bytes();
     if (row_bytes > std::ssize(buffer_)) buffer_.resize(to_size(row_bytes));
     const auto write = [this, &rows, column, row_bytes](const Append& append) {
       const Index most = std::ssize(buffer_) / row_bytes;
       for (Index first = 0; first < rows.size(); first += most) {
         const Index count = lesser(most, rows.size() - first);
-        rows.read(first, count, column(buffer_.data()));
+        rows.export_rows(first, count, column(buffer_.data()));
         append(buffer_.data(), count * row_bytes);
       }
     };
     tensors_.push_back({name, type, shape, write});
   }
 
-  void add_table(const std::string& name, const BorrowedTable& table, bool with_scalars) {
-    const KeyedRows& rows = table.rows();
+  void add_table(const std::string& name, const TableRef& table, bool with_scalars) {
+    const KeyedStore& rows = *table;
     const Index count = rows.size();
     add_column(name + suffix::keys, element_type_of<std::uint64_t>, {count}, rows,
                [](void* to) { return KeyedPiece{.keys = static_cast<std::uint64_t*>(to)}; });
     add_column(name + suffix::idle_steps, element_type_of<Index>, {count}, rows,
                [](void* to) { return KeyedPiece{.idle_steps = static_cast<Index*>(to)}; });
-    add_column(name + suffix::rows, table.type, {count, table.width()}, rows,
+    add_column(name + suffix::rows, table->type().element, {count, table->options().width}, rows,
                [](void* to) { return KeyedPiece{.weights = to}; });
     if (rows.format().state > 0) {
-      add_column(name + suffix::state, table.state_type, table.state_shape(count, table.width()),
-                 rows, [](void* to) { return KeyedPiece{.state = to}; });
+      add_column(name + suffix::state, table->type().sum,
+                 table->type().state_shape(count, table->options().width), rows,
+                 [](void* to) { return KeyedPiece{.state = to}; });
     }
     if (!with_scalars) return;
     add_scalar(name + suffix::steps, rows.steps());
@@ -112,7 +113,7 @@ class PartWriter {
 inline void require_whole_tables(AnyRanks& ranks, const Entries& entries) {
   std::vector<std::string> lines;
   for (const auto& [name, table] : entries.tables) {
-    const KeyedRows& rows = table.rows();
+    const KeyedStore& rows = *table;
     rows.require_placement(save_op, {ranks.rank, ranks.size});
     lines.push_back(spelled_out(name) + " with seed " + std::to_string(rows.options().seed) +
                     " after " + std::to_string(rows.steps()) + " steps");
@@ -141,8 +142,8 @@ inline Manifest manifest_of(const Entries& entries, const std::vector<Shape>& sh
     manifest.tensors[name] = {std::string(dtype_name(tensor.type)), *shape++, tensor.sharded_axis};
   }
   for (const auto& [name, table] : entries.tables) {
-    manifest.tables[name] = {std::string(dtype_name(table.type)), table.width(),
-                             std::string(table.optimizer)};
+    manifest.tables[name] = {std::string(dtype_name(table->type().element)), table->options().width,
+                             std::string(table->type().optimizer)};
   }
   return manifest;
 }

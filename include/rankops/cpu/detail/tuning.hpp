@@ -54,6 +54,10 @@ inline constexpr Index joined_band_bytes = 16'384;
 inline constexpr Index index_block = 1024;
 inline constexpr Index located_rows = 256;
 
+/// A search for many keys has this many between one stage and the next. That was 1.1 times as fast
+/// as taking blocks of keys through one stage after another, and twice as fast as no prefetching.
+inline constexpr Index keys_ahead = 32;
+
 /// The radix sort takes at most this many bits in a pass, so its cursors fit the first cache.
 inline constexpr Index most_digit_bits = 11;
 

@@ -1,110 +1,39 @@
 // A pull: keys go to their owners, and rows come back.
 #pragma once
 
-#include "rankops/cpu/detail/keyed/slots.hpp"
+#include "rankops/cpu/detail/keyed/pull_state.hpp"
+#include "rankops/cpu/detail/keyed/requests.hpp"
 #include "rankops/cpu/detail/ranks/in_step.hpp"
+#include "rankops/cpu/detail/store/table_ref.hpp"
 #include "rankops/cpu/detail/tables/lookup.hpp"
 
 namespace rankops::detail {
 
-/// A pull, with the table's types erased.
-struct PullCall {
-  const PullRowsArgs& args;
-  const KeyedRows& table;
-  KeyedRows* writable;  // the same table, unless that is const
-  const char* optimizer;
-  ElementType element;
-  Index gradient_bytes;  // of one element
-  DrawRow draw;
-  bool strict = true;
-};
-
-/// Lays a pull's arrays out in one piece of memory. Their sizes follow from the batches' sizes, so
-/// other keys need no more, and what a pull does not use it never touches.
-class PullLayout {
- public:
-  PullLayout(const PullCall& call, Index batch_size, Index most_served, int nranks) {
-    const Index served = nranks > 1 ? most_served : 0;  // one rank serves its own keys
-    ids_ = add(batch_size, bytes_of<Index>);
-    keys_ = add(batch_size, bytes_of<std::uint64_t>);
-    served_keys_ = nranks > 1 ? add(served, bytes_of<std::uint64_t>) : keys_;
-    slots_ = add(most_served, bytes_of<Index>);
-    routes_ = add(2 * (Index{nranks} + 1), bytes_of<Index>);
-    rows_ = add(batch_size, call.table.format().weights);
-    gradients_ = add(batch_size + served, call.table.options().width * call.gradient_bytes);
-  }
-
-  Index bytes() const { return bytes_; }
-
-  PullArrays in(std::byte* memory) const {
-    return {.ids = reinterpret_cast<Index*>(memory + ids_),
-            .keys = reinterpret_cast<std::uint64_t*>(memory + keys_),
-            .rows = memory + rows_,
-            .gradients = memory + gradients_,
-            .served_keys = reinterpret_cast<std::uint64_t*>(memory + served_keys_),
-            .slots = reinterpret_cast<Index*>(memory + slots_),
-            .routes = reinterpret_cast<Index*>(memory + routes_)};
-  }
-
- private:
-  Index add(Index count, Index each) {
-    if (!product_fits(count, each) || count * each > max_index / 16) throw std::bad_alloc();
-    // The spare line keeps the arrays of a batch of 2ⁿ keys out of each other's cache sets.
-    return std::exchange(bytes_, bytes_ + round_up(count * each, cache_line) + cache_line);
-  }
-
-  Index bytes_ = 0;
-  Index ids_, keys_, served_keys_, slots_, routes_, rows_, gradients_;
-};
-
-/// Packs the weights of these slots, with zeros for `no_slot`.
-inline void gather_weights(Workspace& work, const KeyedRows& table, const Index* slots, Index count,
-                           std::byte* target) {
-  const Index bytes = table.format().weights;
-  const auto copy_block = [&](Range block) {
-    const RecordMap records = table.records();
-    const std::byte* addresses[index_block];
-    for (Index at = block.begin; at < block.end; ++at) {
-      addresses[at - block.begin] = slots[at] != no_slot ? records.weights(slots[at]) : nullptr;
+/// The `DrawRow` of a table of S.
+template <class S>
+void draw_row(const KeyedTableOptions& options, std::uint64_t key, std::byte* weights) {
+  using Lane = Scalar<Computed<S>>;
+  const FirstWeights first(options, key);
+  for (Index column = 0, width = options.width; column < width; ++column) {
+    S weight;
+    Lane::store(&weight, static_cast<Computed<S>>(first(column)));
+    if constexpr (HalfBits<S>) {
+      if (std::abs(Lane::load(&weight)) > options.init_scale) --weight.bits;  // it rounded outwards
     }
-    run_kernel(GatherRows{.count = block.size(),
-                          .bytes = bytes,
-                          .target = {target + block.begin * bytes, bytes},
-                          .addresses = addresses,
-                          .scattered = true,
-                          .streaming = is_streamed(count * bytes)});
-  };
-  work.for_ranges(count, 2 * cycles_to_move(count, bytes),
-                  [&](Range range) { in_index_blocks(range, copy_block); });
-}
-
-/// Brings each rank the rows that it asked for. This rank's own go straight to their place.
-template <class C>
-void return_rows(Ranks<C>& ranks, const AllToAll<C>& exchange, const KeyedRows& table,
-                 KeyRoutes routes, const Index* slots, std::byte* in_transit, std::byte* rows) {
-  const Index bytes = table.format().weights;
-  const Range own{routes.served[ranks.rank], routes.served[ranks.rank + 1]};
-  for (const Range others : {Range{0, own.begin}, Range{own.end, routes.served[ranks.size]}}) {
-    if (others.size() == 0) continue;
-    gather_weights(ranks.work, table, slots + others.begin, others.size(),
-                   in_transit + others.begin * bytes);
+    std::memcpy(weights + column * bytes_of<S>, &weight, sizeof weight);
   }
-  exchange(in_transit, routes.served, rows, routes.asked, bytes);
-  gather_weights(ranks.work, table, slots + own.begin, own.size(),
-                 rows + routes.asked[ranks.rank] * bytes);
 }
 
-/// Gradients that no cache would keep are a lookup in an empty table, which writes past the cache.
-inline void zero_gradients(Workspace& work, const AskedKeys& asked, Index row_bytes,
-                           std::byte* gradients) {
-  const Index bytes = asked.count() * row_bytes;
-  if (!is_streamed(bytes / 2)) return zero_view(work, View<std::byte>(gradients, {bytes}));
-  look_up<std::byte>(work, {}, reinterpret_cast<const Index*>(asked.keys()), asked.count(),
-                     {.rows = 0}, row_bytes, {gradients, row_bytes});
-}
+/// One table's part in a pull, with its types erased.
+struct PullCall {
+  TableRef table;
+  PullState* state;
+  PullRowsArgs args;
+  DrawRow draw;
+};
 
 /// For a pull without a communicator, in which another rank's key would read as unknown.
-inline void require_own_keys(const char* op, const KeyedRows& table, const AskedKeys& asked) {
+inline void require_own_keys(const char* op, const KeyedStore& table, const AskedKeys& asked) {
   const auto [rank, nranks] = table.placement();
   for (Index at = 0; nranks > 1 && at < asked.count(); ++at) {
     const std::uint64_t key = asked.keys()[at];
@@ -115,77 +44,181 @@ inline void require_own_keys(const char* op, const KeyedRows& table, const Asked
   }
 }
 
-/// Until the last `agree` it writes only scratch, and records that are no rows yet. The table takes
-/// those in as the very last thing.
-template <class C>
-void pull(Ranks<C>& ranks, const PullCall& call, PullState& state) {
-  Workspace& work = ranks.work;
-  const KeyedRows& table = call.table;
+/// Checks one table's arguments, and finds its batch's distinct keys.
+inline AskedKeys checked_keys(Workspace& work, const char* op, const PullCall& call,
+                              Placement caller, bool strict) {
   const bool create = call.args.create;
-  const Placement placement{ranks.rank, ranks.size};
   check(call.args);
-  require(!create || call.writable != nullptr, ranks.op, "a const table needs create = false",
+  require(!create || call.table.writable() != nullptr, op, "a const table needs create = false",
           "create", "true");
-  if (create || ranks.size > 1) table.require_placement(ranks.op, placement);
-  ranks.compare([&](AgreedValues& values) {
-    list_table(values, table, call.element, call.optimizer);
-    values.add("create", create);
-  });
-  const AllToAll<C> exchange(ranks);
-  const AskedKeys asked(work, call.args.keys, call.args.padding_key, ranks.size);
-  if (!create && ranks.size == 1 && call.strict) require_own_keys(ranks.op, table, asked);
-  const ServedKeys served = send_keys(ranks, exchange, asked);
-
-  const PullLayout layout(call, asked.batch_size(), served.most, ranks.size);
-  Pages memory = layout.bytes() > state.memory.bytes() ? Pages(layout.bytes()) : Pages();
-  Index* const slots = work.take<Index>(served.most);
-  const Index made =
-      create ? find_or_prepare(work, ranks.op, *call.writable, served, call.draw, slots) : 0;
-  const bool all_found = create || find_slots(work, table, served.keys, served.count, slots);
-  ranks.agree();
-
-  // From here on a failure leaves `state` without memory, and so without a pull.
-  if (Pages old = std::move(state.memory); memory.data() == nullptr) memory = std::move(old);
-  const Lent lent(ranks, memory);
-  const PullArrays arrays = layout.in(memory.data());
-  const Index gradient_bytes = asked.count() * table.options().width * call.gradient_bytes;
-  return_rows(ranks, exchange, table, {asked.starts(), served.starts}, slots,
-              arrays.gradients + gradient_bytes, arrays.rows);
-  zero_gradients(work, asked, table.options().width * call.gradient_bytes, arrays.gradients);
-  asked.write_places(work, arrays.ids);
-  const auto keep = []<class E>(const E* from, Index count, E* to) {
-    copy_matrix<E>({from}, {to}, 1, count);
-  };
-  keep(asked.keys(), asked.count(), arrays.keys);
-  if (ranks.size > 1) keep(served.keys, served.count, arrays.served_keys);
-  keep(slots, served.count, arrays.slots);
-  keep(asked.starts(), ranks.size + 1, arrays.routes);
-  keep(served.starts, ranks.size + 1, arrays.routes + ranks.size + 1);
-
-  if (create) {
-    call.writable->admit(made, placement);
-    call.writable->use(slots, served.count);
-  }
-  state.arrays = arrays;
-  state.shape = call.args.keys.shape();
-  state.distinct = asked.count();
-  state.width = table.options().width;
-  state.most_served = served.most;
-  state.placement = placement;
-  state.table = table.identity();
-  state.ticket = served.ticket;
-  state.moves = table.moves();
-  state.loads = table.loads();
-  state.all_found = all_found;
-  state.pushed = false;
-  state.memory = std::move(memory);
+  const bool reads_alone = !create && caller.nranks == 1;
+  if (!reads_alone) call.table->require_placement(op, caller);
+  const AskedKeys asked(work, call.args.keys, call.args.padding_key, caller.nranks);
+  if (reads_alone && strict) require_own_keys(op, *call.table, asked);
+  return asked;
 }
 
-template <Communicator C>
-void pull_in_step(Cpu& cpu, C& comm, PullCall call, PullState& state) {
-  call.strict = cpu.strict();
-  in_step(cpu, comm, "pull_rows", /*check_ranks=*/true,
-          [&](Ranks<C>& ranks) { pull(ranks, call, state); });
+/// One table's pull once the keys have arrived. Only its constructor can refuse the call.
+class TablePull {
+ public:
+  /// Finds or prepares the rows, and takes all memory. It changes neither the table nor the
+  /// `Pulled`.
+  TablePull(Workspace& work, const char* op, const PullCall& call, const Request& request,
+            Placement placement)
+      : work_(work),
+        call_(call),
+        request_(request),
+        placement_(placement),
+        records_(work.take<Index>(served_.most)) {
+    const PullLayout layout(table_, asked_.batch_size(), served_.most, placement.nranks);
+    const bool fits = layout.bytes() <= state_.memory.bytes();
+    state_.larger = fits ? Pages() : Pages(layout.bytes());
+    arrays_ = layout.in((fits ? state_.memory : state_.larger).data());
+    if (call.args.create) {
+      newcomers_ = call.table.writable()->prepare(work, op, served_, call.draw, records_);
+    } else {
+      table_.find(work, served_.keys, served_.count, records_);
+    }
+  }
+
+  /// Lists what the owners send back, at most two shipments, and returns the end of the list.
+  Shipment* list_replies(Shipment* next) const {
+    *next++ = request_.from_owners(rows_in_transit(), arrays_.rows, table_.format().weights);
+    if (may_miss())
+      *next++ = request_.from_owners(found_in_transit(), arrays_.found, bytes_of<bool>);
+    return next;
+  }
+
+  /// Starts to overwrite the `Pulled`. This rank's own rows go straight to their place.
+  void reply() const {
+    state_.is_whole = false;
+    if (state_.larger.data() != nullptr) state_.memory = std::move(state_.larger);
+    if (!may_miss()) std::fill_n(arrays_.found, asked_.count(), true);
+    const Index bytes = table_.format().weights;
+    const Range own{served_.starts[placement_.rank], served_.starts[placement_.rank + 1]};
+    for (const Range others : {Range{0, own.begin}, Range{own.end, served_.count}}) {
+      if (others.size() == 0) continue;
+      copy_out(others, rows_in_transit() + others.begin * bytes, found_in_transit() + others.begin);
+    }
+    const Index place = asked_.starts()[placement_.rank];
+    copy_out(own, arrays_.rows + place * bytes, arrays_.found + place);
+  }
+
+  /// Once the replies have arrived: changes the table, and completes the `Pulled`.
+  void finish(std::uint64_t ticket) const {
+    if (call_.args.create)
+      call_.table.writable()->commit(work_, served_, newcomers_, placement_, records_);
+    zero_gradients();
+    asked_.write_places(work_, arrays_.ids);
+    std::copy_n(asked_.keys(), asked_.count(), arrays_.keys);
+    if (placement_.nranks > 1) std::copy_n(served_.keys, served_.count, arrays_.served_keys);
+    std::copy_n(records_, served_.count, arrays_.records);
+    std::copy_n(asked_.starts(), placement_.nranks + 1, arrays_.asked_starts);
+    std::copy_n(served_.starts, placement_.nranks + 1, arrays_.served_starts);
+    state_ = {.memory = std::move(state_.memory),
+              .larger = {},
+              .arrays = arrays_,
+              .shape = call_.args.keys.shape(),
+              .batch_size = asked_.batch_size(),
+              .distinct = asked_.count(),
+              .width = table_.options().width,
+              .most_served = served_.most,
+              .placement = placement_,
+              .table = table_.identity(),
+              .ticket = ticket,
+              .moves = table_.moves(),
+              .is_whole = true};
+  }
+
+ private:
+  // Whether a key can be left without a row. All ranks agree on that.
+  bool may_miss() const { return !call_.args.create || table_.options().admit_after > 1; }
+
+  std::byte* rows_in_transit() const {
+    return arrays_.gradients + asked_.count() * table_.format().gradient;
+  }
+  bool* found_in_transit() const { return arrays_.found + asked_.count(); }
+
+  // Packs the weights of some served keys, with zeros for those that have no row.
+  void copy_out(Range keys, std::byte* rows, bool* found) const {
+    const Index bytes = table_.format().weights;
+    const Index* const records = records_ + keys.begin;
+    const auto copy_block = [&](Range block) {
+      const RecordMap map = table_.rows();
+      const std::byte* addresses[index_block];
+      for (Index at = block.begin; at < block.end; ++at) {
+        found[at] = records[at] != no_record;
+        addresses[at - block.begin] = records[at] != no_record ? map.payload(records[at]) : nullptr;
+      }
+      run_kernel(GatherRows{.count = block.size(),
+                            .bytes = bytes,
+                            .target = {rows + block.begin * bytes, bytes},
+                            .addresses = addresses,
+                            .scattered = true,
+                            .streaming = is_streamed(keys.size() * bytes)});
+    };
+    work_.for_ranges(keys.size(), 2 * cycles_to_move(keys.size(), bytes),
+                     [&](Range range) { in_index_blocks(range, copy_block); });
+  }
+
+  // Gradients that are too large for the cache are zeroed with streaming stores. A lookup in a
+  // table without rows does just that.
+  void zero_gradients() const {
+    const Index row_bytes = table_.format().gradient;
+    const Index bytes = asked_.count() * row_bytes;
+    if (!is_streamed(bytes / 2))
+      return zero_view(work_, View<std::byte>(arrays_.gradients, {bytes}));
+    look_up<std::byte>(work_, {}, reinterpret_cast<const Index*>(asked_.keys()), asked_.count(),
+                       {.rows = 0}, row_bytes, {arrays_.gradients, row_bytes});
+  }
+
+  Workspace& work_;
+  const PullCall& call_;
+  const Request& request_;
+  const KeyedStore& table_ = *call_.table;
+  PullState& state_ = *call_.state;
+  const AskedKeys& asked_ = request_.asked;
+  const NamedKeys& served_ = request_.served;
+  Placement placement_;
+  Index* records_;  // of the served keys
+  Newcomers newcomers_;
+  PullArrays arrays_;
+};
+
+/// Pulls from the tables of call_at(0) to call_at(count − 1), in the exchanges that one would take.
+template <Communicator C, std::invocable<Index> CallAt>
+void pull(Ranks<C>& ranks, Index count, const CallAt& call_at) {
+  Workspace& work = ranks.work;
+  const Placement placement{ranks.rank, ranks.size};
+  require_different(work, ranks.op, "table", count, [&](Index at) { return &*call_at(at).table; });
+  require_different(work, ranks.op, "Pulled", count, [&](Index at) { return call_at(at).state; });
+  ranks.compare([&](AgreedValues& values) {
+    values.add("the number of tables", count);
+    for (Index at = 0; at < count; ++at) {
+      list_table(values, *call_at(at).table);
+      values.add("create", call_at(at).args.create);
+    }
+  });
+  const AllToAll<C> exchange(ranks);
+  const std::span<Request> requests = work.make<Request>(count, [&](Index at) {
+    return Request{checked_keys(work, ranks.op, call_at(at), placement, ranks.cpu.strict())};
+  });
+  const std::uint64_t ticket = send_keys(ranks, exchange, requests);
+
+  const std::span<TablePull> pulls = work.make<TablePull>(count, [&](Index at) {
+    return TablePull(work, ranks.op, call_at(at), requests[to_size(at)], placement);
+  });
+  Shipment* const replies = work.take<Shipment>(2 * count);
+  Shipment* end = replies;
+  for (const TablePull& one : pulls) end = one.list_replies(end);
+  const JointExchange<C> ship(ranks, exchange, {replies, end});
+  ranks.agree();
+  if (count == 0) return;
+
+  for (const TablePull& one : pulls) one.reply();
+  const Lent lent(ranks, call_at(0).state->memory);  // from which a single shipment travels
+  ship();
+  for (const TablePull& one : pulls) one.finish(ticket);
 }
 
 }  // namespace rankops::detail

@@ -1,84 +1,46 @@
 // A push: gradients go the way that their keys went, and then through the pipeline of tables.
 #pragma once
 
-#include "rankops/cpu/detail/keyed/slots.hpp"
+#include <variant>
+
+#include "rankops/cpu/detail/keyed/pull_state.hpp"
+#include "rankops/cpu/detail/keyed/table_values.hpp"
 #include "rankops/cpu/detail/ranks/in_step.hpp"
+#include "rankops/cpu/detail/ranks/joint_exchange.hpp"
+#include "rankops/cpu/detail/store/table_ref.hpp"
 #include "rankops/cpu/detail/tables/check_gradient.hpp"
 #include "rankops/cpu/detail/tables/optimizer_step.hpp"
 
 namespace rankops::detail {
 
-/// The `RowLocator` of a keyed table, whose rows are its slots.
-template <class S>
-class RecordRows {
+/// A step on one table that has passed its checks and has its scratch.
+class ReadyStep {
  public:
-  explicit RecordRows(const KeyedRows& table)
-      : records_(table.records()),
-        state_offset_(table.format().state_offset),
-        width_(table.options().width),
-        needs_keys_(HalfBits<S> && table.options().rounding == Rounding::stochastic) {}
+  virtual void run(Workspace& work) const = 0;
 
-  TrainedRow<S> operator()(Index slot) const {
-    std::byte* const record = records_[slot];
-    return {reinterpret_cast<S*>(record + sizeof(RecordHead)),
-            reinterpret_cast<Computed<S>*>(record + state_offset_),
-            needs_keys_ ? static_cast<Index>(reinterpret_cast<RecordHead*>(record)->key) : 0};
-  }
-
-  TrainedStrides strides() const { return {.between_states = width_}; }
-
- private:
-  RecordMap records_;
-  Index state_offset_;
-  Index width_;
-  bool needs_keys_;
+ protected:
+  ~ReadyStep() = default;  // it lies in scratch, and is never destroyed
 };
 
-/// The sink that steps rows, and notes the step in each while it is still in cache.
-template <class Optimizer, class S>
-class KeyedStep {
-  using Step = OptimizerStep<Optimizer, S, RecordRows<S>>;
-
- public:
-  static constexpr Index write_cost = Step::write_cost;
-
-  KeyedStep(Workspace& work, const StepSettings<Optimizer, Computed<S>>& settings,
-            const KeyedRows& table, Index most_groups)
-      : step_(work, settings, RecordRows<S>(table), most_groups, table.options().width),
-        table_(table) {}
-
-  void begin(Workspace& work, const RowGroups& groups) const { step_.begin(work, groups); }
-
-  void take(const GroupedTerms<Computed<S>>& grouped, Range part, int worker) const {
-    const RecordMap records = table_.records();
-    const Index* const slots = grouped.groups.rows;
-    const Index this_step = table_.steps() + 1;
-    in_index_blocks(part, [&](Range block) {
-      step_.take(grouped, block, worker);
-      for (Index at = block.begin; at < block.end; ++at) {
-        records.head(slots[at]).last_step = this_step;
-      }
-    });
-  }
-
- private:
-  Step step_;
-  const KeyedRows& table_;
+/// One table's part in a push, with its types erased.
+struct PushCall {
+  TableRef table;
+  PullState* pulled;
+  Optimizers::Into<std::variant> optimizer;
+  const ReadyStep* (*prepare)(Workspace& work, const char* op, const PushCall& call, bool strict);
 };
 
-inline void require_own_pull(const char* op, const KeyedRows& table, const PullState& pulled,
+inline void require_own_pull(const char* op, const KeyedStore& table, const PullState& pulled,
                              Placement caller) {
   if (!pulled.holds_a_pull()) {
     fail<ShapeError>(op, "the Pulled holds no rows: call pull_rows with it first");
   }
   if (pulled.table != table.identity()) {
-    fail<ShapeError>(op, "the Pulled holds the rows of another table");
+    fail<ShapeError>(op,
+                     "the Pulled holds the rows of another table, or of this one before a load");
   }
-  if (pulled.pushed) {
+  if (pulled.was_pushed) {
     fail<ShapeError>(op, "the Pulled was pushed already: each pull allows one push");
-  }
-  if (pulled.loads != table.loads()) {
-    fail<ShapeError>(op, "the table was loaded after the pull: pull again");
   }
   if (pulled.placement != caller) {
     fail<ShapeError>(op, "the Pulled was pulled as rank ", pulled.placement.rank, " of ",
@@ -88,74 +50,173 @@ inline void require_own_pull(const char* op, const KeyedRows& table, const PullS
   table.require_placement(op, caller);
 }
 
-/// Groups the gradients of the served keys by their slots, each group in rank order. This rank's
-/// own stay where they are, and the others will lie after all of its gradients.
-inline RowGroups group_gradients(Workspace& work, const KeyedRows& table, const PullState& pulled) {
-  const auto [rank, nranks] = pulled.placement;
-  const KeyRoutes routes = pulled.routes();
-  const Index count = routes.served[nranks];
-  Index* const found_again = work.take<Index>(pulled.most_served);
-  Index* const labels = work.take<Index>(pulled.most_served);
-  const bool slots_hold = pulled.all_found && pulled.moves == table.moves();
-  const Index* const slots = slots_hold ? pulled.arrays.slots : found_again;
-  const bool all_found =
-      slots_hold || find_slots(work, table, pulled.arrays.served_keys, count, found_again);
+/// The record of each served key that had a row at the pull and has one now, or else `no_record`.
+inline const Index* current_records(Workspace& work, const KeyedStore& table,
+                                    const PullState& pulled, Index count) {
+  Index* const records = work.take<Index>(pulled.most_served);
+  if (pulled.moves == table.moves()) return pulled.arrays.records;
+  table.find(work, pulled.arrays.served_keys, count, records);
+  for (Index at = 0; at < count; ++at) {
+    if (pulled.arrays.records[at] == no_record) records[at] = no_record;
+  }
+  return records;
+}
 
+/// Groups the gradients of the served keys by their records, each group in rank order. This rank's
+/// own stay where they are, and the others will lie after all of its gradients.
+inline RowGroups group_gradients(Workspace& work, const KeyedStore& table,
+                                 const PullState& pulled) {
+  const auto [rank, nranks] = pulled.placement;
+  const Index* const starts = pulled.arrays.served_starts;
+  const Index count = starts[nranks];
+  const Index* const records = current_records(work, table, pulled, count);
+  Index* const labels = work.take<Index>(pulled.most_served);
   // One rank's keys all differ, so they are groups already. The sort then only takes its scratch.
-  const bool grouped = nranks == 1 && all_found;
+  const bool grouped = nranks == 1 && first_outside(work, records, count, 0, max_index) < 0;
   const Range used{0, grouped ? 0 : count};
-  const Range own{routes.served[rank], routes.served[rank + 1]};
   for (Index at = 0; at < used.end; ++at) labels[at] = pulled.distinct + at;
-  for (Index at = own.begin; at < lesser(own.end, used.end); ++at) {
-    labels[at] = routes.asked[rank] + at - own.begin;
+  for (Index at = starts[rank]; at < lesser(starts[rank + 1], used.end); ++at) {
+    labels[at] = pulled.arrays.asked_starts[rank] + at - starts[rank];
   }
   const RowGroups groups =
-      group_rows(work, {slots, pulled.most_served, used, {.rows = most_keyed_rows}}, labels,
+      group_rows(work, {records, pulled.most_served, used, {.rows = most_keyed_rows}}, labels,
                  pulled.distinct + count);
-  return grouped ? RowGroups{.count = count, .rows = slots} : groups;
+  return grouped ? RowGroups{.count = count, .rows = records} : groups;
 }
 
-/// Agrees on the call, and brings the other ranks' gradients to where `group_gradients` has them.
-template <class C>
-void send_gradients(Ranks<C>& ranks, PullState& pulled, Index row_bytes) {
-  if (ranks.size == 1) return;
-  const AllToAll<C> exchange(ranks);
-  ranks.agree();
-  const Lent lent(ranks, pulled.memory);
-  std::byte* const gradients = pulled.arrays.gradients;
-  exchange(gradients, pulled.routes().asked, gradients + pulled.distinct * row_bytes,
-           pulled.routes().served, row_bytes);
-}
+/// The `RowLocator` of a keyed table, whose rows are numbered by their records.
+template <class S>
+class RecordRows {
+ public:
+  explicit RecordRows(const KeyedStore& table)
+      : records_(table.rows()),
+        state_offset_(table.format().state_offset),
+        width_(table.options().width),
+        needs_keys_(HalfBits<S> && table.options().rounding == Rounding::stochastic) {}
 
-template <class T, class Optimizer, class C>
-void push(Ranks<C>& ranks, KeyedRows& table, PullState& pulled, const Optimizer& optimizer,
-          bool strict) {
-  using Real = SumType<T>;
-  const KeyedTableOptions& options = table.options();
-  require_own_pull(ranks.op, table, pulled, {ranks.rank, ranks.size});
-  const StepSettings<Optimizer, Real> settings{optimizer, static_cast<double>(table.steps() + 1),
-                                               options.rounding, options.seed};
-  if (settings.is_bad()) settings.refuse(ranks.op);
-  ranks.compare([&](AgreedValues& values) {
-    list_table(values, table, element_type_of<T>, StepRule<Optimizer, Real>::name);
-    list_settings(values, optimizer);
-    values.add("one pull to push", "the Pulled of pull ", pulled.ticket);
-  });
-  const GroupedTerms<Real> grouped{
-      .groups = group_gradients(ranks.work, table, pulled),
-      .terms = {reinterpret_cast<const Real*>(pulled.arrays.gradients), options.width},
-      .columns = options.width};
-  if (strict && !all_safe(ranks.work, grouped.terms, pulled.distinct, options.width)) {
+  TrainedRow<S> operator()(Index number) const {
+    std::byte* const record = records_[number];
+    return {reinterpret_cast<S*>(record + sizeof(RecordHead)),
+            reinterpret_cast<Computed<S>*>(record + state_offset_),
+            needs_keys_ ? static_cast<Index>(reinterpret_cast<RecordHead*>(record)->key) : 0};
+  }
+  TrainedStrides strides() const { return {.between_states = width_}; }
+
+ private:
+  RecordMap records_;
+  Index state_offset_;
+  Index width_;
+  bool needs_keys_;
+};
+
+/// The step of one table. It is its own sink, so as to note the use of each row while that is still
+/// in the cache.
+template <KnownOptimizer Optimizer, class S>
+class KeyedStep final : public ReadyStep {
+  using Real = Computed<S>;
+  using Step = OptimizerStep<Optimizer, S, RecordRows<S>>;
+
+ public:
+  static constexpr Index write_cost = Step::write_cost;
+
+  /// The `prepare` of a `PushCall`.
+  static const ReadyStep* prepare(Workspace& work, const char* op, const PushCall& call,
+                                  bool strict) {
+    const KeyedTableOptions& options = call.table->options();
+    const StepSettings<Optimizer, Real> settings{std::get<Optimizer>(call.optimizer),
+                                                 static_cast<double>(call.table->steps() + 1),
+                                                 options.rounding, options.seed};
+    if (settings.is_bad()) settings.refuse(op);
+    const auto* const step = new (work.take<KeyedStep>(1)) KeyedStep(work, call, settings);
+    if (strict) step->check_gradients(work, op, *call.pulled);
+    return step;
+  }
+
+  void run(Workspace& work) const override {
+    sum_groups(work, grouped_, *this);
+    table_.count_step(grouped_.groups.rows, grouped_.groups.count);
+  }
+
+  void begin(Workspace& work, const RowGroups& groups) const { step_.begin(work, groups); }
+
+  void take(const GroupedTerms<Real>& grouped, Range part, int worker) const {
+    const RecordMap map = table_.rows();
+    const Index* const records = grouped.groups.rows;
+    const Index this_step = table_.steps() + 1;
+    in_index_blocks(part, [&](Range block) {
+      step_.take(grouped, block, worker);
+      for (Index at = block.begin; at < block.end; ++at) map.head(records[at]).last_use = this_step;
+    });
+  }
+
+ private:
+  KeyedStep(Workspace& work, const PushCall& call, const StepSettings<Optimizer, Real>& settings)
+      : table_(*call.table.writable()),
+        grouped_{.groups = group_gradients(work, table_, *call.pulled),
+                 .terms = {reinterpret_cast<const Real*>(call.pulled->arrays.gradients),
+                           call.pulled->width},
+                 .columns = call.pulled->width},
+        step_(work, settings, RecordRows<S>(table_), call.pulled->most_served, grouped_.columns) {}
+
+  void check_gradients(Workspace& work, const char* op, const PullState& pulled) const {
+    if (all_safe(work, grouped_.terms, pulled.distinct, pulled.width)) return;
     for (Index row = 0; row < pulled.distinct; ++row) {
-      if (const auto bad = first_unsafe(grouped.terms, row, options.width))
-        bad->refuse(ranks.op, "grad_rows()");
+      if (!pulled.arrays.found[row]) continue;
+      if (const auto bad = first_unsafe(grouped_.terms, row, pulled.width))
+        bad->refuse(op, "grad_rows()");
     }
   }
-  const KeyedStep<Optimizer, Stored<T>> sink(ranks.work, settings, table, pulled.most_served);
-  send_gradients(ranks, pulled, options.width * bytes_of<Real>);
-  sum_groups(ranks.work, grouped, sink);
-  table.count_step();
-  pulled.pushed = true;
+
+  KeyedStore& table_;
+  GroupedTerms<Real> grouped_;
+  Step step_;
+};
+
+/// Brings the other ranks' gradients to where `group_gradients` expects them.
+inline Shipment gradient_shipment(const PushCall& call) {
+  const PullState& pulled = *call.pulled;
+  const PullArrays& arrays = pulled.arrays;
+  const Index bytes = call.table->format().gradient;
+  return {arrays.gradients,
+          arrays.asked_starts,
+          arrays.gradients + pulled.distinct * bytes,
+          arrays.served_starts,
+          bytes,
+          pulled.batch_size + pulled.most_served};
+}
+
+/// Pushes to the tables of call_at(0) to call_at(count − 1), in the exchanges that one would take.
+template <Communicator C, std::invocable<Index> CallAt>
+void push(Ranks<C>& ranks, Index count, const CallAt& call_at) {
+  Workspace& work = ranks.work;
+  require_different(work, ranks.op, "table", count, [&](Index at) { return &*call_at(at).table; });
+  const auto steps = work.make<const ReadyStep*>(count, [&](Index at) {
+    const PushCall& call = call_at(at);
+    require_own_pull(ranks.op, *call.table, *call.pulled, {ranks.rank, ranks.size});
+    return call.prepare(work, ranks.op, call, ranks.cpu.strict());
+  });
+  ranks.compare([&](AgreedValues& values) {
+    values.add("the number of tables", count);
+    for (Index at = 0; at < count; ++at) {
+      const PushCall& call = call_at(at);
+      list_table(values, *call.table);
+      std::visit([&](const auto& optimizer) { list_settings(values, optimizer); }, call.optimizer);
+      values.add("one pull to push", "the Pulled of pull ", call.pulled->ticket);
+    }
+  });
+  const AllToAll<C> exchange(ranks);
+  const JointExchange<C> ship(ranks, exchange, work.make<Shipment>(count, [&](Index at) {
+    return gradient_shipment(call_at(at));
+  }));
+  ranks.agree();
+  if (count == 0) return;
+
+  const Lent lent(ranks, call_at(0).pulled->memory);  // from which a single shipment travels
+  ship();
+  for (Index at = 0; at < count; ++at) {
+    call_at(at).pulled->was_pushed = true;
+    steps[to_size(at)]->run(work);
+  }
 }
 
 }  // namespace rankops::detail

@@ -1,15 +1,14 @@
 // Memory that outlives a call, and is read at random.
 #pragma once
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstddef>
 #include <new>
 #include <utility>
 
 #include "rankops/core/index.hpp"
-
-#if defined(__linux__)
-#include <sys/mman.h>
-#endif
 
 namespace rankops::detail {
 
@@ -48,6 +47,16 @@ class Pages {
   }
 
   Index bytes() const { return bytes_; }
+
+  /// Returns the whole pages among the bytes [begin, end) to the system, which freeing them need
+  /// not do. They stay usable, and lose their contents.
+  void give_back(Index begin, Index end) noexcept {
+    const Index page = sysconf(_SC_PAGESIZE);
+    const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data_));
+    begin = round_up(address + begin, page) - address;
+    end = (address + end) / page * page - address;
+    if (begin < end) madvise(data() + begin, to_size(end - begin), MADV_DONTNEED);
+  }
 
  private:
   static std::align_val_t alignment(Index bytes) {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cfenv>
 #include <concepts>
+#include <span>
 #include <thread>
 
 #include "rankops/cpu/context.hpp"
@@ -97,6 +98,15 @@ class Workspace {
   T* take(Index count) {
     if (!product_fits(count, bytes_of<T>)) throw std::bad_alloc();
     return static_cast<T*>(state_.arena.take(count * bytes_of<T>));
+  }
+
+  /// The objects make_one(0) to make_one(count − 1), in scratch. They are never destroyed.
+  template <class T, std::invocable<Index> MakeOne>
+    requires std::is_trivially_destructible_v<T>
+  std::span<T> make(Index count, const MakeOne& make_one) {
+    T* const all = take<T>(count);
+    for (Index at = 0; at < count; ++at) new (all + at) T(make_one(at));
+    return {all, to_size(count)};
   }
 
   int threads() const { return state_.options.threads; }

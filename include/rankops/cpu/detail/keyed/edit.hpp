@@ -1,0 +1,66 @@
+// Assigning and erasing: keys go to their owners, and nothing comes back.
+#pragma once
+
+#include "rankops/cpu/detail/keyed/requests.hpp"
+#include "rankops/cpu/detail/tables/lookup.hpp"
+
+namespace rankops::detail {
+
+/// One row for each distinct key, in the order of those: the last that the batch has for it.
+inline const std::byte* last_rows(Workspace& work, const AskedKeys& asked,
+                                  Matrix<const std::byte> rows, Index row_bytes) {
+  const Index batch_size = asked.batch_size();
+  Index* const places = work.take<Index>(batch_size);
+  Index* const last = work.take<Index>(batch_size);
+  auto* const packed = take_view<std::byte>(work, {batch_size, row_bytes}).data();
+  asked.write_places(work, places);
+  for (Index at = 0; at < batch_size; ++at) last[places[at]] = at;
+  look_up<std::byte>(work, rows, last, asked.count(), {.rows = batch_size}, row_bytes,
+                     {packed, row_bytes});
+  return packed;
+}
+
+template <Communicator C>
+Request request_edit(Ranks<C>& ranks, const AllToAll<C>& exchange, const KeyedStore& table,
+                     const IndexView<Host>& keys) {
+  table.require_placement(ranks.op, {ranks.rank, ranks.size});
+  ranks.compare([&](AgreedValues& values) { list_table(values, table); });
+  Request request{AskedKeys(ranks.work, keys, std::nullopt, ranks.size)};
+  send_keys(ranks, exchange, {&request, 1});
+  return request;
+}
+
+template <Communicator C>
+void assign(Ranks<C>& ranks, KeyedStore& table, const IndexView<Host>& keys,
+            AdjacentRows<const std::byte> rows) {
+  Workspace& work = ranks.work;
+  const Index bytes = table.format().weights;
+  const AllToAll<C> exchange(ranks);
+  const auto [asked, served] = request_edit(ranks, exchange, table, keys);
+  const std::byte* const own = last_rows(work, asked, {rows.data, rows.stride}, bytes);
+  Index* const records = work.take<Index>(served.most);
+  auto* const received =
+      take_view<std::byte>(work, {ranks.size > 1 ? served.most : 0, bytes}).data();
+  const Newcomers newcomers = table.prepare(work, ranks.op, served, nullptr, records);
+  ranks.agree();
+
+  exchange(own, asked.starts(), received, served.starts, bytes);
+  for (int rank = 0; rank < ranks.size; ++rank) {
+    const Index first = served.starts[rank];
+    table.overwrite(
+        records + first, served.starts[rank + 1] - first,
+        rank == ranks.rank ? own + asked.starts()[rank] * bytes : received + first * bytes);
+  }
+  table.commit(work, served, newcomers, {ranks.rank, ranks.size}, records);
+}
+
+/// Returns how many rows this rank dropped.
+template <Communicator C>
+Index erase(Ranks<C>& ranks, KeyedStore& table, const IndexView<Host>& keys) {
+  const NamedKeys served = request_edit(ranks, AllToAll<C>(ranks), table, keys).served;
+  Index* const scratch = ranks.work.template take<Index>(served.most);
+  ranks.agree();
+  return table.erase(served.keys, served.count, scratch);
+}
+
+}  // namespace rankops::detail
