@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 #include <concepts>
+#include <cstring>
 #include <new>
 #include <ostream>
 #include <span>
@@ -25,6 +26,19 @@ struct CallHeader {
   char text[280] = {};  // that value, or why the rank refused the call
 };
 
+/// Eight letters at a time, because every collective call hashes its name.
+inline std::uint64_t text_hash(std::string_view text) {
+  std::uint64_t hash = text.size();
+  std::uint64_t word = 0;
+  for (; text.size() >= sizeof word; text.remove_prefix(sizeof word)) {
+    std::memcpy(&word, text.data(), sizeof word);
+    hash = mixed_bits(hash) + word;
+  }
+  word = 0;
+  for (const char letter : text) word = word << 8U | static_cast<unsigned char>(letter);
+  return mixed_bits(hash) + word;
+}
+
 template <class Piece>
 std::uint64_t piece_hash(const Piece& piece) {
   if constexpr (std::integral<Piece>) {
@@ -33,8 +47,8 @@ std::uint64_t piece_hash(const Piece& piece) {
     return std::bit_cast<std::uint64_t>(piece + 0.0);  // −0 is 0
   } else if constexpr (std::same_as<Piece, ElementType>) {
     return std::uint64_t{piece.bits} << 8U | static_cast<std::uint64_t>(piece.kind);
-  } else if constexpr (std::convertible_to<Piece, const char*> || std::is_array_v<Piece>) {
-    return piece_hash(std::string_view(piece));
+  } else if constexpr (std::convertible_to<const Piece&, std::string_view>) {
+    return text_hash(piece);
   } else {
     std::uint64_t sum = 0;
     for (Index at = 0; const auto item : piece)

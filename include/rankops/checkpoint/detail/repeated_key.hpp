@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "rankops/core/hash.hpp"
+#include "rankops/cpu/detail/runtime/pages.hpp"
 
 namespace rankops::detail {
 
@@ -15,19 +16,20 @@ namespace rankops::detail {
 /// takes about 1 in 200 other keys for its own.
 class KeyFilter {
  public:
-  explicit KeyFilter(Index keys) : words_(to_size(keys / 4 + 1)) {}
+  explicit KeyFilter(Index keys) : size_(keys / 4 + 1), words_(size_ * bytes_of<std::uint64_t>) {
+    std::fill_n(words_.data<std::uint64_t>(), size_, 0);
+  }
 
-  void add(std::uint64_t key) { words_[word_of(key)] |= bits_of(key); }
-  bool may_hold(std::uint64_t key) const { return (~words_[word_of(key)] & bits_of(key)) == 0; }
-  void prefetch(std::uint64_t key) const { __builtin_prefetch(&words_[word_of(key)]); }
+  void add(std::uint64_t key) { *word_of(key) |= bits_of(key); }
+  bool may_hold(std::uint64_t key) const { return (~*word_of(key) & bits_of(key)) == 0; }
+
+  std::uint64_t* word_of(std::uint64_t key) const {
+    return words_.data<std::uint64_t>() + hash_below(hash_of(key), size_);
+  }
 
  private:
   // Not the hash that chooses a key's owner, or one rank's keys would crowd into a few words.
   static std::uint64_t hash_of(std::uint64_t key) { return mixed_bits(~key); }
-
-  std::size_t word_of(std::uint64_t key) const {
-    return to_size(hash_below(hash_of(key), std::ssize(words_)));
-  }
 
   static std::uint64_t bits_of(std::uint64_t key) {
     const auto bit = [hash = hash_of(key)](unsigned shift) {
@@ -36,7 +38,8 @@ class KeyFilter {
     return bit(0) | bit(6) | bit(12) | bit(18);
   }
 
-  std::vector<std::uint64_t> words_;
+  Index size_;
+  Pages words_;
 };
 
 using TakeKeys = std::function<void(std::span<const std::uint64_t>)>;
@@ -50,7 +53,7 @@ inline std::optional<std::uint64_t> repeated_key(
   KeyFilter filter(count);
   read_keys([&](std::span<const std::uint64_t> keys) {
     for (std::size_t at = 0; at < keys.size(); ++at) {
-      if (at + ahead < keys.size()) filter.prefetch(keys[at + ahead]);
+      if (at + ahead < keys.size()) __builtin_prefetch(filter.word_of(keys[at + ahead]));
       if (filter.may_hold(keys[at])) suspects.push_back(keys[at]);
       filter.add(keys[at]);
     }
