@@ -12,6 +12,7 @@
 #include "rankops/cpu/keyed.hpp"
 #include "rankops/cpu/quantized.hpp"
 #include "rankops/cpu/rank_attention.hpp"
+#include "rankops/cpu/scores.hpp"
 #include "rankops/cpu/sharded_embedding.hpp"
 #include "rankops/cpu/unzip.hpp"
 #include "rankops/cpu/update.hpp"

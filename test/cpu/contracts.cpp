@@ -1,6 +1,8 @@
 // The same bits at any thread count and no allocation, on calls large enough to use the threads.
 // The test `lists.contracts` fails if an entry point is not called here.
+#include <array>
 #include <atomic>
+#include <bit>
 #include <thread>
 
 #include "support/allocations.hpp"
@@ -23,6 +25,7 @@ class Workload {
     add_quantized();
     add_keyed();
     add_unzip();
+    add_scores();
   }
 
   void run(Cpu& cpu) {
@@ -191,6 +194,21 @@ class Workload {
       unzip_forward<T>(cpu, {packed, lod, spread});
       unzip_backward<T>(cpu, {lod, spread, rows});
       unzip_backward<T>(cpu, {lod, spread, add_to(flat)});
+    });
+  }
+
+  void add_scores() {
+    constexpr Index count = 50'001;
+    const View<T> loss_bytes = output({8});
+    calls_.emplace_back([=, logits = input({count}), weights = input({count}),
+                         labels = keep<T>({count}, random_.integers(count, 0, 1)),
+                         grad = output({count}),
+                         counts = keep<Index>({2, 9}, Integers(18))](Cpu& cpu) {
+      double loss = 0;
+      logistic_loss<T>(cpu, {logits, labels, weights, {&loss, {}}, add_to(grad), 0.1});
+      const auto bytes = std::bit_cast<std::array<std::uint8_t, 8>>(loss);
+      std::transform(bytes.begin(), bytes.end(), loss_bytes.data(), from_double<T>);
+      count_scores<T>(cpu, {logits, labels, counts});
     });
   }
 

@@ -16,7 +16,8 @@ struct TrainingStep {
   OnDevice<double> weight{{width, width}, trit};
   OnDevice<double> squares{{vocab, width}}, row_squares{Shape{vocab}}, grad_weight{{width, width}};
   OnDevice<double> x{{rows, width}}, y{{rows, width}}, grad_rows{{rows, width}};
-  OnDevice<Index> touched{Shape{rows}};
+  OnDevice<double> labels{{rows, width}, [](Index at) { return at % 2; }}, loss{Shape{1}};
+  OnDevice<Index> touched{Shape{rows}}, counts{{2, 8}, zero};
 
   void operator()(Cuda& gpu) const {
     const auto slot = [](const DeviceView<double>& matrix) {
@@ -27,6 +28,8 @@ struct TrainingStep {
     batch_fc_forward<double>(gpu, {slot(x), slot(weight), {}, slot(y)});
     rank_attention_forward<double>(gpu, {y, rank_offset, weight, x});
     unzip_forward<double>(gpu, {x, lod, y});
+    count_scores<double>(gpu, {y, labels, counts});
+    logistic_loss<double>(gpu, {y, labels, {}, loss, add_to(x)});
     unzip_backward<double>(gpu, {lod, y, add_to(x)});
     rank_attention_backward<double>(gpu, {y, rank_offset, weight, x, grad_rows, grad_weight});
     batch_fc_backward<double>(gpu, {slot(x), slot(weight), slot(grad_rows), slot(y)});

@@ -9,5 +9,6 @@
 #include "rankops/cuda/embedding_bag.cuh"
 #include "rankops/cuda/quantized.cuh"
 #include "rankops/cuda/rank_attention.cuh"
+#include "rankops/cuda/scores.cuh"
 #include "rankops/cuda/unzip.cuh"
 #include "rankops/cuda/update.cuh"

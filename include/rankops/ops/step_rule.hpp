@@ -78,6 +78,7 @@ struct OneLane {
   RANKOPS_HOST_DEVICE static T multiply_add(T a, T b, T c) { return a * b + c; }
   RANKOPS_HOST_DEVICE static T divide(T a, T b) { return a / b; }
   RANKOPS_HOST_DEVICE static T root(T value) { return std::sqrt(value); }
+  RANKOPS_HOST_DEVICE static T exp(T value) { return std::exp(value); }
   RANKOPS_HOST_DEVICE static T if_zero(T value, T then, T otherwise) {
     return value == 0 ? then : otherwise;
   }

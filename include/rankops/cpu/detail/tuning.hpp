@@ -89,6 +89,12 @@ inline constexpr Index quantized_ids_in_a_pass = 16;
 /// Fewer elements than this are quicker one by one than as part of a vector.
 inline constexpr Index fewest_masked = 4;
 
+// The log loss: the order of sums.
+
+/// A task sums the losses of this many examples. Fewer share a small batch among more threads, but
+/// each task adds up its lanes.
+inline constexpr Index losses_in_a_task = 2048;
+
 // Matrix products, C = A · B: the order of sums.
 
 /// A packed block of B is at most this deep and wide: 256 KiB, half of a small second cache.

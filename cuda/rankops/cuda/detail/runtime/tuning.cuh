@@ -72,6 +72,10 @@ inline constexpr Index blas_workspace_bytes = Index{32} << 20U;
 /// The columns that a lane multiplies for the gradient of a bag's weight. More need fewer shuffles.
 inline constexpr Index dot_columns_per_lane = 4;
 
+/// A warp sums the losses of this many examples. Fewer fill the GPU with a smaller batch, but leave
+/// more sums for the one warp that adds them up.
+inline constexpr Index losses_in_a_warp = 256;
+
 /// A wait for other ranks spins for this long, and then sleeps between looks at the stream.
 inline constexpr std::chrono::milliseconds spinning_time{20};
 inline constexpr std::chrono::microseconds polling_pause{100};

@@ -221,6 +221,22 @@ Strand<Stored<T>> strand_of(const DeviceView<T>& view) {
   return {stored(view.data()), view.stride(0)};
 }
 
+/// The elements of a tensor of any shape, in row-major order.
+template <class T>
+struct Elements {
+  T* data = nullptr;
+  OffsetMap offsets{};
+
+  __device__ T& operator[](Index at) const { return data[offsets(at)]; }
+};
+
+/// An absent view gives no data.
+template <class T>
+Elements<Stored<T>> elements_of(const DeviceView<T>& view) {
+  if (!view.present()) return {};
+  return {stored(view.data()), OffsetMap(layout_of(view), view.ndim())};
+}
+
 /// An IndexView, read in row-major order. All threads take the same branch on its type.
 class Indices {
  public:

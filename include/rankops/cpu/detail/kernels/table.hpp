@@ -10,6 +10,7 @@
 #include "rankops/cpu/detail/kernels/quantize.hpp"
 #include "rankops/cpu/detail/kernels/scan.hpp"
 #include "rankops/cpu/detail/kernels/scatter.hpp"
+#include "rankops/cpu/detail/kernels/scores.hpp"
 #include "rankops/cpu/detail/kernels/update.hpp"
 
 namespace rankops::detail {
@@ -24,6 +25,9 @@ struct Kernels : Kernel<Jobs>... {};
 
 template <class T>
 using MatrixKernels = Kernels<Multiply<T>, OuterSum<T>, ScatterAdd<T>, ActivateRows<T>>;
+
+template <class T>
+using ScoreKernels = Kernels<AnyBadExample<T>, SumLosses<T>, CountExamples<T>>;
 
 template <class S>
 using RowKernels =
@@ -47,9 +51,9 @@ struct KernelGroups : Groups... {
 
 using KernelTable =
     KernelGroups<Kernels<GatherRows, WidenIndices, AnyOutside, AnyBadStep>, MatrixKernels<float>,
-                 MatrixKernels<double>, RowKernels<float>, RowKernels<double>, RowKernels<Fp16Bits>,
-                 RowKernels<Bf16Bits>, HalfKernels<Fp16Bits>, HalfKernels<Bf16Bits>,
-                 Optimizers::Into<StepKernels>>;
+                 MatrixKernels<double>, ScoreKernels<float>, ScoreKernels<double>,
+                 RowKernels<float>, RowKernels<double>, RowKernels<Fp16Bits>, RowKernels<Bf16Bits>,
+                 HalfKernels<Fp16Bits>, HalfKernels<Bf16Bits>, Optimizers::Into<StepKernels>>;
 
 template <class S>
 inline constexpr bool has_no_lanes =

@@ -47,6 +47,8 @@ struct Simd {
     return xsimd::sqrt(value);
   }
 
+  [[gnu::always_inline]] static Vector exp(Vector value) { return xsimd::exp(value); }
+
   [[gnu::always_inline]] static Vector multiply_add(Vector a, Vector b, Vector c) {
     return xsimd::fma(a, b, c);
   }
