@@ -10,7 +10,7 @@ function(expect pattern)
 endfunction()
 
 file(REMOVE_RECURSE ${PROGRAMS}/model ${PROGRAMS}/keyed_model)
-expect("^step 1: loss 0\\.69.*step 1200: loss 0\\.0[0-9]+\n$" ./train)
+expect("^step 1: loss 0\\.69.*step 1200: loss 0\\.0[0-9]+\nAUC (0\\.99[0-9]|1\\.000)\n$" ./train)
 expect("came first on (99[0-9]|1000) of 1000 pages" ./serve)
 expect("step 1200: loss 0\\.0[0-9]+\n$" ./train_threads)
 if(EXISTS ${PROGRAMS}/train_mpi)

@@ -1,7 +1,7 @@
 # Runs a click example on synthetic pages, and sets `result` to its test loss in millionths.
 function(loss_of result)
   execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
-  if(NOT output MATCHES "synthetic.*rank 0 of " OR NOT output MATCHES "pages/s\n.*test log loss: 0\\.([0-9]+)\n$")
+  if(NOT output MATCHES "synthetic.*rank 0 of " OR NOT output MATCHES "pages/s\n.*test AUC: 0\\.[7-9][0-9]+\ntest log loss: 0\\.([0-9]+)\n$")
     message(FATAL_ERROR "unexpected output:\n${output}")
   endif()
   set(${result} ${CMAKE_MATCH_1} PARENT_SCOPE)

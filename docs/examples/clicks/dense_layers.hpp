@@ -4,8 +4,6 @@
 // the communicator see the same batch.
 #pragma once
 
-#include <numeric>
-
 #include "tensors.hpp"
 
 namespace clicks {
@@ -18,44 +16,12 @@ inline constexpr Index history_at = slots * width;
 inline constexpr Index attention_at = history_at + 3;
 inline constexpr Index feature_count = attention_at + width;
 
-/// Zeroes `target` wherever some columns of the features are not positive: a ReLU when the target
-/// is the features, and its backward pass when it is their gradient.
-template <class T>
-struct Relu {
-  const T* features;
-  T* target;
-  Index first_column;
-  Index columns;
-
-  CLICKS_ON_MACHINE void operator()(Index cell) const {
-    const Index at = cell / columns * feature_count + first_column + cell % columns;
-    target[at] = features[at] > 0 ? target[at] : 0;
-  }
-};
-
 template <class T>
 struct SetConstant {
   T* features;
 
   CLICKS_ON_MACHINE void operator()(Index row) const {
     features[row * feature_count + attention_at - 1] = 1;
-  }
-};
-
-/// Each row's binary cross-entropy, and the gradient of their sum times `share`.
-template <class T>
-struct CrossEntropy {
-  const T* logits;
-  const T* clicks;
-  T share;
-  double* losses;
-  T* grad_logits;
-
-  CLICKS_ON_MACHINE void operator()(Index row) const {
-    const double logit = logits[row];
-    losses[row] =
-        std::fmax(logit, 0.0) + std::log1p(std::exp(-std::fabs(logit))) - logit * clicks[row];
-    grad_logits[row] = static_cast<T>(1 / (1 + std::exp(-logit)) - clicks[row]) * share;
   }
 };
 
@@ -87,9 +53,9 @@ class DenseLayers {
     batch_fc_forward<T>(context, {.input = embedded,
                                   .weight = fc_weight.value.view(),
                                   .bias = fc_bias.value.view(),
-                                  .output = own_hidden});
+                                  .output = own_hidden,
+                                  .activation = Activation::relu});
     c_concat_forward<T>(context, comm_, {.input = own_hidden, .output = hidden_of(features)});
-    relu(features, 0, history_at);
 
     unzip_forward<T>(context, {.input = items.history,
                                .lod = items.history_lod,
@@ -101,18 +67,26 @@ class DenseLayers {
     rank_attention_forward<T>(context, {.input = features.sliced(1, 0, attention_at),
                                         .rank_offset = rank_offset,
                                         .rank_param = attention.value.view(),
-                                        .output = features.sliced(1, attention_at, feature_count)});
-    relu(features, attention_at, feature_count);
+                                        .output = features.sliced(1, attention_at, feature_count),
+                                        .activation = Activation::relu});
 
     batch_fc_forward<T>(context, {.input = features.reshaped({1, n, feature_count}),
                                   .weight = head_weight.value.view(),
                                   .bias = head_bias.value.view(),
                                   .output = logits.resized({1, n, 1})});
-    machine_.for_each(
-        n, CrossEntropy<T>{logits.view().data(), items.click.data(), 1 / static_cast<T>(batch_rows),
-                           losses_.resized({n}).data(), grad_logits_.resized({1, n, 1}).data()});
-    const std::vector<double> losses = losses_.values();
-    return std::accumulate(losses.begin(), losses.end(), 0.0);
+    clicks_ = items.click.reshaped({1, n, 1});
+    logistic_loss<T>(context, {.logits = logits.view(),
+                               .labels = clicks_,
+                               .loss = loss_.view(),
+                               .grad_logits = grad_logits_.resized({1, n, 1}),
+                               .scale = 1 / static_cast<double>(batch_rows)});
+    return loss_.values()[0] * static_cast<double>(batch_rows);
+  }
+
+  /// After `forward`. Adds the items' scores to the counts for the AUC.
+  void count_scores(const View<Index>& counts) {
+    rankops::count_scores<T>(machine_.context,
+                             {.logits = logits.view(), .labels = clicks_, .counts = counts});
   }
 
   /// After `forward`. Writes every parameter's gradient, and that of `embedded`.
@@ -129,17 +103,17 @@ class DenseLayers {
                                    .grad_weight = head_weight.grad.view(),
                                    .grad_bias = head_bias.grad.view()});
 
-    relu(grad_features, attention_at, feature_count);
     rank_attention_backward<T>(context,
                                {.input = features.sliced(1, 0, attention_at),
                                 .rank_offset = rank_offset_.view(),
                                 .rank_param = attention.value.view(),
                                 .grad_output = grad_features.sliced(1, attention_at, feature_count),
                                 .grad_input = add_to(grad_features.sliced(1, 0, attention_at)),
-                                .grad_rank_param = attention.grad.view()});
+                                .grad_rank_param = attention.grad.view(),
+                                .activation = Activation::relu,
+                                .output = features.sliced(1, attention_at, feature_count)});
 
     // Every rank computed the same loss, so the upstream gradient is replicated.
-    relu(grad_features, 0, history_at);
     const auto grad_hidden = grad_hidden_.resized(own_hidden_.view().shape());
     c_concat_backward<T>(context, comm_,
                          {.grad_output = hidden_of(grad_features), .grad_input = grad_hidden});
@@ -148,7 +122,9 @@ class DenseLayers {
                                    .grad_output = grad_hidden,
                                    .grad_input = grad_embedded,
                                    .grad_weight = fc_weight.grad.view(),
-                                   .grad_bias = fc_bias.grad.view()});
+                                   .grad_bias = fc_bias.grad.view(),
+                                   .activation = Activation::relu,
+                                   .output = own_hidden_.view()});
     // Each rank's columns gave only a part of the input's gradient.
     all_reduce_sum<T>(context, comm_, {.input = grad_embedded, .output = grad_embedded});
   }
@@ -183,13 +159,9 @@ class DenseLayers {
         .transposed(0, 1);
   }
 
-  void relu(const View<T>& target, Index begin, Index end) {
-    machine_.for_each(target.shape()[0] * (end - begin),
-                      Relu<T>{features_.view().data(), target.data(), begin, end - begin});
-  }
-
   Tensor<std::int32_t> rank_offset_{machine_};
-  Tensor<double> losses_{machine_};
+  View<const T> clicks_;
+  Tensor<double> loss_{machine_, {1}};
   Tensor<T> own_hidden_{machine_}, features_{machine_};
   Tensor<T> grad_hidden_{machine_}, grad_features_{machine_}, grad_logits_{machine_};
 };

@@ -103,7 +103,7 @@ void train_keyed(Comm& comm, const KeyedJob& job) {
     std::cout << "rank 0 of " << comm.size() << " holds " << model.table.size() << " keys"
               << std::endl;
   }
-  run_test(job.logs.test, speaks, [&](const Batch& batch) {
+  run_test(machine, comm, model.dense, job.logs.test, [&](const Batch& batch) {
     return model.score(test[share_of(job.logs.test, batch, comm.size(), comm.rank())]);
   });
 }

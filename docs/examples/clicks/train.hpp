@@ -89,12 +89,25 @@ void run_epoch(int epoch, const ClickLog& log, bool speaks, const Step& step) {
   }
 }
 
-/// Prints the mean loss, where score(batch) returns the sum of a batch's.
-template <std::invocable<const Batch&> Score>
-void run_test(const ClickLog& log, bool speaks, const Score& score) {
+/// Prints the AUC and the mean loss. score(batch) runs `dense`, and returns the sum of the losses.
+template <rankops::Communicator<Machine::Context> Comm, class DenseComm,
+          std::invocable<const Batch&> Score>
+void run_test(Machine& machine, Comm& comm, DenseLayers<float, DenseComm>& dense,
+              const ClickLog& log, const Score& score) {
+  constexpr Shape counts_shape{2, 16'384};
+  const Tensor<Index> counts(machine, counts_shape);
   double loss = 0;
-  for (const Batch& batch : batches_of(log, batch_pages)) loss += score(batch);
-  if (speaks) std::printf("test log loss: %.6f\n", loss / static_cast<double>(log.page.size()));
+  for (const Batch& batch : batches_of(log, batch_pages)) {
+    loss += score(batch);
+    dense.count_scores(counts.view());
+  }
+  // Ranks that all scored the same pages only multiply the counts here, which keeps the AUC.
+  rankops::all_reduce_sum<Index>(machine.context, comm,
+                                 {.input = counts.view(), .output = counts.view()});
+  const std::vector<Index> on_host = counts.values();
+  if (comm.rank() != 0) return;
+  std::printf("test AUC: %.4f\n", rankops::area_under_roc({on_host, counts_shape}));
+  std::printf("test log loss: %.6f\n", loss / static_cast<double>(log.page.size()));
 }
 
 template <class Stored, rankops::Communicator<Machine::Context> Comm>
@@ -119,12 +132,14 @@ void train_table_of(Comm& comm, const Job& job) {
   if constexpr (std::same_as<Stored, float>) {
     if (job.bits != 0) {
       QuantizedModel served(machine, comm, model, job.bits);
-      run_test(job.test, speaks, [&](const Batch& batch) { return served.forward(test[batch]); });
+      run_test(machine, comm, model.dense, job.test,
+               [&](const Batch& batch) { return served.forward(test[batch]); });
       return;
     }
   }
 #endif
-  run_test(job.test, speaks, [&](const Batch& batch) { return model.forward(test[batch]); });
+  run_test(machine, comm, model.dense, job.test,
+           [&](const Batch& batch) { return model.forward(test[batch]); });
 }
 
 template <rankops::Communicator<Machine::Context> Comm>

@@ -45,8 +45,8 @@ struct Model {
     rank_attention_forward(cpu, {.input = embedded.view(),
                                  .rank_offset = rank_offset,
                                  .rank_param = rank_param.view(),
-                                 .output = hidden.view()});
-    for (float& value : hidden.values) value = std::max(value, 0.0F);
+                                 .output = hidden.view(),
+                                 .activation = Activation::relu});
     batch_fc_forward(cpu, {.input = {hidden.values, {1, rows, width}},
                            .weight = weight.view(),
                            .bias = bias.view(),

@@ -41,23 +41,26 @@ template <class Real>
   return static_cast<int>(below_last > 0 ? below_last : 0);
 }
 
-/// 1 / K + square / (K + 2) + square² / (K + 4) + ..., up to the divisor `Last`.
-template <class Real, class L, int Last, int K = 1, class Vector>
-[[gnu::always_inline]] RANKOPS_HOST_DEVICE inline Vector odd_series(Vector square) {
-  if constexpr (K > Last) {
-    return L::splat(0);
+/// 1 / K + x / (K + 4) + x² / (K + 8) + ..., up to the divisor `Last`.
+template <class Real, class L, int K, int Last, class Vector>
+[[gnu::always_inline]] RANKOPS_HOST_DEVICE inline Vector half_series(Vector x) {
+  if constexpr (K + 4 > Last) {
+    return L::splat(Real{1} / K);
   } else {
-    return L::multiply_add(odd_series<Real, L, Last, K + 2>(square), square, L::splat(Real{1} / K));
+    return L::multiply_add(half_series<Real, L, K + 4, Last>(x), x, L::splat(Real{1} / K));
   }
 }
 
 /// log(1 + x) for x in [0, 1], as 2·atanh(x / (2 + x)), whose series gains three bits with each
-/// term. xsimd's own function divides inexactly on NEON.
+/// term. Its even and odd terms are summed apart, which halves the chain of dependent steps.
+/// xsimd's own function divides inexactly on NEON.
 template <class Real, class L, class Vector>
 [[gnu::always_inline]] RANKOPS_HOST_DEVICE inline Vector log_of_one_plus(Vector x) {
-  constexpr int terms = std::numeric_limits<Real>::digits / 3 - 1;
+  constexpr int last = 2 * (std::numeric_limits<Real>::digits / 3 - 1) - 1;
   const Vector ratio = L::divide(x, L::splat(2) + x);
-  return (ratio + ratio) * odd_series<Real, L, 2 * terms - 1>(ratio * ratio);
+  const Vector square = ratio * ratio;
+  return (ratio + ratio) * L::multiply_add(half_series<Real, L, 3, last>(square * square), square,
+                                           half_series<Real, L, 1, last>(square * square));
 }
 
 /// The cross-entropy of sigmoid(logit) with the label, and its derivative by the logit, in lanes L.
