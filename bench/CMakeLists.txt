@@ -37,7 +37,7 @@ if(XSMM_LIBRARY)
 endif()
 
 add_executable(bench_operators main.cpp batch_fc.cpp c_embedding.cpp embedding_bag.cpp rank_attention.cpp unzip.cpp
-  keyed.cpp memory.cpp quantized.cpp serving.cpp update.cpp)
+  keyed.cpp keyed_life.cpp memory.cpp quantized.cpp serving.cpp update.cpp)
 target_link_libraries(bench_operators PRIVATE bench_peers)
 
 add_executable(bench_checkpoint checkpoint.cpp)

@@ -2,6 +2,7 @@
 #include <mpi.h>
 
 #include <cstring>
+#include <deque>
 #include <optional>
 #include <thread>
 
@@ -154,6 +155,34 @@ void add_keyed(const TableSize& size) {
   add_one_row("main/keyed step on MPI/" + label(size) + "/threads:2", row);
 }
 
+/// Many small tables in one call, against a call for each.
+void add_many_tables(Index count, const TableSize& size) {
+  const auto row = [=](benchmark::State& state) {
+    MpiComm comm(MPI_COMM_WORLD);
+    Cpu cpu;
+    Batches own(size, nranks, own_rank());
+    std::deque<KeyedStep> steps;
+    while (std::ssize(steps) < count) steps.emplace_back(cpu, size, own, comm);
+    std::vector<Pull> pulls;
+    std::vector<Push> pushes;
+    for (KeyedStep& step : steps) pushes.push_back(step.push());
+    const auto together = [&] {
+      pulls.clear();
+      for (KeyedStep& step : steps) pulls.push_back(step.next_pull());
+      pull_rows(cpu, comm, pulls);
+      for (KeyedStep& step : steps) step.pool(cpu);
+      push_rows(cpu, comm, pushes);
+    };
+    const auto apart = [&] {
+      for (KeyedStep& step : steps) pull_rows(cpu, comm, std::array{step.next_pull()});
+      for (KeyedStep& step : steps) step.pool(cpu);
+      for (const Push& push : pushes) push_rows(cpu, comm, {&push, 1});
+    };
+    race(state, together, {{.name = "a call for each", .run = apart, .compared = false}}, {}, largest);
+  };
+  add_one_row("main/keyed tables on MPI/" + std::to_string(count) + " of " + label(size) + "/threads:2", row);
+}
+
 class Silent : public benchmark::BenchmarkReporter {
   bool ReportContext(const Context& /*context*/) override { return true; }
   void ReportRuns(const std::vector<Run>& /*runs*/) override {}
@@ -172,6 +201,7 @@ int main(int argc, char** argv) {
   add<EmbeddingRank>("sharded_embedding", label({2'000'000, 64, 100'000}) + " Zipf",
                      "MPI_Allreduce", TableSize{2'000'000, 64, 100'000, Spread::zipf});
   for (const TableSize& size : main_tables) add_keyed(size);
+  add_many_tables(26, {100'000, 16, 2000, Spread::zipf});
   Silent silent;
   benchmark::RunSpecifiedBenchmarks(own_rank() == 0 ? nullptr : &silent);
   MPI_Finalize();

@@ -53,7 +53,12 @@ void add_step(const std::string& group, const TableSize& size) {
     FusedStep fused(cpu, size, batches);
     keyed.run();  // so that the comparison sees rows that were stepped
     fused.run();
-    race(state, [&] { keyed.run(); }, {{"plain table", [&] { fused.run(); }}}, {batches.output});
+    Cpu single;
+    std::vector<Contender> rivals{{"plain table", [&] { fused.run(); }}};
+    if (threads > 1) {
+      rivals.push_back({.name = "one thread", .run = [&] { keyed.run_on(single); }, .compared = false});
+    }
+    race(state, [&] { keyed.run(); }, rivals, {batches.output});
   });
 }
 
@@ -82,6 +87,7 @@ void add_find(const std::string& group, Index known, const std::string& kind,
 }  // namespace
 
 void add_keyed_rows() {
+  add_keyed_life_rows();
   for (const TableSize& size : main_tables) add_step("main", size);
   for (const Index rows : {2'000'000, 20'000'000}) {
     add_step("scale", {rows, 16, 200'000, Spread::zipf});

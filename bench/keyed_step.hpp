@@ -77,18 +77,27 @@ class KeyedStep {
 
   template <class... Comm>
   void run(Comm&... comm) {
-    Batches& b = batches_;
-    pull_rows(cpu_, comm..., table, pulled_, {.keys = b.batch(b.keys, turn_++)});
-    embedding_bag_forward(cpu_, {.table = pulled_.rows(),
-                                 .ids = pulled_.ids(),
-                                 .offsets = b.offsets_view(),
-                                 .output = b.bags_view(b.output)});
-    embedding_bag_backward(cpu_, {.ids = pulled_.ids(),
-                                  .offsets = b.offsets_view(),
-                                  .grad_output = b.bags_view(b.grad_output),
-                                  .grad_table = add_to(pulled_.grad_rows())});
-    push_rows(cpu_, comm..., table, pulled_, keyed_optimizer);
+    run_on(cpu_, comm...);
   }
+
+  template <class... Comm>
+  void run_on(Cpu& cpu, Comm&... comm) {
+    pull_rows(cpu, comm..., std::array{next_pull()});
+    pool(cpu);
+    push_rows(cpu, comm..., std::array{push()});
+  }
+
+  // The three parts of a step.
+
+  Pull next_pull() { return {table, pulled_, {.keys = batches_.batch(batches_.keys, turn_++)}}; }
+
+  void pool(Cpu& cpu) {
+    Batches& b = batches_;
+    embedding_bag_forward(cpu, {.table = pulled_.rows(), .ids = pulled_.ids(), .offsets = b.offsets_view(), .output = b.bags_view(b.output)});
+    embedding_bag_backward(cpu, {.ids = pulled_.ids(), .offsets = b.offsets_view(), .grad_output = b.bags_view(b.grad_output), .grad_table = add_to(pulled_.grad_rows())});
+  }
+
+  Push push() { return {table, pulled_, keyed_optimizer}; }
 
   Keyed table;
 

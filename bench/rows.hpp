@@ -17,6 +17,7 @@ void add_quantized_rows();
 void add_serving_rows();
 void add_memory_rows();
 void add_keyed_rows();
+void add_keyed_life_rows();
 void add_update_rows();
 void add_unzip_rows();
 

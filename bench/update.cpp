@@ -11,6 +11,7 @@ void add_fused(const std::string& group, const TableSize& size) {
   add_row(group + "/update fused/" + label(size), [=](benchmark::State& state, int threads) {
     Cpu cpu = context(threads);
     Cpu other = context(threads);
+    Cpu lenient({.threads = threads, .strict = false});
     TableProblem p{size};
     const Buffer<float> grad_output = p.pooled;
     Buffer<float> accumulator(p.vocab_size, 0.1F);
@@ -20,12 +21,12 @@ void add_fused(const std::string& group, const TableSize& size) {
       step.grad_output = {grad_output.data(), step.output.shape()};
       return step;
     };
-    const auto fused = [&] {
+    const auto fused = [&](Cpu& on) {
       const BagStep step = next_step();
-      step.forward(cpu);
-      step.update(cpu, optimizer);
+      step.forward(on);
+      step.update(on, optimizer);
     };
-    race(state, fused, {{"unfused", [&] { next_step().run_unfused(other, optimizer); }}},
+    race(state, [&] { fused(cpu); }, {{"unfused", [&] { next_step().run_unfused(other, optimizer); }}, {"without strict", [&] { fused(lenient); }}},
          {p.turn, p.pooled, p.table, accumulator});
     state.counters["scratch KiB"] = static_cast<double>(cpu.scratch_bytes()) / 1024;
   });

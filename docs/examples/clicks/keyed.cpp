@@ -72,7 +72,8 @@ rankops::Checkpoint checkpoint_of(KeyedModel<Comm>& model, int& epochs_done) {
   add("attention", model.dense.attention);
   add("head.weight", model.dense.head_weight);
   add("head.bias", model.dense.head_bias);
-  checkpoint.add("embeddings", model.table);
+  checkpoint.add("queries", model.queries);
+  checkpoint.add("documents", model.documents);
   checkpoint.add("epochs_done", View<int>(&epochs_done, {}));
   return checkpoint;
 }
@@ -100,7 +101,7 @@ void train_keyed(Comm& comm, const KeyedJob& job) {
     if (speaks) std::cout << "saved the model to " << job.save_to << std::endl;
   }
   if (speaks) {
-    std::cout << "rank 0 of " << comm.size() << " holds " << model.table.size() << " keys"
+    std::cout << "rank 0 of " << comm.size() << " holds " << model.queries.size() << " queries and " << model.documents.size() << " documents"
               << std::endl;
   }
   run_test(machine, comm, model.dense, job.logs.test, [&](const Batch& batch) {

@@ -1,7 +1,9 @@
-// The click model with a batch for each rank: ids are hashed to the keys of a keyed table, and each
-// rank has a whole copy of the dense layers.
+// The click model with a batch for each rank: each feature's ids are hashed to the keys of a table of
+// its own, and each rank has a whole copy of the dense layers.
 #pragma once
 
+#include <array>
+#include <rankops/checkpoint.hpp>  // which also brings xxHash
 #include <span>
 #include <string>
 
@@ -9,13 +11,24 @@
 
 namespace clicks {
 
-/// FNV-1a of a text such as "document=17". Any hash that stays the same from run to run will do.
-inline std::uint64_t key_of(Index slot, std::int32_t id) {
-  std::uint64_t hash = 0xCBF29CE484222325U;
-  for (const char letter : (slot == 0 ? "query=" : "document=") + std::to_string(id)) {
-    hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001B3U;
+/// A real program would hash the query's text, or the document's address.
+inline std::uint64_t key_of(std::int32_t id) {
+  const std::string text = std::to_string(id);
+  return XXH3_64bits(text.data(), text.size());
+}
+
+/// The keys of one feature of some items.
+inline std::vector<std::uint64_t> keys_of(const Items<float>& items, Index slot) {
+  std::vector<std::uint64_t> keys;
+  for (Index item = 0; item < items.count; ++item) {
+    keys.push_back(key_of(items.ids.data()[slot * items.ids.stride(0) + item * items.ids.stride(1)]));
   }
-  return hash;
+  return keys;
+}
+
+/// One feature's part [N, width] of the embeddings [slots, N, width].
+inline View<float> slot_of(const View<float>& embedded, Index slot) {
+  return embedded.sliced(0, slot, slot + 1).reshaped({embedded.shape()[1], width});
 }
 
 /// The communicator of layers that are not sharded.
@@ -38,7 +51,7 @@ class KeyedModel {
  public:
   KeyedModel(Machine& machine, Comm& comm) : machine_(machine), comm_(comm) {}
 
-  /// Returns the sum of all ranks' losses. Keys that training never met have rows of zeros.
+  /// Returns the sum of all ranks' losses. Keys that have no row read as zeros.
   double score(const Items<float>& own) { return forward(own, own.count, /*create=*/false); }
 
   /// The same, and one step down the mean loss of the `batch_rows` items of all ranks.
@@ -48,10 +61,12 @@ class KeyedModel {
     const double loss = forward(own, batch_rows, /*create=*/true);
     const auto grad_embedded = grad_embedded_.resized(embedded_.view().shape());
     dense.backward(embedded_.view(), grad_embedded);
-    c_embedding_backward(cpu, {.ids = pulled_.ids(),
-                               .grad_output = grad_embedded,
-                               .grad_table = add_to(pulled_.grad_rows())});
-    push_rows(cpu, comm_, table, pulled_, optimizer);
+    for (Index slot = 0; const Pulled<>* pulled : {&from_queries_, &from_documents_}) {
+      c_embedding_backward(cpu, {.ids = pulled->ids(),
+                                 .grad_output = slot_of(grad_embedded, slot++),
+                                 .grad_table = add_to(pulled->grad_rows())});
+    }
+    push_rows(cpu, comm_, std::array{Push(queries, from_queries_, optimizer), Push(documents, from_documents_, optimizer)});
     for (const Parameter<float>* parameter : dense.parameters()) {
       all_reduce_sum(cpu, comm_,
                      {.input = parameter->grad.view(), .output = parameter->grad.view()});
@@ -60,32 +75,34 @@ class KeyedModel {
     return loss;
   }
 
-  // Uniform in ±0.1·√3 has the deviation 0.1 of the other weights.
-  rankops::KeyedTable<Optimizer> table{
-      {.width = width, .seed = 1, .init_scale = 0.1 * std::numbers::sqrt3}};
+  rankops::KeyedTable<Optimizer> queries{options(1)};
+  rankops::KeyedTable<Optimizer> documents{options(2)};
   DenseLayers<float, OneRank> dense{machine_, one_rank_};
 
  private:
+  // Uniform in ±0.1·√3 has the deviation 0.1 of the other weights. A key that only one batch has gets
+  // no row.
+  static rankops::KeyedTableOptions options(std::uint64_t seed) {
+    return {.width = width, .seed = seed, .init_scale = 0.1 * std::numbers::sqrt3, .admit_after = 2};
+  }
+
   double forward(const Items<float>& own, Index batch_rows, bool create) {
     using namespace rankops;
     Cpu& cpu = machine_.context;
-    const auto keys = keys_.resized(own.ids.shape());
-    for (Index slot = 0; slot < slots; ++slot) {
-      for (Index item = 0; item < own.count; ++item) {
-        const std::int32_t id = own.ids.data()[slot * own.ids.stride(0) + item * own.ids.stride(1)];
-        keys.data()[slot * own.count + item] = key_of(slot, id);
-      }
-    }
-    pull_rows(cpu, comm_, table, pulled_, {.keys = keys, .create = create});
+    const std::vector<std::uint64_t> query_keys = keys_of(own, 0);
+    const std::vector<std::uint64_t> document_keys = keys_of(own, 1);
+    pull_rows(cpu, comm_, std::array{Pull(queries, from_queries_, {.keys = query_keys, .create = create}),
+                                     Pull(documents, from_documents_, {.keys = document_keys, .create = create})});
     const auto embedded = embedded_.resized({slots, own.count, width});
-    c_embedding_forward(cpu, {.table = pulled_.rows(), .ids = pulled_.ids(), .output = embedded});
+    for (Index slot = 0; const Pulled<>* pulled : {&from_queries_, &from_documents_}) {
+      c_embedding_forward(cpu, {.table = pulled->rows(), .ids = pulled->ids(), .output = slot_of(embedded, slot++)});
+    }
     double loss = dense.forward(own, embedded, batch_rows);
     all_reduce_sum<double>(cpu, comm_, {.input = {&loss, {1}}, .output = {&loss, {1}}});
     return loss;
   }
 
-  rankops::Pulled<> pulled_;
-  Tensor<std::uint64_t> keys_{machine_};
+  rankops::Pulled<> from_queries_, from_documents_;
   Tensor<float> embedded_{machine_}, grad_embedded_{machine_};
 };
 

@@ -23,7 +23,7 @@ inline const std::byte* last_rows(Workspace& work, const AskedKeys& asked,
 template <Communicator C>
 Request request_edit(Ranks<C>& ranks, const AllToAll<C>& exchange, const KeyedStore& table,
                      const IndexView<Host>& keys) {
-  table.require_placement(ranks.op, {ranks.rank, ranks.size});
+  table.require_usable_as(ranks.op, {ranks.rank, ranks.size});
   ranks.compare([&](AgreedValues& values) { list_table(values, table); });
   Request request{AskedKeys(ranks.work, keys, std::nullopt, ranks.size)};
   send_keys(ranks, exchange, {&request, 1});

@@ -52,7 +52,7 @@ inline AskedKeys checked_keys(Workspace& work, const char* op, const PullCall& c
   require(!create || call.table.writable() != nullptr, op, "a const table needs create = false",
           "create", "true");
   const bool reads_alone = !create && caller.nranks == 1;
-  if (!reads_alone) call.table->require_placement(op, caller);
+  if (!reads_alone) call.table->require_usable_as(op, caller);
   const AskedKeys asked(work, call.args.keys, call.args.padding_key, caller.nranks);
   if (reads_alone && strict) require_own_keys(op, *call.table, asked);
   return asked;

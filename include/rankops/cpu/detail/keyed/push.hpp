@@ -47,7 +47,7 @@ inline void require_own_pull(const char* op, const KeyedStore& table, const Pull
                      pulled.placement.nranks, ", but is pushed as rank ", caller.rank, " of ",
                      caller.nranks);
   }
-  table.require_placement(op, caller);
+  table.require_usable_as(op, caller);
 }
 
 /// The record of each served key that had a row at the pull and has one now, or else `no_record`.

@@ -60,12 +60,18 @@ class KeyedStore {
   /// Differs between tables, and changes when one is restarted.
   std::uint64_t identity() const { return identity_; }
 
-  /// Throws if the keys here are another share of the table.
+  /// Throws if this is another share of the table, even an empty one. What stores a table asks this,
+  /// so that a share can never take the place of the whole.
   void require_placement(const char* op, Placement caller) const {
-    if (size() + waiting() == 0 || caller == placement_) return;
+    if (caller == placement_ || (is_empty() && placement_.nranks == 1)) return;
     fail<ShapeError>(op, "the table holds the keys of rank ", placement_.rank, " of ",
                      placement_.nranks, ", but is used as rank ", caller.rank, " of ",
                      caller.nranks, "; a checkpoint moves a table to other ranks");
+  }
+
+  /// The same for training, in which an empty table may start anew on other ranks.
+  void require_usable_as(const char* op, Placement caller) const {
+    if (!is_empty()) require_placement(op, caller);
   }
 
   // Find.
@@ -244,6 +250,8 @@ class KeyedStore {
     });
     return all_found;
   }
+
+  bool is_empty() const { return size() + waiting() == 0; }
 
   Index most_rows() const {
     return options_.max_rows == dynamic ? most_keyed_rows
