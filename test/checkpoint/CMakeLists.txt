@@ -3,13 +3,12 @@ target_link_libraries(checkpoint_tests PRIVATE quick_tests counted_allocations r
 # It takes far longer to optimise than to run. Not by target_compile_options, which would come
 # before the -Og of quick_tests.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
-target_compile_definitions(checkpoint_tests PRIVATE
-  RANKOPS_TEST_VERSION_1="${CMAKE_CURRENT_SOURCE_DIR}/version-1")
+target_compile_definitions(checkpoint_tests PRIVATE RANKOPS_TEST_STORED="${CMAKE_CURRENT_SOURCE_DIR}")
 foreach(call close flock fsync mkdir open pread rename unlink write)
   target_link_options(checkpoint_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
 
-foreach(name round_trips refusals damage hostile failures)
+foreach(name round_trips refusals damage hostile failures keyed_life warm_start)
   add_test(NAME checkpoint.${name} COMMAND checkpoint_tests [${name}])
 endforeach()
 add_test(NAME checkpoint.kills COMMAND checkpoint_tests [kills])
@@ -19,7 +18,9 @@ if(TARGET rankops::mpi)
   target_compile_definitions(checkpoint_tests PRIVATE RANKOPS_TEST_MPIEXEC="${MPIEXEC_EXECUTABLE}")
   add_test(NAME checkpoint.mpi COMMAND checkpoint_tests [mpi])
   add_test(NAME checkpoint.mpi_kills CONFIGURATIONS Huge COMMAND checkpoint_tests [mpi_kills])
-  set_tests_properties(checkpoint.mpi checkpoint.mpi_kills PROPERTIES
+  add_test(NAME checkpoint.mpi_trials
+    COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:checkpoint_tests> trials-on-mpi mpi_trials)
+  set_tests_properties(checkpoint.mpi checkpoint.mpi_kills checkpoint.mpi_trials PROPERTIES
     ENVIRONMENT "${RANKOPS_MPI_ENVIRONMENT};ASAN_OPTIONS=detect_leaks=0" PROCESSORS 2)
 else()
   rankops_add_skipped_test(checkpoint.mpi "MPI is missing")

@@ -8,15 +8,25 @@
 #include "checkpoint/damage.hpp"
 #include "checkpoint/failures.hpp"
 #include "checkpoint/hostile.hpp"
+#include "checkpoint/keyed_life.hpp"
 #include "checkpoint/kills.hpp"
 #include "checkpoint/refusals.hpp"
 #include "checkpoint/round_trips.hpp"
+#include "checkpoint/warm_start.hpp"
 
 int main(int argc, char** argv) try {
   using namespace rankops::test;
   const std::string_view command = argc >= 3 ? argv[1] : "";
 #if defined(RANKOPS_TEST_MPIEXEC)
   if (command == "save-on-mpi") save_on_mpi(argv[2]);
+  if (command == "trials-on-mpi") {
+    MPI_Init(nullptr, nullptr);
+    {
+      rankops::MpiComm comm(MPI_COMM_WORLD);
+      save_and_load_at_random(comm, fs::path(argv[2]) / "checkpoint");
+    }
+    return MPI_Finalize();
+  }
 #endif
   if (command == "save-sample") {
     save_sample(argv[2], 3, 1, everything);

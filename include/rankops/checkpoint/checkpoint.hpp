@@ -1,62 +1,20 @@
 // Saves and loads tensors and keyed tables. It includes no kernels, so that nvcc can compile it.
 #pragma once
 
-#include "rankops/checkpoint/detail/arrays.hpp"
 #include "rankops/checkpoint/detail/load.hpp"
 #include "rankops/checkpoint/detail/save.hpp"
-#include "rankops/cpu/detail/ranks/all_to_all.hpp"
+#include "rankops/checkpoint/entry_list.hpp"
+#include "rankops/checkpoint/stored_entries.hpp"
 
 namespace rankops {
 
-struct EntryOptions {
-  /// The tensor is this rank's `shard_of` that axis of a whole one. Without it, the tensor is the
-  /// same on every rank, and is stored once.
-  std::optional<Index> sharded_axis{};
-};
-
 /// A list of named tensors and tables, for both saving and loading. It borrows them, so they must
 /// outlive its calls, and nothing else may write to them during one.
-class Checkpoint {
+class Checkpoint : private detail::EntryList {
  public:
   Checkpoint() = default;
 
-  /// Lists a tensor in any layout, whose memory must stay where it is. A const one can only be
-  /// saved. It is a `ShapeError` if the name is not UTF-8 or clashes with another, if the tensor is
-  /// absent, or if it has no such `sharded_axis`.
-  template <detail::StoredElement T>
-  void add(std::string_view name, const View<T>& tensor, const EntryOptions& options = {}) {
-    add(name, detail::borrowed(tensor), options);
-  }
-
-  /// The same for an array that makes a `View`. One that owns its memory, such as a vector or an
-  /// xtensor array, is viewed anew at each save and load, so it may be assigned to or resized.
-  template <detail::StoredArray Array>
-  void add(std::string_view name, Array& array, const EntryOptions& options = {}) {
-    detail::add_tensor(entries_, name, detail::borrowed(View(array)), options.sharded_axis,
-                       detail::locator_of(name, array));
-  }
-
-  /// Lists what `through_host` makes of a tensor on a GPU.
-  void add(std::string_view name, const detail::BorrowedTensor& tensor,
-           const EntryOptions& options = {}) {
-    detail::add_tensor(entries_, name, tensor, options.sharded_axis);
-  }
-
-  /// Lists a table: its keys, rows, state, idle times, `steps()` and seed. A name that is not UTF-8
-  /// or clashes with another is a `ShapeError`.
-  template <detail::KnownOptimizer Optimizer, detail::StoredElement T>
-  void add(std::string_view name, KeyedTable<Optimizer, T>& table) {
-    detail::add_table(entries_, name, detail::KeyedAccess::borrow(table));
-  }
-
-  /// Lists a table that can only be saved.
-  template <detail::KnownOptimizer Optimizer, detail::StoredElement T>
-  void add(std::string_view name, const KeyedTable<Optimizer, T>& table) {
-    detail::add_table(entries_, name, detail::KeyedAccess::borrow(table));
-  }
-
-  template <detail::KnownOptimizer Optimizer, detail::StoredElement T>
-  void add(std::string_view name, const KeyedTable<Optimizer, T>&& temporary) = delete;
+  using EntryList::add;
 
   /// Replaces the checkpoint in `directory`, which it makes if need be, and which all ranks share.
   /// However it is stopped, the directory holds the old checkpoint or the new one. If a rank cannot
@@ -67,8 +25,7 @@ class Checkpoint {
   void save(Cpu& cpu, C& comm, const std::filesystem::path& directory) const {
     std::optional<detail::SaveDirectory> held;  // until all ranks have stopped writing
     detail::with_any_ranks(cpu, comm, detail::save_op, [&](detail::AnyRanks& ranks) {
-      detail::save_entries(ranks, detail::located(ranks.op, entries_), directory, cpu.strict(),
-                           held);
+      detail::save_entries(ranks, entries_now(ranks.op), directory, cpu.strict(), held);
     });
   }
 
@@ -85,7 +42,7 @@ class Checkpoint {
   template <Communicator C>
   void load(Cpu& cpu, C& comm, const std::filesystem::path& path) const {
     detail::with_any_ranks(cpu, comm, detail::load_op, [&](detail::AnyRanks& ranks) {
-      detail::load_entries(ranks, detail::located(ranks.op, entries_), path);
+      detail::load_entries(ranks, entries_now(ranks.op), path, detail::Restore::all);
     });
   }
 
@@ -95,8 +52,26 @@ class Checkpoint {
     load(cpu, alone, path);
   }
 
- private:
-  detail::Entries entries_;
+  /// As `load`, but of weights alone, which it converts between the four real types. A table of any
+  /// optimiser gets the stored keys and rows, keeps its seed, and has no state, steps, idle times
+  /// or waiting keys afterwards. Another shape, or a value that is too large for the entry's type,
+  /// is a `FileError`. Entries that are not stored stay as they are, and it returns their names in
+  /// order.
+  template <Communicator C>
+  std::vector<std::string> warm_start(Cpu& cpu, C& comm, const std::filesystem::path& path) const {
+    std::vector<std::string> not_stored;
+    detail::with_any_ranks(cpu, comm, "Checkpoint::warm_start", [&](detail::AnyRanks& ranks) {
+      not_stored =
+          detail::load_entries(ranks, entries_now(ranks.op), path, detail::Restore::weights);
+    });
+    return not_stored;
+  }
+
+  /// For one process.
+  std::vector<std::string> warm_start(Cpu& cpu, const std::filesystem::path& path) const {
+    detail::Alone alone;
+    return warm_start(cpu, alone, path);
+  }
 };
 
 }  // namespace rankops

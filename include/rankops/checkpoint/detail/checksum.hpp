@@ -23,14 +23,15 @@ inline std::string hexadecimal(std::uint64_t value) {
   return digits;
 }
 
-/// Of the bytes that produce(add) passes to add(bytes, count).
-template <class Produce>
-std::uint64_t checksum_of(const Produce& produce) {
-  XXH3_state_t state{};
-  XXH3_64bits_reset(&state);
-  produce(
-      [&](const void* bytes, Index count) { XXH3_64bits_update(&state, bytes, to_size(count)); });
-  return XXH3_64bits_digest(&state);
-}
+class Checksum {
+ public:
+  Checksum() { XXH3_64bits_reset(&state_); }
+
+  void add(const void* bytes, Index count) { XXH3_64bits_update(&state_, bytes, to_size(count)); }
+  std::uint64_t value() const { return XXH3_64bits_digest(&state_); }
+
+ private:
+  XXH3_state_t state_{};
+};
 
 }  // namespace rankops::detail

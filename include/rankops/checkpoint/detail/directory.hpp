@@ -27,7 +27,7 @@ inline void make_directory(const Path& path) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) refuse_call(path, "make the directory", error);
   if (!S_ISDIR(status.st_mode)) {
-    refuse_file(path, "it is a file, but a checkpoint is a directory; pass the path of one");
+    refuse_file(path, "it is a file, but must be a directory");
   }
 }
 
@@ -54,14 +54,19 @@ class SaveLock {
   std::optional<File> file_;
 };
 
+inline std::uint64_t random_id() {
+  std::random_device random;
+  return std::uint64_t{random()} << 32U | random();
+}
+
 /// What each rank needs to write its part. Every save has names of its own, so no file is ever
 /// written twice.
 struct SavePlan {
   /// Starts the names of all files of this save.
   std::string stem() const { return std::string(reserved_prefix) + hexadecimal(id); }
 
-  std::string part_name(Index rank) const {
-    return stem() + '-' + std::to_string(rank) + ".safetensors";
+  std::string part_name(Index rank, std::string_view kind = "") const {
+    return stem() + '-' + std::string(kind) + std::to_string(rank) + ".safetensors";
   }
 
   std::uint64_t id = 0;
@@ -71,49 +76,61 @@ struct SavePlan {
 /// Rank 0 alone holds one, and so it alone renames and removes.
 class SaveDirectory {
  public:
-  /// Makes the directory and takes it for this save. It also frees the room of interrupted ones.
-  explicit SaveDirectory(const Path& path) : path_(prepared(path)) {
-    try_to_tidy(/*own_only=*/false);
-    std::random_device random;
-    plan_ = {std::uint64_t{random()} << 32U | random(), old_permissions()};
-    draft_.emplace(File::to_write(draft_of(plan_.stem()), plan_.permissions));
-  }
+  /// Makes the directory and takes it for this save.
+  SaveDirectory(const Path& path, const Format& format)
+      : path_(prepared(path, format)), format_(format) {}
 
   SaveDirectory(const SaveDirectory&) = delete;
   SaveDirectory& operator=(const SaveDirectory&) = delete;
 
   /// Takes back a save that failed.
   ~SaveDirectory() {
+    if (!draft_) return;
     draft_.reset();
-    if (!committed_) try_to_tidy(/*own_only=*/true);
+    try_to_tidy(/*own_only=*/true);
   }
 
-  const SavePlan& plan() const { return plan_; }
+  const Path& manifest_path() const { return manifest_; }
 
-  /// For when all parts are on the disk.
-  void commit(const Manifest& manifest) {
+  /// Removes what earlier and interrupted saves left. It must not come between `begin` and
+  /// `commit`.
+  void tidy() const { tidy(reserved_prefix); }
+
+  void try_to_tidy(bool own_only = false) const noexcept {
     try {
-      replace_manifest(manifest);
+      own_only ? tidy(plan_.stem()) : tidy();
+    } catch (const std::exception&) {
+      // What is left does no harm, and a later save removes it or says why not.
+    }
+  }
+
+  /// Makes the draft.
+  const SavePlan& begin() {
+    plan_ = {random_id(), old_permissions()};
+    draft_.emplace(File::to_write(draft_of(plan_.stem()), plan_.permissions));
+    return plan_;
+  }
+
+  /// For when all parts are on the disk. If it throws, the old manifest is still in place.
+  void commit(const std::vector<Manifest::Part>& parts, const std::string& manifest) {
+    try {
+      replace_manifest(parts, manifest);
     } catch (const FileError&) {
       if (!is_missing(draft_->path())) throw;
       refuse_file(path_, "another job began to save to it, and overtook this save");
     }
-    committed_ = true;
-    try {
-      tidy(reserved_prefix);
-    } catch (const FileError& error) {
-      throw FileError(error.what() + std::string("; the new checkpoint is in place"));
-    }
+    draft_.reset();
   }
 
  private:
   using Names = std::set<std::string>;
 
-  static const Path& prepared(const Path& path) {
+  static const Path& prepared(const Path& path, const Format& format) {
     make_directory(path);
     const Path manifest = path / manifest_name;
     try {
-      if (!is_missing(manifest)) require_known_format(manifest, read_manifest_text(manifest));
+      if (!is_missing(manifest))
+        require_known_format(manifest, format, read_manifest_text(manifest));
     } catch (const FileError& error) {
       throw FileError(error.what() + std::string("; a save does not replace it"));
     }
@@ -155,9 +172,8 @@ class SaveDirectory {
     return common;
   }
 
-  void replace_manifest(const Manifest& manifest) {
-    for (const Manifest::Part& part : manifest.parts) require_here(part);
-    const std::string text = manifest_text(manifest_, manifest);
+  void replace_manifest(const std::vector<Manifest::Part>& parts, const std::string& text) {
+    for (const Manifest::Part& part : parts) require_here(part);
     draft_->write(text.data(), std::ssize(text));
     draft_->finish();
     File::sync_directory(path_);
@@ -185,9 +201,10 @@ class SaveDirectory {
       const std::string stem = stem_of(name);
       if (!had_draft.contains(stem)) had_draft[stem] = remove(draft_of(stem));
     }
-    const Manifest current = is_missing(manifest_)
-                                 ? Manifest{}
-                                 : parse_manifest(manifest_, read_manifest_text(manifest_), {});
+    const Manifest current =
+        is_missing(manifest_)
+            ? Manifest{}
+            : parse_manifest(manifest_, format_, read_manifest_text(manifest_), no_name);
     bool is_whole = !current.parts.empty();
     for (const Manifest::Part& part : current.parts) {
       files.erase(part.file);
@@ -199,20 +216,12 @@ class SaveDirectory {
     }
   }
 
-  void try_to_tidy(bool own_only) const noexcept {
-    try {
-      own_only ? tidy(plan_.stem()) : tidy(reserved_prefix);
-    } catch (const std::exception&) {
-      // What is left does no harm, and the next save that finishes removes it or says why not.
-    }
-  }
-
   Path path_;
+  const Format& format_;
   Path manifest_ = path_ / manifest_name;
   SaveLock lock_{path_};
   SavePlan plan_;
-  std::optional<File> draft_;
-  bool committed_ = false;
+  std::optional<File> draft_;  // from `begin` to `commit`
 };
 
 }  // namespace rankops::detail

@@ -14,13 +14,13 @@ class TensorLoad {
  public:
   /// Checks what the manifest says of the tensor.
   TensorLoad(const AnyRanks& ranks, Source& source, const std::string& name,
-             const TensorEntry& tensor)
+             const TensorEntry& tensor, Restore restore)
       : source_(source), name_(name), tensor_(tensor), listed_(listed(source, name)) {
     const Shape& shape = tensor.layout.shape;
     const bool sharded = tensor.sharded_axis && listed_.shape.ndim() == shape.ndim();
     own_ = shard_box(listed_.shape, sharded ? tensor.sharded_axis : std::nullopt, ranks.size,
                      ranks.rank);
-    if (listed_.type == dtype_name(tensor.type) && own_.shape == shape) return;
+    if (may_load(restore, listed_.type, tensor.type) && own_.shape == shape) return;
     const std::string share = ", of which rank " + std::to_string(ranks.rank) + " of " +
                               std::to_string(ranks.size) + " gets " +
                               described(listed_.type, own_.shape);
@@ -35,24 +35,32 @@ class TensorLoad {
     for (Index number = 0; number < parts; ++number) {
       const Box stored = stored_box(number);
       if (!overlap(stored, own_)) continue;
-      source_.with_part(number, [&](const SourcePart& part) {
-        offsets_.emplace_back(number, part.tensor(name_, tensor_.type, stored.shape).offset);
+      source_.with_part(number, [&](SourcePart& part) {
+        shards_.push_back({number, &part.tensor(name_, type_named(listed_.type), stored.shape)});
+        part.require_fit(tensor_.type, name_);
       });
     }
   }
 
   /// `buffers` has room for twice `piece_bytes`.
   void fill(std::byte* buffers) const {
-    for (const std::pair<Index, Index>& place : offsets_) {
-      source_.with_part(place.first, [&](SourcePart& part) {
-        stream_in(
-            tensor_, own_, stored_box(place.first), buffers,
-            [&](Index at, std::byte* to, Index count) { part.read(place.second + at, to, count); });
+    const Index size = tensor_.type.bytes();
+    for (const StoredShard& shard : shards_) {
+      source_.with_part(shard.part, [&](SourcePart& part) {
+        stream_in(tensor_, own_, stored_box(shard.part), buffers,
+                  [&](Index at, std::byte* to, Index bytes) {
+                    part.read_as(tensor_.type, *shard.tensor, at / size, bytes / size, to);
+                  });
       });
     }
   }
 
  private:
+  struct StoredShard {
+    Index part;
+    const StoredTensor* tensor;
+  };
+
   static const Manifest::Tensor& listed(const Source& source, const std::string& name) {
     const Manifest& manifest = source.manifest();
     const auto found = manifest.tensors.find(name);
@@ -71,7 +79,7 @@ class TensorLoad {
   const TensorEntry& tensor_;
   const Manifest::Tensor& listed_;
   Box own_;
-  std::vector<std::pair<Index, Index>> offsets_;  // a part, and where its shard starts
+  std::vector<StoredShard> shards_;
 };
 
 /// Aligned, because a Zen 3 copies several times slower to just past the start of a page, which is
@@ -80,13 +88,13 @@ struct alignas(64) LoadBuffers {
   std::byte bytes[2 * piece_bytes];
 };
 
-inline void require_writable(const Entries& entries) {
+inline void require_writable(const char* op, const Entries& entries) {
   for (const auto& [name, tensor] : entries.tensors) {
-    if (!tensor.writable) refuse_entry(load_op, name, "was added as const");
-    if (repeats_elements(tensor.layout)) refuse_entry(load_op, name, "repeats elements");
+    if (!tensor.writable) refuse_entry(op, name, "was added as const");
+    if (repeats_elements(tensor.layout)) refuse_entry(op, name, "repeats elements");
   }
   for (const auto& [name, table] : entries.tables) {
-    if (table.writable() == nullptr) refuse_entry(load_op, name, "was added as const");
+    if (table.writable() == nullptr) refuse_entry(op, name, "was added as const");
   }
 }
 
@@ -109,7 +117,7 @@ inline ElementRun known_run(const Layout& layout) {
 
 /// Of two entries on one buffer, only the last to be filled would get its values. Tensors with gaps
 /// may interleave, so only their first elements are compared.
-inline void require_separate(const Entries& entries) {
+inline void require_separate(const char* op, const Entries& entries) {
   struct Claim {
     std::uintptr_t start;
     Index bytes;
@@ -131,24 +139,47 @@ inline void require_separate(const Entries& entries) {
     return high.start - low.start < to_size(low.bytes);
   });
   if (clash == claims.end()) return;
-  refuse_entry(load_op, *clash[0].name,
+  refuse_entry(op, *clash[0].name,
                "is written, so it must not overlap " + in_quotes(*clash[1].name));
 }
 
-inline void load_entries(AnyRanks& ranks, const Entries& entries, const Path& path) {
+/// Takes out the entries of which the source has no trace, and returns their names in order.
+inline std::vector<std::string> remove_unstored(Entries& entries, const Source& source) {
+  const auto has = [&manifest = source.manifest()](const std::string& name) {
+    return manifest.tensors.contains(name) || manifest.tables.contains(name);
+  };
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : entries.tensors) {
+    if (!has(name)) names.push_back(name);
+  }
+  for (const auto& [name, table] : entries.tables) {
+    const bool has_columns = has(name + suffix::keys) || has(name + suffix::rows);
+    if (!has(name) && (source.has_manifest() || !has_columns)) names.push_back(name);
+  }
+  for (const std::string& name : names) entries.tensors.erase(name), entries.tables.erase(name);
+  std::ranges::sort(names);
+  return names;
+}
+
+/// Returns the names of the entries that are not stored, which only a warm start allows.
+inline std::vector<std::string> load_entries(AnyRanks& ranks, Entries entries, const Path& path,
+                                             Restore restore) {
   check_path("the checkpoint", path);
-  require_writable(entries);
-  require_separate(entries);
+  require_writable(ranks.op, entries);
+  require_separate(ranks.op, entries);
   require_same_entries(ranks, entries);
   const auto buffers = std::make_unique<LoadBuffers>();
-  Source source(ranks, path, entries, buffers->bytes);
+  const auto wanted = [&](std::string_view name) { return may_need(entries, name); };
+  Source source(ranks, path, wanted, buffers->bytes);
+  std::vector<std::string> not_stored;
+  if (restore == Restore::weights) not_stored = remove_unstored(entries, source);
   RowBuffers rows;
   std::vector<TensorLoad> tensors;
   std::vector<TableLoad> tables;
   for (const auto& [name, tensor] : entries.tensors)
-    tensors.emplace_back(ranks, source, name, tensor);
+    tensors.emplace_back(ranks, source, name, tensor, restore);
   for (const auto& [name, table] : entries.tables)
-    tables.emplace_back(ranks, source, name, table, rows);
+    tables.emplace_back(ranks, source, name, *table.writable(), restore, rows);
 
   source.verify();  // first, so that the error names the damage, and not what follows from it
   for (TensorLoad& tensor : tensors) tensor.prepare();
@@ -161,6 +192,7 @@ inline void load_entries(AnyRanks& ranks, const Entries& entries, const Path& pa
   } catch (const std::exception& error) {
     throw FileError(error.what() + std::string("; the entries are now unspecified"));
   }
+  return not_stored;
 }
 
 }  // namespace rankops::detail

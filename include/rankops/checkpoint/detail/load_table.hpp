@@ -3,11 +3,11 @@
 #pragma once
 
 #include "rankops/checkpoint/detail/repeated_key.hpp"
-#include "rankops/checkpoint/detail/source.hpp"
+#include "rankops/checkpoint/detail/stored_table.hpp"
 
 namespace rankops::detail {
 
-/// Room for some rows. All tables of a load share one.
+/// Room for some rows or waiting keys. All tables of a load share one.
 struct RowBuffers {
   /// Only grows.
   void reserve(Index rows, const RecordFormat& format) {
@@ -16,12 +16,14 @@ struct RowBuffers {
     };
     grow(keys, rows);
     grow(idle_steps, rows);
+    grow(counts, rows);
     grow(weights, rows * format.weights);
     grow(state, rows * format.state);
   }
 
   std::vector<std::uint64_t> keys;
   std::vector<Index> idle_steps;
+  std::vector<Index> counts;
   std::vector<std::byte> weights;
   std::vector<std::byte> state;
 };
@@ -29,232 +31,178 @@ struct RowBuffers {
 class TableLoad {
  public:
   /// Checks what the manifest says of the table.
-  TableLoad(AnyRanks& ranks, Source& source, const std::string& name, const TableRef& table,
-            RowBuffers& piece)
-      : ranks_(ranks), source_(source), name_(name), table_(table), piece_(piece) {
-    source.has_manifest() ? check_listed() : check_single_file();
-  }
+  TableLoad(AnyRanks& ranks, Source& source, const std::string& name, KeyedStore& table,
+            Restore restore, RowBuffers& buffers)
+      : ranks_(ranks),
+        source_(source),
+        name_(name),
+        table_(table),
+        stored_(source, name, table, restore),
+        buffers_(buffers) {}
 
   /// Collective. Checks the table's tensors and makes room for them; it changes no row.
   void prepare() {
-    piece_.reserve(piece_rows_, rows_.format());
-    source_.with_part(0, [&](SourcePart& part) { read_scalars(part); });
+    buffers_.reserve(piece_rows_, table_.format());
+    source_.with_part(
+        0, [&](SourcePart& part) { std::tie(seed_, steps_) = stored_.seed_and_steps(part); });
 
     const Index rounds = ceil_div(source_.parts(), ranks_.size);
-    std::vector<Index> counted(to_size(rounds * ranks_.size));  // [round, owner]
+    std::vector<Counts> counted(to_size(rounds * ranks_.size));  // [round, owner]
     for (Index number = ranks_.rank; number < source_.parts(); number += ranks_.size) {
-      Index* const by_owner = &counted[to_size(number / ranks_.size * ranks_.size)];
-      source_.with_part(number, [&](SourcePart& part) { count_keys(part, by_owner); });
+      Counts* const by_owner = &counted[to_size(number / ranks_.size * ranks_.size)];
+      source_.with_part(number, [&](SourcePart& part) {
+        check_and_count(part, stored_.rows_in(part), by_owner, &Counts::rows);
+        check_and_count(part, stored_.waiting_in(part), by_owner, &Counts::waiting);
+        part.require_fit(table_.type().element, name_ + suffix::rows);
+      });
     }
-    const std::vector<Index> all = ranks_.gather_values(counted);
-    Index total = 0;
+    const std::vector<Counts> all = ranks_.gather_values(counted);
+    Counts total;
     for (Index number = 0; number < source_.parts(); ++number) {
       const Index counter = number % ranks_.size;
-      const Index own =
+      const Counts own =
           all[to_size((counter * rounds + number / ranks_.size) * ranks_.size + ranks_.rank)];
-      if (own == 0) continue;
-      total += own;
-      source_.with_part(
-          number, [&](SourcePart& part) { shares_.push_back({number, own, columns_of(part)}); });
+      if (own.rows + own.waiting == 0) continue;
+      total = {total.rows + own.rows, total.waiting + own.waiting};
+      source_.with_part(number, [&](SourcePart& part) {
+        if (own.rows > 0) shares_.push_back({number, own.rows, stored_.rows_in(part)});
+        if (own.waiting > 0) shares_.push_back({number, own.waiting, stored_.waiting_in(part)});
+      });
     }
-    require_distinct_keys(total);
+    require_distinct_keys(total.rows + total.waiting);
     const std::string op = ranks_.op + (": " + in_quotes(name_));
-    rows_.reserve_import(op.c_str(), total);
+    table_.reserve_import(op.c_str(), total.rows, total.waiting, piece_rows_);
   }
 
   /// Replaces the table's contents.
   void fill() {
-    rows_.restart(seed_, steps_, {ranks_.rank, ranks_.size});
+    table_.restart(seed_, steps_, {ranks_.rank, ranks_.size});
     for (const Share& share : shares_) {
       source_.with_part(share.part, [&](SourcePart& part) { append(part, share); });
     }
   }
 
  private:
-  // Where a part's tensors start. Those that are not read are `dynamic`.
-  struct Columns {
-    Index count = 0;
-    Index keys = dynamic;
-    Index weights = dynamic;
-    Index state = dynamic;
-    Index idle_steps = dynamic;
+  struct Counts {
+    Index rows = 0;
+    Index waiting = 0;
   };
 
+  // The rows or the waiting keys of one part, of which some are this rank's.
   struct Share {
     Index part;
-    Index own_rows;
-    Columns columns;
+    Index own;
+    KeyColumns columns;
   };
 
-  bool takes_any_optimizer() const {
-    return std::string_view(table_->type().optimizer) == StepRule<Sgd, float>::name;
+  bool owns(std::uint64_t key) const { return owner_of(key, ranks_.size) == ranks_.rank; }
+
+  // Returns the piece of a column of 64-bit numbers that starts at `first`, or nothing.
+  template <class T>
+  std::span<T> read_numbers(SourcePart& part, const StoredTensor* column, Index first,
+                            std::vector<T>& buffer) const {
+    if (column == nullptr) return {};
+    const Index count = lesser(piece_rows_, column->shape[0] - first);
+    part.read(column->offset + first * 8, buffer.data(), count * 8);
+    return {buffer.data(), to_size(count)};
   }
 
-  void check_listed() const {
-    const Manifest& manifest = source_.manifest();
-    const auto found = manifest.tables.find(name_);
-    if (found == manifest.tables.end()) {
-      refuse_file(source_.index(), "it has no keyed table ", in_quotes(name_),
-                  manifest.tensors.contains(name_) ? ", but a tensor of that name"
-                                                   : "; it holds " + manifest.names.text());
+  // Reads and checks the idle times and counts of the piece that starts at `first`.
+  KeyedPiece read_ages(SourcePart& part, const KeyColumns& columns, Index first) {
+    const std::span idle = read_numbers(part, columns.idle_steps, first, buffers_.idle_steps);
+    const std::span counts = read_numbers(part, columns.counts, first, buffers_.counts);
+    for (const Index steps : idle) {
+      if (is_below(steps, steps_ + 1)) continue;
+      const char* const end = counts.empty() ? suffix::idle_steps : suffix::waiting_idle_steps;
+      refuse_file(part.path, in_quotes(name_ + end), " holds ", steps, ", but the table has taken ",
+                  steps_, " steps");
     }
-    const Manifest::Table& stored = found->second;
-    if (stored.type != dtype_name(table_->type().element) ||
-        stored.width != table_->options().width) {
-      refuse_file(source_.index(), in_quotes(name_), " is stored with rows of ",
-                  described(stored.type, {stored.width}), ", but the table's are ",
-                  described(dtype_name(table_->type().element), {table_->options().width}));
+    for (const Index count : counts) {
+      if (count >= 1) continue;
+      refuse_file(part.path, in_quotes(name_ + suffix::waiting_counts), " holds ", count,
+                  ", but a waiting key has been named at least once");
     }
-    if (stored.optimizer != table_->type().optimizer && !takes_any_optimizer()) {
-      refuse_file(source_.index(), in_quotes(name_), " was trained with ",
-                  in_quotes(stored.optimizer), ", but the table is for ",
-                  in_quotes(table_->type().optimizer), "; only a KeyedTable<Sgd> loads any table");
-    }
+    return {.idle_steps = idle.data(), .counts = counts.data()};
   }
 
-  void check_single_file() {
-    if (!takes_any_optimizer()) {
-      refuse_file(source_.index(), "a single file names no optimiser, so ", in_quotes(name_),
-                  " must be a KeyedTable<Sgd>, but is for ", in_quotes(table_->type().optimizer));
-    }
-    source_.with_part(0, [&](SourcePart& part) {
-      if (part.header.label.empty() || part.header.label == part_label(0, 1)) return;
-      refuse_file(part.path, "it is part ", in_quotes(part.header.label),
-                  " of a checkpoint, and holds only some keys of ", in_quotes(name_),
-                  "; load its directory");
-    });
-  }
-
-  // A file of another program's needs only keys and rows.
-  bool reads(const SourcePart& part, const char* end) const {
-    return source_.has_manifest() || part.find(name_ + end) != nullptr;
-  }
-
-  void read_scalars(SourcePart& part) {
-    if (reads(part, suffix::seed)) {
-      part.read(part.tensor(name_ + suffix::seed, element_type_of<std::uint64_t>, {}).offset,
-                &seed_, 8);
-    }
-    if (reads(part, suffix::steps)) {
-      part.read(part.tensor(name_ + suffix::steps, element_type_of<Index>, {}).offset, &steps_, 8);
-    }
-    if (!is_below(steps_, Index{1} << 62U)) {
-      refuse_file(part.path, in_quotes(name_ + suffix::steps), " must lie in [0, 2^62), but is ",
-                  steps_);
-    }
-  }
-
-  Columns columns_of(const SourcePart& part) const {
-    // PyTorch's users keep hashes in signed integers, which have the same bits.
-    const StoredTensor* const given = part.find(name_ + suffix::keys);
-    const bool is_signed = !source_.has_manifest() && given != nullptr && given->type == "I64";
-    const StoredTensor& keys =
-        part.tensor(name_ + suffix::keys,
-                    is_signed ? element_type_of<Index> : element_type_of<std::uint64_t>, {dynamic});
-    const Index count = keys.shape[0];
-    const auto offset = [&](const char* end, ElementType type, const Shape& shape) {
-      return part.tensor(name_ + end, type, shape).offset;
-    };
-    Columns columns{count, keys.offset,
-                    offset(suffix::rows, table_->type().element, {count, table_->options().width})};
-    if (rows_.format().state > 0) {
-      columns.state = offset(suffix::state, table_->type().sum,
-                             table_->type().state_shape(count, table_->options().width));
-    }
-    if (reads(part, suffix::idle_steps)) {
-      columns.idle_steps = offset(suffix::idle_steps, element_type_of<Index>, {count});
-    }
-    return columns;
-  }
-
-  // Reads the keys and idle times of the piece that starts at row `first`, and returns its size.
-  Index read_heads(SourcePart& part, const Columns& columns, Index first) {
-    const Index count = lesser(piece_rows_, columns.count - first);
-    part.read(columns.keys + first * 8, piece_.keys.data(), count * 8);
-    if (columns.idle_steps == dynamic) {
-      std::fill_n(piece_.idle_steps.begin(), count, 0);
-    } else {
-      part.read(columns.idle_steps + first * 8, piece_.idle_steps.data(), count * 8);
-    }
-    for (const Index idle : std::span(piece_.idle_steps.data(), to_size(count))) {
-      if (is_below(idle, steps_ + 1)) continue;
-      refuse_file(part.path, in_quotes(name_ + suffix::idle_steps), " holds ", idle,
-                  ", but the table has taken ", steps_, " steps");
-    }
-    return count;
-  }
-
-  void count_keys(SourcePart& part, Index* by_owner) {
-    const Columns columns = columns_of(part);
-    for (Index first = 0; first < columns.count; first += piece_rows_) {
-      const Index count = read_heads(part, columns, first);
-      if (ranks_.size == 1) {
-        *by_owner += count;
-        continue;
-      }
-      for (const std::uint64_t key : std::span(piece_.keys.data(), to_size(count))) {
-        ++by_owner[owner_of(key, ranks_.size)];
+  void check_and_count(SourcePart& part, const KeyColumns& columns, Counts* by_owner,
+                       Index Counts::* kind) {
+    if (ranks_.size == 1) by_owner->*kind = columns.count();
+    for (Index first = 0; first < columns.count(); first += piece_rows_) {
+      read_ages(part, columns, first);
+      if (ranks_.size == 1) continue;
+      for (const std::uint64_t key : read_numbers(part, columns.keys, first, buffers_.keys)) {
+        ++(by_owner[owner_of(key, ranks_.size)].*kind);
       }
     }
   }
 
   // Both occurrences of a key have one owner, so each rank looks at its own keys alone.
-  void require_distinct_keys(Index own_rows) {
+  void require_distinct_keys(Index own_keys) {
     const auto read_keys = [&](const TakeKeys& take) {
       for (const Share& share : shares_) {
         source_.with_part(share.part, [&](SourcePart& part) { read_own_keys(part, share, take); });
       }
     };
-    if (const std::optional<std::uint64_t> key = repeated_key(own_rows, read_keys)) {
-      refuse_file(source_.index(), in_quotes(name_), " has the key ", *key, " twice");
+    if (const std::optional<std::uint64_t> key = repeated_key(own_keys, read_keys)) {
+      refuse_file(source_.index(), in_quotes(name_), " has the key ", *key,
+                  " twice, among its rows and its waiting keys");
     }
   }
 
   void read_own_keys(SourcePart& part, const Share& share, const TakeKeys& take) {
-    const Columns& columns = share.columns;
-    const auto is_foreign = [&](std::uint64_t key) {
-      return owner_of(key, ranks_.size) != ranks_.rank;
-    };
-    for (Index first = 0; first < columns.count; first += piece_rows_) {
-      const std::span keys(piece_.keys.data(), to_size(lesser(piece_rows_, columns.count - first)));
-      part.read(columns.keys + first * 8, keys.data(), std::ssize(keys) * 8);
-      const bool all_own = share.own_rows == columns.count;
+    const auto is_foreign = [&](std::uint64_t key) { return !owns(key); };
+    for (Index first = 0; first < share.columns.count(); first += piece_rows_) {
+      const std::span keys = read_numbers(part, share.columns.keys, first, buffers_.keys);
+      const bool all_own = share.own == share.columns.count();
       take({keys.begin(),
             all_own ? keys.end() : std::remove_if(keys.begin(), keys.end(), is_foreign)});
     }
   }
 
-  // Moves this rank's rows to the front of the piece, and returns how many they are.
-  Index keep_own(Index count) {
-    const auto move = [](std::vector<std::byte>& column, Index bytes, Index from, Index to) {
-      std::copy_n(column.begin() + from * bytes, bytes, column.begin() + to * bytes);
-    };
+  // Moves this rank's keys to the front of the piece, and returns how many they are.
+  Index keep_own(const KeyedPiece& piece, Index count) const {
     Index kept = 0;
     for (Index at = 0; at < count; ++at) {
-      if (owner_of(piece_.keys[to_size(at)], ranks_.size) != ranks_.rank) continue;
-      if (const Index to = kept++; to != at) {
-        piece_.keys[to_size(to)] = piece_.keys[to_size(at)];
-        piece_.idle_steps[to_size(to)] = piece_.idle_steps[to_size(at)];
-        move(piece_.weights, rows_.format().weights, at, to);
-        move(piece_.state, rows_.format().state, at, to);
-      }
+      if (!owns(piece.keys[at])) continue;
+      const auto move = [at, kept](void* column, Index bytes) {
+        auto* const items = static_cast<std::byte*>(column);
+        if (items != nullptr)
+          std::memmove(items + kept * bytes, items + at * bytes, to_size(bytes));
+      };
+      move(piece.keys, 8);
+      move(piece.idle_steps, 8);
+      move(piece.counts, 8);
+      move(piece.weights, table_.format().weights);
+      move(piece.state, table_.format().state);
+      ++kept;
     }
     return kept;
   }
 
   void append(SourcePart& part, const Share& share) {
-    const Columns& columns = share.columns;
-    const RecordFormat& format = rows_.format();
-    const KeyedPiece piece{piece_.keys.data(), piece_.weights.data(), piece_.state.data(),
-                           piece_.idle_steps.data()};
-    Index left = share.own_rows;
-    for (Index first = 0; first < columns.count; first += piece_rows_) {
-      const Index count = read_heads(part, columns, first);
-      part.read(columns.weights + first * format.weights, piece.weights, count * format.weights);
-      part.read(columns.state + first * format.state, piece.state, count * format.state);
-      const Index own = ranks_.size == 1 ? count : keep_own(count);
-      if (own > left || rows_.import_rows(own, piece) < own)
-        break;  // not the keys that were checked
+    const KeyColumns& columns = share.columns;
+    const Index width = table_.options().width;
+    const Index state_bytes = table_.format().state;
+    Index left = share.own;
+    for (Index first = 0; first < columns.count(); first += piece_rows_) {
+      KeyedPiece piece = read_ages(part, columns, first);
+      const Index count = std::ssize(read_numbers(part, columns.keys, first, buffers_.keys));
+      piece.keys = buffers_.keys.data();
+      if (columns.weights != nullptr) {
+        piece.weights = buffers_.weights.data();
+        part.read_as(table_.type().element, *columns.weights, first * width, count * width,
+                     piece.weights);
+      }
+      if (columns.state != nullptr) {
+        piece.state = buffers_.state.data();
+        part.read(columns.state->offset + first * state_bytes, piece.state, count * state_bytes);
+      }
+      const Index own = share.own == columns.count() ? count : keep_own(piece, count);
+      if (own > left) break;  // these are not the keys that were checked
+      const bool are_rows = columns.weights != nullptr;
+      if ((are_rows ? table_.import_rows(own, piece) : table_.import_waiting(own, piece)) < own)
+        break;
       left -= own;
     }
     if (left != 0) refuse_file(part.path, "it changed while it was read");
@@ -263,11 +211,11 @@ class TableLoad {
   AnyRanks& ranks_;
   Source& source_;
   const std::string& name_;
-  const TableRef& table_;
-  RowBuffers& piece_;
-  KeyedStore& rows_ = *table_.writable();
-  Index piece_rows_ = greater(piece_bytes / rows_.format().whole, 1);
-  std::uint64_t seed_ = rows_.options().seed;
+  KeyedStore& table_;
+  StoredTable stored_;
+  RowBuffers& buffers_;
+  Index piece_rows_ = greater(piece_bytes / table_.format().whole, 1);
+  std::uint64_t seed_ = 0;
   Index steps_ = 0;
   std::vector<Share> shares_;
 };

@@ -6,11 +6,20 @@
 namespace rankops::detail {
 
 inline constexpr const char* manifest_name = "manifest.json";
-inline constexpr const char* format_name = "rankops-checkpoint";
-inline constexpr Index format_version = 1;
+
+/// A kind of directory.
+struct Format {
+  const char* name;
+  const char* noun;
+  Index version;  // the one that we write, and the last that we read
+};
+
+inline constexpr Format checkpoint_format{"rankops-checkpoint", "checkpoint", 1};
 
 /// Starts the name of every other file that a save makes, and of all that it may remove.
 inline constexpr std::string_view reserved_prefix = "rankops-save-";
+
+inline constexpr Index most_parts = Index{1} << 18U;
 
 struct Manifest {
   /// The file that one rank wrote.
@@ -38,11 +47,14 @@ struct Manifest {
   NameSample names;  // of one that was read: also of the entries that it left out
 };
 
-inline std::string manifest_text(const Path& path, const Manifest& manifest) {
+/// add_more(json) adds the members that only this format has.
+inline std::string manifest_text(const Path& path, const Format& format, const Manifest& manifest,
+                                 const std::function<void(Json&)>& add_more = {}) {
   JsonTree tree;
   Json& json = tree.root;
-  json["format"] = format_name;
-  json["version"] = format_version;
+  json["format"] = format.name;
+  json["version"] = format.version;
+  if (add_more) add_more(json);
   Json& parts = json["parts"] = Json::value_t::array;
   for (const Manifest::Part& part : manifest.parts) {
     Json& described = parts.emplace_back(Json::value_t::object);
@@ -81,24 +93,24 @@ inline std::string read_manifest_text(const Path& path) {
 
 /// Refuses a manifest that is not ours, or of a version that we cannot read. It looks at nothing
 /// else, because a later version may change all the rest.
-inline void require_known_format(const Path& path, std::string_view text) {
-  std::string format;
+inline void require_known_format(const Path& path, const Format& format, std::string_view text) {
+  std::string name;
   Index version = 0;
   const auto choose = [](const std::string& member) {
     return member == "format" || member == "version" ? Take::whole : Take::nothing;
   };
   JsonMembers::read(path, text, choose, [&](const std::string& member, const JsonValue& value) {
-    if (member == "format" && value.json.is_string()) value.json.get_to(format);
+    if (member == "format" && value.json.is_string()) value.json.get_to(name);
     if (member == "version" && JsonValue::is_count(value.json)) value.json.get_to(version);
   });
-  if (format != format_name) {
-    refuse_file(path, "it is not the manifest of a rankops checkpoint, whose \"format\" is ",
-                in_quotes(format_name));
+  if (name != format.name) {
+    refuse_file(path, "it is not the manifest of a rankops ", format.noun, ", whose \"format\" is ",
+                in_quotes(format.name));
   }
   if (version == 0) refuse_file(path, "its \"version\" must be a whole number, from 1");
-  if (version > format_version) {
+  if (version > format.version) {
     refuse_file(path, "it has format version ", version, ", which is newer than version ",
-                format_version, ", the last that this release of rankops reads");
+                format.version, ", the last that this release of rankops reads");
   }
 }
 
@@ -114,7 +126,7 @@ inline Manifest::Part part_from(const JsonValue& value) {
 }
 
 inline Manifest::Tensor tensor_from(const JsonValue& value) {
-  Manifest::Tensor tensor{dtype_from(value), shape_from(value), {}};
+  Manifest::Tensor tensor{value.text("dtype"), shape_from(value), {}};
   if (!value.json.contains("sharded_axis")) return tensor;
   const Index axis = value.count("sharded_axis");
   if (axis >= tensor.shape.ndim()) value.refuse("sharded_axis", "is no axis of its shape");
@@ -122,10 +134,9 @@ inline Manifest::Tensor tensor_from(const JsonValue& value) {
   return tensor;
 }
 
-/// Keeps only the entries that have the names of those in `wanted`.
-inline Manifest parse_manifest(const Path& path, std::string_view text, const Entries& wanted) {
-  constexpr std::size_t most_parts = std::size_t{1} << 18U;
-  require_known_format(path, text);
+inline Manifest parse_manifest(const Path& path, const Format& format, std::string_view text,
+                               const Wanted& wanted) {
+  require_known_format(path, format, text);
   Manifest manifest;
   const auto choose = [](const std::string& member) {
     const bool known = member == "parts" || member == "tensors" || member == "tables";
@@ -134,18 +145,19 @@ inline Manifest parse_manifest(const Path& path, std::string_view text, const En
   const auto visit = [&](const std::string& member, const JsonValue& value) {
     const std::string& name = value.name;
     if (member == "parts") {
-      if (manifest.parts.size() == most_parts) refuse_file(path, "it has more than 262144 parts");
+      if (std::ssize(manifest.parts) == most_parts)
+        refuse_file(path, "it has more than 262144 parts");
       return manifest.parts.push_back(part_from(value));
     }
     manifest.names.note(name);
-    if (!is_entry(wanted, name)) return;
+    if (!wanted(name)) return;
     if (manifest.tensors.contains(name) || manifest.tables.contains(name)) {
       value.refuse("name", "is listed twice");
     }
     if (member == "tensors") {
       manifest.tensors[name] = tensor_from(value);
     } else {
-      manifest.tables[name] = {dtype_from(value), value.count("width"), value.text("optimizer")};
+      manifest.tables[name] = {value.text("dtype"), value.count("width"), value.text("optimizer")};
     }
   };
   JsonMembers::read(path, text, choose, visit);

@@ -15,14 +15,8 @@ inline constexpr Index length_bytes = 8;
 inline std::string described(std::string_view type, const Shape& shape) {
   std::ostringstream text;
   text.exceptions(std::ios::badbit);
-  text << type << ' ' << shape;
+  text << (type_named(type).bits > 0 ? std::string(type) : in_quotes(type)) << ' ' << shape;
   return text.str();
-}
-
-/// The name of a tensor's or a table's type, fit for a message.
-inline std::string dtype_from(const JsonValue& value) {
-  const std::string name = value.text("dtype");
-  return type_named(name).bits > 0 ? name : in_quotes(name);
 }
 
 /// As in a `View`, the product of the extents other than 0 must fit even if the tensor is empty.
@@ -50,6 +44,12 @@ inline std::string part_label(Index part, Index parts) {
   return std::to_string(part) + " of " + std::to_string(parts);
 }
 
+/// What follows the names of the tensors of waiting keys. A part without any has no such note.
+inline constexpr const char* waiting_tag_name = "rankops.waiting_tag";
+
+/// The members of a header's `__metadata__`.
+using Notes = std::map<std::string, std::string>;
+
 /// A tensor to be written.
 struct OutgoingTensor {
   using Append = std::function<void(const void* bytes, Index count)>;
@@ -62,9 +62,10 @@ struct OutgoingTensor {
 
 /// All that comes before the data of these tensors, which follows in their order.
 inline std::string safetensors_header(const Path& path, const std::vector<OutgoingTensor>& tensors,
-                                      const std::string& label) {
+                                      const Notes& notes) {
   JsonTree header;
-  add_object(header.root, metadata_name)[part_label_name] = label;
+  Json& metadata = add_object(header.root, metadata_name);
+  for (const auto& [name, text] : notes) metadata[name] = text;
   Index end = 0;
   for (const OutgoingTensor& tensor : tensors) {
     const Index begin = end;
@@ -111,10 +112,16 @@ class NameSample {
   Index count_ = 0;
 };
 
-/// A header that was checked against its file. It keeps only the tensors of some entries.
+/// Which of the names in a file its reader keeps.
+using Wanted = std::function<bool(std::string_view name)>;
+
+inline bool any_name(std::string_view /*name*/) { return true; }
+inline bool no_name(std::string_view /*name*/) { return false; }
+
+/// A header that was checked against its file.
 class SafetensorsHeader {
  public:
-  SafetensorsHeader(const File& file, Index file_bytes, const Entries& wanted) {
+  SafetensorsHeader(const File& file, Index file_bytes, const Wanted& wanted) {
     const Path& path = file.path();
     const Index length = read_length(file, file_bytes);
     const Index start = length_bytes + length;
@@ -125,16 +132,16 @@ class SafetensorsHeader {
     const auto visit = [&](const std::string& member, const JsonValue& value) {
       const std::string& name = value.name;
       if (member == metadata_name) {
-        if (name != part_label_name) return;
+        if (name != part_label_name && name != waiting_tag_name) return;
         if (!value.json.is_string()) value.refuse("value", "must be a string");
-        label = value.json.get<std::string>();
+        value.json.get_to(name == part_label_name ? label : waiting_tag.emplace());
         return;
       }
       const Span span = span_of(value, file_bytes - start);
       spans.push_back(span);
       names.note(name);
-      if (!is_taken(wanted, name)) return;
-      StoredTensor tensor{dtype_from(value), shape_from(value), start + span.first};
+      if (!wanted(name)) return;
+      StoredTensor tensor{value.text("dtype"), shape_from(value), start + span.first};
       if (!tensors.emplace(name, std::move(tensor)).second) value.refuse("name", "is listed twice");
     };
     JsonMembers::read(path, file.read_text(length_bytes, length), choose, visit);
@@ -144,6 +151,7 @@ class SafetensorsHeader {
   std::map<std::string, StoredTensor> tensors;
   NameSample names;
   std::string label;  // empty in a file of another program's
+  std::optional<std::string> waiting_tag;
 
  private:
   using Span = std::pair<Index, Index>;  // of the data after the header

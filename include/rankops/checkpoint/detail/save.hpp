@@ -3,118 +3,71 @@
 
 #include "rankops/checkpoint/detail/agreement.hpp"
 #include "rankops/checkpoint/detail/directory.hpp"
-#include "rankops/checkpoint/detail/pieces.hpp"
+#include "rankops/checkpoint/detail/part_writer.hpp"
 
 namespace rankops::detail {
 
 inline constexpr const char* save_op = "Checkpoint::save";
 
-/// What one rank writes.
-class PartWriter {
- public:
-  struct Receipt {
-    Index bytes = 0;
-    std::uint64_t checksum = 0;
+/// Adds a column of 64-bit numbers, which export_piece(first, count, piece) writes to this member.
+template <class T, class Export>
+void add_numbers(PartWriter& part, const std::string& name, Index size, T* KeyedPiece::* member,
+                 const Export& export_piece) {
+  part.add_column(name, element_type_of<T>, {size}, [=](Index first, Index count, void* to) {
+    KeyedPiece piece;
+    piece.*member = static_cast<T*>(to);
+    export_piece(first, count, piece);
+  });
+}
+
+inline void add_rows(PartWriter& part, const std::string& name, const KeyedStore& table) {
+  const auto export_rows = [&table](Index first, Index count, const KeyedPiece& piece) {
+    table.export_rows(first, count, piece);
   };
+  const Index size = table.size();
+  const Index width = table.options().width;
+  add_numbers(part, name + suffix::keys, size, &KeyedPiece::keys, export_rows);
+  add_numbers(part, name + suffix::idle_steps, size, &KeyedPiece::idle_steps, export_rows);
+  part.add_column(
+      name + suffix::rows, table.type().element, {size, width},
+      [=](Index first, Index count, void* to) { export_rows(first, count, {.weights = to}); });
+  if (table.format().state == 0) return;
+  part.add_column(
+      name + suffix::state, table.type().sum, table.type().state_shape(size, width),
+      [=](Index first, Index count, void* to) { export_rows(first, count, {.state = to}); });
+}
 
-  PartWriter(const Entries& entries, int rank) {
-    for (const auto& [name, tensor] : entries.tensors) {
-      if (rank == 0 || tensor.sharded_axis) add_tensor(name, tensor);
-    }
-    for (const auto& [name, table] : entries.tables) add_table(name, table, rank == 0);
-    // Wide elements first, so that each is aligned for a reader that maps the file.
-    std::sort(tensors_.begin(), tensors_.end(), [](const auto& a, const auto& b) {
-      return a.type.bytes() != b.type.bytes() ? a.type.bytes() > b.type.bytes() : a.name < b.name;
-    });
+inline void add_waiting_keys(PartWriter& part, const std::string& name, const KeyedStore& table,
+                             const std::string& tag) {
+  const auto export_keys = [&table](Index first, Index count, const KeyedPiece& piece) {
+    table.export_waiting(first, count, piece);
+  };
+  const auto add = [&](const char* end, auto member) {
+    add_numbers(part, name + end + tag, table.waiting(), member, export_keys);
+  };
+  add(suffix::waiting_keys, &KeyedPiece::keys);
+  add(suffix::waiting_counts, &KeyedPiece::counts);
+  add(suffix::waiting_idle_steps, &KeyedPiece::idle_steps);
+  part.add_note(waiting_tag_name, tag);
+}
+
+inline void add_tables(PartWriter& part, const Entries& entries, int rank) {
+  const std::string tag = waiting_tag_for(entries);
+  for (const auto& [name, table] : entries.tables) {
+    add_rows(part, name, *table);
+    if (table->waiting() > 0) add_waiting_keys(part, name, *table, tag);
+    if (rank != 0) continue;
+    part.add_scalar(name + suffix::steps, table->steps());
+    part.add_scalar(name + suffix::seed, table->options().seed);
   }
-
-  PartWriter(const PartWriter&) = delete;
-  PartWriter& operator=(const PartWriter&) = delete;
-
-  /// Returns when the file is on the disk.
-  Receipt write(const Path& path, const std::string& label,
-                std::optional<Permissions> permissions) {
-    const std::string header = safetensors_header(path, tensors_, label);
-    File file = File::to_write(path, permissions);
-    Receipt receipt;
-    receipt.checksum = checksum_of([&](const auto& add_to_checksum) {
-      const Append append = [&](const void* bytes, Index count) {
-        add_to_checksum(bytes, count);
-        file.write(bytes, count);
-        receipt.bytes += count;
-        if (receipt.bytes % flush_bytes < count) file.start_flushing();
-      };
-      append(header.data(), std::ssize(header));
-      for (const OutgoingTensor& tensor : tensors_) tensor.write(append);
-    });
-    file.finish();
-    return receipt;
-  }
-
- private:
-  // Few enough calls to cost nothing, and long runs for the disk.
-  static constexpr Index flush_bytes = Index{16} << 20U;
-
-  using Append = OutgoingTensor::Append;
-  using Column = KeyedPiece (*)(void* memory);
-
-  void add_tensor(const std::string& name, const BorrowedTensor& tensor) {
-    tensors_.push_back(
-        {name, tensor.type, tensor.layout.shape,
-         [this, &tensor](const Append& append) { stream_out(tensor, buffer_.data(), append); }});
-  }
-
-  template <StoredElement T>
-  void add_scalar(const std::string& name, T value) {
-    tensors_.push_back({name, element_type_of<T>, {}, [value](const Append& append) {
-                          append(&value, bytes_of<T>);
-                        }});
-  }
-
-  void add_column(const std::string& name, ElementType type, const Shape& shape,
-                  const KeyedStore& rows, Column column) {
-    const Index row_bytes = row_major(shape).strides[0] * type.bytes();
-    if (row_bytes > std::ssize(buffer_)) buffer_.resize(to_size(row_bytes));
-    const auto write = [this, &rows, column, row_bytes](const Append& append) {
-      const Index most = std::ssize(buffer_) / row_bytes;
-      for (Index first = 0; first < rows.size(); first += most) {
-        const Index count = lesser(most, rows.size() - first);
-        rows.export_rows(first, count, column(buffer_.data()));
-        append(buffer_.data(), count * row_bytes);
-      }
-    };
-    tensors_.push_back({name, type, shape, write});
-  }
-
-  void add_table(const std::string& name, const TableRef& table, bool with_scalars) {
-    const KeyedStore& rows = *table;
-    const Index count = rows.size();
-    add_column(name + suffix::keys, element_type_of<std::uint64_t>, {count}, rows,
-               [](void* to) { return KeyedPiece{.keys = static_cast<std::uint64_t*>(to)}; });
-    add_column(name + suffix::idle_steps, element_type_of<Index>, {count}, rows,
-               [](void* to) { return KeyedPiece{.idle_steps = static_cast<Index*>(to)}; });
-    add_column(name + suffix::rows, table->type().element, {count, table->options().width}, rows,
-               [](void* to) { return KeyedPiece{.weights = to}; });
-    if (rows.format().state > 0) {
-      add_column(name + suffix::state, table->type().sum,
-                 table->type().state_shape(count, table->options().width), rows,
-                 [](void* to) { return KeyedPiece{.state = to}; });
-    }
-    if (!with_scalars) return;
-    add_scalar(name + suffix::steps, rows.steps());
-    add_scalar(name + suffix::seed, rows.options().seed);
-  }
-
-  std::vector<std::byte> buffer_ = std::vector<std::byte>(piece_bytes);
-  std::vector<OutgoingTensor> tensors_;
-};
+}
 
 /// Requires that each rank holds its own share of one table.
 inline void require_whole_tables(AnyRanks& ranks, const Entries& entries) {
   std::vector<std::string> lines;
   for (const auto& [name, table] : entries.tables) {
     const KeyedStore& rows = *table;
-    rows.require_placement(save_op, {ranks.rank, ranks.size});
+    rows.require_placement(ranks.op, {ranks.rank, ranks.size});
     lines.push_back(spelled_out(name) + " with seed " + std::to_string(rows.options().seed) +
                     " after " + std::to_string(rows.steps()) + " steps");
   }
@@ -127,9 +80,10 @@ inline void require_same_replicas(AnyRanks& ranks, const Entries& entries) {
   std::vector<std::string> lines;
   for (const auto& named : entries.tensors) {
     if (named.second.sharded_axis) continue;
-    const std::uint64_t checksum =
-        checksum_of([&](const auto& add) { stream_out(named.second, buffer.data(), add); });
-    lines.push_back(spelled_out(named.first) + " with checksum " + hexadecimal(checksum));
+    Checksum checksum;
+    stream_out(named.second, buffer.data(),
+               [&](const std::byte* bytes, Index count) { checksum.add(bytes, count); });
+    lines.push_back(spelled_out(named.first) + " with checksum " + hexadecimal(checksum.value()));
   }
   ranks.require_same("tensors that have no sharded_axis", lines);
 }
@@ -148,36 +102,58 @@ inline Manifest manifest_of(const Entries& entries, const std::vector<Shape>& sh
   return manifest;
 }
 
-/// Rank 0 fills `directory`, which the caller keeps until all ranks have left the call.
-inline void save_entries(AnyRanks& ranks, const Entries& entries, const Path& path, bool strict,
-                         std::optional<SaveDirectory>& directory) {
-  check_path("the directory", path);
+/// Collective. Checks that the ranks' entries make one model, and returns its `manifest_of`.
+inline Manifest checked_manifest(AnyRanks& ranks, const Entries& entries, bool strict) {
   require_same_entries(ranks, entries);
   require_whole_tables(ranks, entries);
   Manifest manifest = manifest_of(entries, whole_shapes(ranks, entries));
   if (entries.tensors.empty() && entries.tables.empty()) {
-    fail<ShapeError>(save_op, "no entry was added, so it would replace a checkpoint by nothing");
+    fail<ShapeError>(ranks.op, "no entry was added, so it would replace a model by nothing");
   }
   if (ranks.size > 1 && !ranks.gather(strict ? "strict" : "").empty()) {
     require_same_replicas(ranks, entries);
   }
   ranks.meet();
+  return manifest;
+}
 
+/// Collective. Writes this rank's part, which has the plan's name for this kind, and returns all.
+inline std::vector<Manifest::Part> write_parts(AnyRanks& ranks, PartWriter& own,
+                                               const SavePlan& plan, std::string_view kind = "") {
+  std::vector<Manifest::Part> parts;
+  for (const PartWriter::Receipt& receipt :
+       ranks.gather_values(std::vector{own.write(plan.permissions)})) {
+    parts.push_back(
+        {plan.part_name(std::ssize(parts), kind), receipt.bytes, hexadecimal(receipt.checksum)});
+  }
+  return parts;
+}
+
+/// Rank 0 fills `directory`, which the caller keeps until all ranks have left the call.
+inline void save_entries(AnyRanks& ranks, const Entries& entries, const Path& path, bool strict,
+                         std::optional<SaveDirectory>& directory) {
+  check_path("the directory", path);
+  Manifest manifest = checked_manifest(ranks, entries, strict);
   std::vector<SavePlan> plans;
-  if (ranks.rank == 0) plans.push_back(directory.emplace(path).plan());
+  if (ranks.rank == 0) {
+    directory.emplace(path, checkpoint_format).try_to_tidy();
+    plans.push_back(directory->begin());
+  }
   const SavePlan plan = ranks.gather_values(plans)[0];
   if (ranks.rank != 0) make_directory(path);  // this host may remember that it was missing
-  const std::vector receipts = ranks.gather_values(
-      std::vector{PartWriter(entries, ranks.rank)
-                      .write(path / plan.part_name(ranks.rank), part_label(ranks.rank, ranks.size),
-                             plan.permissions)});
+  PartWriter part(path / plan.part_name(ranks.rank), part_label(ranks.rank, ranks.size), entries,
+                  ranks.rank);
+  add_tables(part, entries, ranks.rank);
+  manifest.parts = write_parts(ranks, part, plan);
   if (ranks.rank != 0) return;
 
-  for (Index rank = 0; const PartWriter::Receipt& receipt : receipts) {
-    manifest.parts.push_back(
-        {plan.part_name(rank++), receipt.bytes, hexadecimal(receipt.checksum)});
+  directory->commit(manifest.parts,
+                    manifest_text(directory->manifest_path(), checkpoint_format, manifest));
+  try {
+    directory->tidy();
+  } catch (const FileError& error) {
+    throw FileError(error.what() + std::string("; the new checkpoint is in place"));
   }
-  directory->commit(manifest);
   directory.reset();  // so that it is free by the time that any rank returns
 }
 

@@ -2,80 +2,16 @@
 #pragma once
 
 #include "rankops/checkpoint/detail/any_ranks.hpp"
-#include "rankops/checkpoint/detail/checksum.hpp"
-#include "rankops/checkpoint/detail/manifest.hpp"
-#include "rankops/checkpoint/detail/pieces.hpp"
+#include "rankops/checkpoint/detail/source_part.hpp"
 #include "rankops/checkpoint/detail/wrong_paths.hpp"
 
 namespace rankops::detail {
 
-/// One file, and its checked header.
-class SourcePart {
- public:
-  SourcePart(File&& file, const Entries& wanted)
-      : path(file.path()),
-        stamp(file.stamp()),
-        identity(file.identity()),
-        header(file, stamp.bytes, wanted),
-        file_(std::move(file)) {}
-
-  /// Null if there is none of that name.
-  const StoredTensor* find(const std::string& name) const {
-    const auto found = header.tensors.find(name);
-    return found == header.tensors.end() ? nullptr : &found->second;
-  }
-
-  /// Refuses a tensor that is missing, or of another type or shape. An extent may be `dynamic`.
-  const StoredTensor& tensor(const std::string& name, ElementType type, const Shape& shape) const {
-    const StoredTensor* const found = find(name);
-    if (found == nullptr) {
-      refuse_file(path, "it has no tensor ", in_quotes(name), "; it holds ", header.names.text());
-    }
-    if (found->type != dtype_name(type) || !matches(found->shape, shape)) {
-      refuse_file(path, in_quotes(name), " is stored as ", described(found->type, found->shape),
-                  ", but must be ", described(dtype_name(type), shape));
-    }
-    return *found;
-  }
-
-  void read(Index offset, void* to, Index bytes) {
-    if (!file_) file_.emplace(File::to_read(path));
-    file_->read(offset, to, bytes);
-  }
-
-  /// Reads all of it. `buffer` has room for `piece_bytes`.
-  std::uint64_t checksum(std::byte* buffer) {
-    return checksum_of([&](const auto& add) {
-      for (Index at = 0; at < stamp.bytes; at += piece_bytes) {
-        const Index count = lesser(piece_bytes, stamp.bytes - at);
-        read(at, buffer, count);
-        add(buffer, count);
-      }
-    });
-  }
-
-  /// The next read opens it again.
-  void close() { file_.reset(); }
-
-  /// For after the reading.
-  void require_unchanged() const {
-    if (file_ && file_->stamp() != stamp) refuse_file(path, "it changed while it was read");
-  }
-
-  Path path;
-  File::Stamp stamp;
-  File::Identity identity;
-  SafetensorsHeader header;
-
- private:
-  std::optional<File> file_;
-};
-
 class Source {
  public:
   /// Collective. Rank 0 alone reads the manifest, so all load one checkpoint even during a save.
-  /// `buffer` has room for `piece_bytes`, and is used only when a part is first opened or verified.
-  Source(AnyRanks& ranks, const Path& path, const Entries& wanted, std::byte* buffer)
+  /// `buffer` has room for `piece_bytes`, and is used only from `verify` on.
+  Source(AnyRanks& ranks, const Path& path, const Wanted& wanted, std::byte* buffer)
       : ranks_(ranks),
         wanted_(wanted),
         path_(path),
@@ -91,7 +27,7 @@ class Source {
     index_ = path / manifest_name;
     if (ranks.rank == 0 && is_missing(index_)) refuse_without_manifest(path);
     const std::string text = ranks.from_first(ranks.rank == 0 ? read_manifest_text(index_) : "");
-    manifest_ = parse_manifest(index_, text, wanted);
+    manifest_ = parse_manifest(index_, checkpoint_format, text, wanted);
   }
 
   bool has_manifest() const { return has_manifest_; }
@@ -139,11 +75,7 @@ class Source {
   };
 
   void require_checksum(Index number, SourcePart& part) const {
-    const std::string found = hexadecimal(part.checksum(buffer_));
-    if (const std::string& due = manifest_.parts[to_size(number)].checksum; found != due) {
-      refuse_file(part.path, "it is damaged, or from another save: its checksum is ",
-                  in_quotes(found), ", but ", manifest_name, " says ", in_quotes(due));
-    }
+    part.require_checksum(manifest_.parts[to_size(number)], part.checksum(buffer_));
   }
 
   // Hosts may each have a copy of the directory. Then another rank's check says nothing of ours.
@@ -177,23 +109,11 @@ class Source {
   }
 
   SourcePart open(Index number) const {
-    const Manifest::Part& listed = manifest_.parts[to_size(number)];
-    File file = File::to_read(path_ / listed.file);
-    if (const Index bytes = file.stamp().bytes; bytes != listed.bytes) {
-      refuse_file(file.path(), "it is ", bytes < listed.bytes ? "cut short" : "too long",
-                  ", or from another save: its size is ", bytes, " bytes, but ", manifest_name,
-                  " says ", listed.bytes);
-    }
-    SourcePart part(std::move(file), wanted_);
-    if (const std::string due = part_label(number, parts()); part.header.label != due) {
-      refuse_file(part.path, "it calls itself part ", in_quotes(part.header.label), ", but ",
-                  manifest_name, " lists it as part ", in_quotes(due));
-    }
-    return part;
+    return open_part(path_, manifest_.parts[to_size(number)], part_label(number, parts()), wanted_);
   }
 
   AnyRanks& ranks_;
-  const Entries& wanted_;
+  Wanted wanted_;
   Path path_;
   std::byte* buffer_;
   Path index_;

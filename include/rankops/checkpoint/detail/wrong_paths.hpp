@@ -20,7 +20,7 @@ inline void refuse_other_formats(const File& file) {
   // The length of a header is below 2³², so its high bytes are zeros.
   if (start.size() >= 8 && start.compare(4, 4, std::string(4, '\0')) == 0) return;
   const auto holds = [&](const char* text) { return start.find(text) != std::string::npos; };
-  if (path.filename() == manifest_name || holds(format_name)) {
+  if (path.filename() == manifest_name || holds(checkpoint_format.name)) {
     refuse_file(path, "it is the manifest of a checkpoint; pass the directory that holds it");
   }
   if (holds("\"weight_map\"")) refuse_file(path, "it is the index ", split_model_advice);
