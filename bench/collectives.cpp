@@ -178,9 +178,12 @@ void add_many_tables(Index count, const TableSize& size) {
       for (KeyedStep& step : steps) step.pool(cpu);
       for (const Push& push : pushes) push_rows(cpu, comm, {&push, 1});
     };
-    race(state, together, {{.name = "a call for each", .run = apart, .compared = false}}, {}, largest);
+    race(state, together, {{.name = "a call for each", .run = apart, .compared = false}}, {},
+         largest);
   };
-  add_one_row("main/keyed tables on MPI/" + std::to_string(count) + " of " + label(size) + "/threads:2", row);
+  add_one_row(
+      "main/keyed tables on MPI/" + std::to_string(count) + " of " + label(size) + "/threads:2",
+      row);
 }
 
 class Silent : public benchmark::BenchmarkReporter {

@@ -56,7 +56,8 @@ void add_step(const std::string& group, const TableSize& size) {
     Cpu single;
     std::vector<Contender> rivals{{"plain table", [&] { fused.run(); }}};
     if (threads > 1) {
-      rivals.push_back({.name = "one thread", .run = [&] { keyed.run_on(single); }, .compared = false});
+      rivals.push_back(
+          {.name = "one thread", .run = [&] { keyed.run_on(single); }, .compared = false});
     }
     race(state, [&] { keyed.run(); }, rivals, {batches.output});
   });

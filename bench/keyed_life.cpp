@@ -36,7 +36,8 @@ class Stream {
       const auto start = std::chrono::steady_clock::now();
       pull_rows(cpu_, table, pulled_, {.keys = keys_});
       push_rows(cpu_, table, pulled_, keyed_optimizer);
-      seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      seconds.push_back(
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
     std::ranges::sort(seconds);
     return seconds;

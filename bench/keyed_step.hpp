@@ -93,8 +93,14 @@ class KeyedStep {
 
   void pool(Cpu& cpu) {
     Batches& b = batches_;
-    embedding_bag_forward(cpu, {.table = pulled_.rows(), .ids = pulled_.ids(), .offsets = b.offsets_view(), .output = b.bags_view(b.output)});
-    embedding_bag_backward(cpu, {.ids = pulled_.ids(), .offsets = b.offsets_view(), .grad_output = b.bags_view(b.grad_output), .grad_table = add_to(pulled_.grad_rows())});
+    embedding_bag_forward(cpu, {.table = pulled_.rows(),
+                                .ids = pulled_.ids(),
+                                .offsets = b.offsets_view(),
+                                .output = b.bags_view(b.output)});
+    embedding_bag_backward(cpu, {.ids = pulled_.ids(),
+                                 .offsets = b.offsets_view(),
+                                 .grad_output = b.bags_view(b.grad_output),
+                                 .grad_table = add_to(pulled_.grad_rows())});
   }
 
   Push push() { return {table, pulled_, keyed_optimizer}; }

@@ -26,7 +26,9 @@ void add_fused(const std::string& group, const TableSize& size) {
       step.forward(on);
       step.update(on, optimizer);
     };
-    race(state, [&] { fused(cpu); }, {{"unfused", [&] { next_step().run_unfused(other, optimizer); }}, {"without strict", [&] { fused(lenient); }}},
+    race(state, [&] { fused(cpu); },
+         {{"unfused", [&] { next_step().run_unfused(other, optimizer); }},
+          {"without strict", [&] { fused(lenient); }}},
          {p.turn, p.pooled, p.table, accumulator});
     state.counters["scratch KiB"] = static_cast<double>(cpu.scratch_bytes()) / 1024;
   });

@@ -152,7 +152,8 @@ TEST_CASE("waiting keys that make no sense are refused with nothing changed", "[
     forged.replace(counts + 16 * column, 16, reinterpret_cast<const char*>(&numbers), 16);
     write_file(files[1], forged);
     write_file(files[0], confirming(manifest, part, forged));
-    CHECK_NOTHROW(expect_refused(folder.path, 2, {words}, [](Sample& sample) { sample.table<Sgd, float>("t", 1, {0}); }));
+    CHECK_NOTHROW(expect_refused(folder.path, 2, {words},
+                                 [](Sample& sample) { sample.table<Sgd, float>("t", 1, {0}); }));
   };
   refuses(0, {2, 0}, R"(waiting_counts" holds 0)");
   refuses(0, {-1, 1}, R"(waiting_counts" holds -1)");

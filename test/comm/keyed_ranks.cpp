@@ -279,7 +279,8 @@ TEST_CASE("without comm, a share refuses the keys of other ranks", "[keyed][thre
     for (const Index known : {1, 1000}) {  // at first, three of the shares are empty
       pull_rows(cpu, comm, table, pulled, {.keys = view_of_keys(keys_from(0, known))});
       expect_error<IndexError>([&] { pull_rows(cpu, table, pulled, all); }, {"of 4", "pass comm"});
-      expect_error<ShapeError>([&] { detail::KeyedAccess::borrow(table)->require_placement("save", {}); }, {"of 4"});
+      expect_error<ShapeError>(
+          [&] { detail::KeyedAccess::borrow(table)->require_placement("save", {}); }, {"of 4"});
     }
     const auto [key, row] = *contents_of(table).begin();
     pull_rows(cpu, table, pulled, {.keys = view_of_keys({key}), .create = false});

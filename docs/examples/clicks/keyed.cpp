@@ -101,8 +101,8 @@ void train_keyed(Comm& comm, const KeyedJob& job) {
     if (speaks) std::cout << "saved the model to " << job.save_to << std::endl;
   }
   if (speaks) {
-    std::cout << "rank 0 of " << comm.size() << " holds " << model.queries.size() << " queries and " << model.documents.size() << " documents"
-              << std::endl;
+    std::cout << "rank 0 of " << comm.size() << " holds " << model.queries.size() << " queries and "
+              << model.documents.size() << " documents" << std::endl;
   }
   run_test(machine, comm, model.dense, job.logs.test, [&](const Batch& batch) {
     return model.score(test[share_of(job.logs.test, batch, comm.size(), comm.rank())]);

@@ -1,5 +1,5 @@
-// The click model with a batch for each rank: each feature's ids are hashed to the keys of a table of
-// its own, and each rank has a whole copy of the dense layers.
+// The click model with a batch for each rank: each feature's ids are hashed to the keys of a table
+// of its own, and each rank has a whole copy of the dense layers.
 #pragma once
 
 #include <array>
@@ -21,7 +21,8 @@ inline std::uint64_t key_of(std::int32_t id) {
 inline std::vector<std::uint64_t> keys_of(const Items<float>& items, Index slot) {
   std::vector<std::uint64_t> keys;
   for (Index item = 0; item < items.count; ++item) {
-    keys.push_back(key_of(items.ids.data()[slot * items.ids.stride(0) + item * items.ids.stride(1)]));
+    keys.push_back(
+        key_of(items.ids.data()[slot * items.ids.stride(0) + item * items.ids.stride(1)]));
   }
   return keys;
 }
@@ -66,7 +67,9 @@ class KeyedModel {
                                  .grad_output = slot_of(grad_embedded, slot++),
                                  .grad_table = add_to(pulled->grad_rows())});
     }
-    push_rows(cpu, comm_, std::array{Push(queries, from_queries_, optimizer), Push(documents, from_documents_, optimizer)});
+    push_rows(cpu, comm_,
+              std::array{Push(queries, from_queries_, optimizer),
+                         Push(documents, from_documents_, optimizer)});
     for (const Parameter<float>* parameter : dense.parameters()) {
       all_reduce_sum(cpu, comm_,
                      {.input = parameter->grad.view(), .output = parameter->grad.view()});
@@ -80,10 +83,11 @@ class KeyedModel {
   DenseLayers<float, OneRank> dense{machine_, one_rank_};
 
  private:
-  // Uniform in ±0.1·√3 has the deviation 0.1 of the other weights. A key that only one batch has gets
-  // no row.
+  // Uniform in ±0.1·√3 has the deviation 0.1 of the other weights. A key that only one batch has
+  // gets no row.
   static rankops::KeyedTableOptions options(std::uint64_t seed) {
-    return {.width = width, .seed = seed, .init_scale = 0.1 * std::numbers::sqrt3, .admit_after = 2};
+    return {
+        .width = width, .seed = seed, .init_scale = 0.1 * std::numbers::sqrt3, .admit_after = 2};
   }
 
   double forward(const Items<float>& own, Index batch_rows, bool create) {
@@ -91,11 +95,15 @@ class KeyedModel {
     Cpu& cpu = machine_.context;
     const std::vector<std::uint64_t> query_keys = keys_of(own, 0);
     const std::vector<std::uint64_t> document_keys = keys_of(own, 1);
-    pull_rows(cpu, comm_, std::array{Pull(queries, from_queries_, {.keys = query_keys, .create = create}),
-                                     Pull(documents, from_documents_, {.keys = document_keys, .create = create})});
+    pull_rows(
+        cpu, comm_,
+        std::array{Pull(queries, from_queries_, {.keys = query_keys, .create = create}),
+                   Pull(documents, from_documents_, {.keys = document_keys, .create = create})});
     const auto embedded = embedded_.resized({slots, own.count, width});
     for (Index slot = 0; const Pulled<>* pulled : {&from_queries_, &from_documents_}) {
-      c_embedding_forward(cpu, {.table = pulled->rows(), .ids = pulled->ids(), .output = slot_of(embedded, slot++)});
+      c_embedding_forward(
+          cpu,
+          {.table = pulled->rows(), .ids = pulled->ids(), .output = slot_of(embedded, slot++)});
     }
     double loss = dense.forward(own, embedded, batch_rows);
     all_reduce_sum<double>(cpu, comm_, {.input = {&loss, {1}}, .output = {&loss, {1}}});

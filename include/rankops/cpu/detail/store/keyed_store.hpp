@@ -60,8 +60,8 @@ class KeyedStore {
   /// Differs between tables, and changes when one is restarted.
   std::uint64_t identity() const { return identity_; }
 
-  /// Throws if this is another share of the table, even an empty one. What stores a table asks this,
-  /// so that a share can never take the place of the whole.
+  /// Throws if this is another share of the table, even an empty one. What stores a table asks
+  /// this, so that a share can never take the place of the whole.
   void require_placement(const char* op, Placement caller) const {
     if (caller == placement_ || (is_empty() && placement_.nranks == 1)) return;
     fail<ShapeError>(op, "the table holds the keys of rank ", placement_.rank, " of ",

@@ -26,11 +26,14 @@ class NumberedIds {
 
   /// `found` will list the ids by their numbers. It needs one spare element at either end.
   NumberedIds(void* buckets, Index most_distinct, Index* found)
-      : buckets_(static_cast<Number*>(buckets)), mask_(buckets_for(most_distinct) - 1), found_(found) {}
+      : buckets_(static_cast<Number*>(buckets)),
+        mask_(buckets_for(most_distinct) - 1),
+        found_(found) {}
 
   /// Starts anew with these ids, and returns how many differ.
   template <std::predicate<Index> IsLeftOut>
-  [[gnu::noinline]] Index fill(const Index* ids, Index count, Index* numbers, const IsLeftOut is_left_out) const {
+  [[gnu::noinline]] Index fill(const Index* ids, Index count, Index* numbers,
+                               const IsLeftOut is_left_out) const {
     const NumberedIds self = *this;
     std::fill_n(self.buckets_, self.mask_ + 1, -1);
     self.found_[-1] = 0;
@@ -87,7 +90,8 @@ class IdNumbering {
   IdNumbering(Workspace& work, Index most_ids, Index most_distinct)
       : work_(work), most_distinct_(most_distinct), numbers_(work.take<Index>(most_ids)) {
     for (Index half = 0; half < (is_shared(most_ids) ? 2 : 1); ++half) {
-      buckets_[half] = work.take<std::byte>(NumberedIds<Index>::buckets_for(most_distinct) * (is_narrow() ? 4 : 8));
+      buckets_[half] = work.take<std::byte>(NumberedIds<Index>::buckets_for(most_distinct) *
+                                            (is_narrow() ? 4 : 8));
       found_[half] = work.take<Index>(most_distinct + 2) + 1;
     }
     if (is_shared(most_ids)) joined_ = work.take<Index>(most_distinct + 1) + 1;
@@ -95,7 +99,8 @@ class IdNumbering {
 
   template <std::predicate<Index> IsLeftOut>
   DistinctIds operator()(const Index* ids, Index count, const IsLeftOut& is_left_out) const {
-    const Index distinct = is_narrow() ? number<std::int32_t>(ids, count, is_left_out) : number<Index>(ids, count, is_left_out);
+    const Index distinct = is_narrow() ? number<std::int32_t>(ids, count, is_left_out)
+                                       : number<Index>(ids, count, is_left_out);
     return {.count = distinct, .ids = found_[0], .numbers = numbers_};
   }
 
@@ -113,13 +118,15 @@ class IdNumbering {
     Index distinct[2] = {};
     work_.for_each(middle < count ? 2 : 1, 2, [&](Index half, int /*worker*/) {
       const Range own = nth_range(half, middle, count);
-      distinct[half] = table(half).fill(ids + own.begin, own.size(), numbers_ + own.begin, is_left_out);
+      distinct[half] =
+          table(half).fill(ids + own.begin, own.size(), numbers_ + own.begin, is_left_out);
     });
     if (middle == count) return distinct[0];
 
     // The second half's ids keep the first half's number if they have one, and else get the next.
     Index* const joined = joined_;
-    work_.for_ranges(distinct[1], 20 * static_cast<Cycles>(distinct[1]), [&](Range range) { table(0).look_up(found_[1], range, joined); });
+    work_.for_ranges(distinct[1], 20 * static_cast<Cycles>(distinct[1]),
+                     [&](Range range) { table(0).look_up(found_[1], range, joined); });
     Index total = distinct[0];
     for (Index at = 0; at < distinct[1]; ++at) {
       const Index is_new = joined[at] < 0 ? 1 : 0;
@@ -129,7 +136,8 @@ class IdNumbering {
     }
     joined[-1] = -1;
     work_.for_ranges(count - middle, 2 * static_cast<Cycles>(count), [&](Range range) {
-      for (Index at = middle + range.begin; at < middle + range.end; ++at) numbers_[at] = joined[numbers_[at]];
+      for (Index at = middle + range.begin; at < middle + range.end; ++at)
+        numbers_[at] = joined[numbers_[at]];
     });
     return total;
   }
