@@ -87,6 +87,32 @@ TEMPLATE_TEST_CASE("threads that share the terms of a few rows give the bits of 
   CHECK(on(4, Activation::relu) == on(1, Activation::relu));
 }
 
+/// Floats that 16 bits hold exactly give the same bits from weights of either width.
+TEMPLATE_TEST_CASE("batch_fc takes 16-bit weights with floats", "[batch_fc]", Fp16, Bf16) {
+  const auto compare = [](Random& random, const Shape& size) {
+    CAPTURE(size);
+    const Shape links{size[0], size[2], size[3]};
+    const Order order = random.between(0, 2) == 0 ? Order::turned : output_order(random);
+    const Tensor<TestType> narrow(links, random.reals(size_of(links)), order);
+    const Tensor<float> wide(links, narrow.values(), order);
+    const auto input = reals<float>(random, {size[0], size[1], size[2]});
+    const auto bias = reals<float>(random, {size[0], size[3]});
+    const auto output = Tensor<float>::output(random, {size[0], size[1], size[3]});
+    const Tensor<float> expected(output.shape());
+    const Activation activation = random.coin() ? Activation::relu : Activation::none;
+    Cpu cpu({.threads = static_cast<int>(random.between(1, 3))});
+    batch_fc_forward<TestType, float>(
+        cpu, {input.view(), narrow.view(), bias.view(), output.view(), activation});
+    batch_fc_forward(cpu, {input.view(), wide.view(), bias.view(), expected.view(), activation});
+    expect_values(output, expected.values());
+  };
+  for_seeds(30, [&](Random& random) {
+    compare(random,
+            {random.between(1, 4), random.between(1, 30), any_extent(random), any_extent(random)});
+  });
+  for_seeds(3, [&](Random& random) { compare(random, {1, random.between(1, 70), 600, 301}); });
+}
+
 /// Pages of `max_rank` rows. Each row has any position, and any peers on its page, twice too.
 inline Integers paged_offsets(Random& random, Index pages, Index max_rank) {
   Integers offsets;
@@ -136,6 +162,25 @@ TEMPLATE_TEST_CASE("a page of rank_attention has the same bits in any batch", "[
     compare_attention_batches<TestType>(random, inputs, random.between(1, 70));
   });
   for_seeds(2, [](Random& random) { compare_attention_batches<TestType>(random, 270, 170); });
+}
+
+TEST_CASE("rank_attention takes 16-bit weights with floats", "[rank_attention]") {
+  for_seeds(12, [](Random& random) {
+    const Index rows = 2 * random.between(1, 40);
+    const Shape links{4 * any_extent(random), any_extent(random)};
+    const Order order = random.coin() ? Order::turned : Order::row_major;
+    const Tensor<Fp16> narrow(links, random.reals(size_of(links)), order);
+    const Tensor<float> wide(links, narrow.values(), order);
+    const Indices rank_offset({rows, 5}, paged_offsets(random, rows / 2, 2));
+    const auto input = reals<float>(random, {rows, links[0] / 4});
+    const auto output = Tensor<float>::output(random, {rows, links[1]});
+    const Tensor<float> expected(output.shape());
+    Cpu cpu;
+    rank_attention_forward<Fp16, float>(
+        cpu, {input.view(), rank_offset.view(), narrow.view(), output.view()});
+    rank_attention_forward(cpu, {input.view(), rank_offset.view(), wide.view(), expected.view()});
+    expect_values(output, expected.values());
+  });
 }
 
 }  // namespace rankops::test::products_in_any_batch_tests

@@ -29,4 +29,12 @@ concept SummableElement =
 template <class T>
 using SumType = std::conditional_t<HalfElement<T>, float, T>;
 
+namespace detail {
+
+/// The element type of all other values, in a call on a table or on weights of T.
+template <class U, class T>
+concept ActivationFor = std::same_as<U, T> || std::same_as<U, SumType<T>>;
+
+}  // namespace detail
+
 }  // namespace rankops

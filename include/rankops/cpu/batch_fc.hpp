@@ -10,8 +10,8 @@ namespace rankops {
 /// rows. `output` must not overlap another tensor.
 ///
 /// Throws a `ShapeError` for a missing tensor or a wrong shape, and has then written nothing.
-template <RealElement T = float>
-void batch_fc_forward(Cpu& cpu, const BatchFcForwardArgs<T, Host>& args) {
+template <RealElement T = float, detail::ActivationFor<T> U = T>
+void batch_fc_forward(Cpu& cpu, const BatchFcForwardArgs<T, Host, U>& args) {
   using namespace detail;
   check(args);
   if (args.output.size() == 0) return;

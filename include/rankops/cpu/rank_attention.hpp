@@ -44,8 +44,8 @@ void write_ins_rank(const RankOffsets& offsets, const View<T>& ins_rank) {
 ///
 /// Throws a `ShapeError` for a missing tensor or a wrong shape, and an `IndexError` for a position
 /// past R or a peer's row outside [0, N). It has then written nothing.
-template <RealElement T = float>
-void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host>& args) {
+template <RealElement T = float, detail::ActivationFor<T> U = T>
+void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host, U>& args) {
   using namespace detail;
   using Sum = SumType<T>;
   const RankAttentionSizes sizes = check(args);
@@ -56,19 +56,20 @@ void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host>& a
   const auto input = picked_rows(work, args.input, pairs.peer);
   const auto blocks = read_weights(work, args.rank_param, sizes.inputs);
   const Crew crew = crew_for_pairs(work, sizes);
-  const PairOutput<T> output(work, args.output, pairs, sizes, crew.size, sizes.outputs);
+  const PairOutput<U> output(work, args.output, pairs, sizes, crew.size, sizes.outputs);
   const WorkerBuffers<Sum> packs(work, crew.size, pack_size<Sum>(sizes.inputs, sizes.outputs));
 
-  multiply_pairs(work, pairs,
-                 {.rows = sizes.rows,
-                  .source_columns = sizes.inputs,
-                  .target_columns = sizes.outputs,
-                  .source = {input},
-                  .to = pairs.own,
-                  .blocks = blocks,
-                  .as_dots = suits_dots(blocks.first, nominal_rows, sizes.inputs, sizes.outputs),
-                  .activation = args.activation},
-                 output, crew, packs);
+  multiply_pairs<Stored<T>>(
+      work, pairs,
+      {.rows = sizes.rows,
+       .source_columns = sizes.inputs,
+       .target_columns = sizes.outputs,
+       .source = {input},
+       .to = pairs.own,
+       .blocks = blocks,
+       .as_dots = suits_dots(blocks.first, nominal_rows, sizes.inputs, sizes.outputs),
+       .activation = args.activation},
+      output, crew, packs);
   write_input_help(work, offsets, args.input, args.input_help);
   write_ins_rank(offsets, args.ins_rank);
 }
@@ -106,7 +107,7 @@ void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>&
   SplitSums<Sum> sums(work, most_pairs, most_pairs, sizes.inputs, sizes.inputs * sizes.outputs);
 
   const Index pairs_per_block = pairs.count() / greater(pairs.blocks, 1);
-  multiply_pairs(
+  multiply_pairs<Stored<T>>(
       work, pairs,
       {.rows = sizes.rows,
        .source_columns = sizes.outputs,

@@ -6,13 +6,13 @@
 
 namespace rankops {
 
-/// output[s] = activation(input[s] · weight[s] + bias[s])
-template <class T = float, MemorySpace Space = Host>
+/// output[s] = activation(input[s] · weight[s] + bias[s]). U is T or SumType<T>.
+template <class T = float, MemorySpace Space = Host, class U = T>
 struct BatchFcForwardArgs {
-  View<const T, Space> input{};   ///< [S, N, I]
+  View<const U, Space> input{};   ///< [S, N, I]
   View<const T, Space> weight{};  ///< [S, I, O]
-  View<const T, Space> bias{};    ///< [S, O], optional
-  View<T, Space> output{};        ///< [S, N, O]
+  View<const U, Space> bias{};    ///< [S, O], optional
+  View<U, Space> output{};        ///< [S, N, O]
   Activation activation = Activation::none;
 };
 
@@ -74,8 +74,8 @@ constexpr BatchFcGradShapes batch_fc_grad_shape(const Shape& input, const Shape&
 
 namespace detail {
 
-template <class T, class Space>
-void check(const BatchFcForwardArgs<T, Space>& args) {
+template <class T, class Space, class U>
+void check(const BatchFcForwardArgs<T, Space, U>& args) {
   constexpr const char* op = "batch_fc_forward";
   const auto& [input, weight, bias, output, activation] = args;
   check_operands(op, {{Role::input, "input", input},

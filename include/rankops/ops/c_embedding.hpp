@@ -6,14 +6,6 @@
 
 namespace rankops {
 
-namespace detail {
-
-/// The element type of all but the table, in a call on a table of T.
-template <class U, class T>
-concept ActivationFor = std::same_as<U, T> || std::same_as<U, SumType<T>>;
-
-}  // namespace detail
-
 /// An id inside the shard gives its row, and any other zeros. U is T or SumType<T>.
 template <class T = float, MemorySpace Space = Host, class U = T>
 struct CEmbeddingForwardArgs {

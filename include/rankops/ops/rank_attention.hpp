@@ -9,15 +9,15 @@
 namespace rankops {
 
 /// output[i] = Σ input[j] · B(r, f) over row i's peers (f, j), where r is row i's own position and
-/// B(r, f) is the D rows of `rank_param` from row ((r − 1)·R + f − 1)·D on.
-template <class T = float, MemorySpace Space = Host>
+/// B(r, f) is the D rows of `rank_param` from row ((r − 1)·R + f − 1)·D on. U is T or SumType<T>.
+template <class T = float, MemorySpace Space = Host, class U = T>
 struct RankAttentionForwardArgs {
-  View<const T, Space> input{};              ///< [N, D]
+  View<const U, Space> input{};              ///< [N, D]
   IndexView<Space> rank_offset{};            ///< [N, 2R + 1]: r, then R peers (f, j)
   View<const T, Space> rank_param{};         ///< [R·R·D, O]
-  View<T, Space> output{};                   ///< [N, O]
-  View<T, Space> input_help{};               ///< [N′ >= N, R·D], optional: each peer's input[j]
-  View<T, Space> ins_rank{};                 ///< [N′ >= N, 1], optional: r
+  View<U, Space> output{};                   ///< [N, O]
+  View<U, Space> input_help{};               ///< [N′ >= N, R·D], optional: each peer's input[j]
+  View<U, Space> ins_rank{};                 ///< [N′ >= N, 1], optional: r
   Index max_rank = dynamic;                  ///< R; checked when given
   Activation activation = Activation::none;  ///< applied to the sum
 };
@@ -157,8 +157,8 @@ void check_padded(const char* op, const char* name, const View<T, Space>& view,
   }
 }
 
-template <class T, class Space>
-RankAttentionSizes check(const RankAttentionForwardArgs<T, Space>& args) {
+template <class T, class Space, class U>
+RankAttentionSizes check(const RankAttentionForwardArgs<T, Space, U>& args) {
   constexpr const char* op = "rank_attention_forward";
   const auto& [input, rank_offset, rank_param, output, input_help, ins_rank, max_rank, activation] =
       args;

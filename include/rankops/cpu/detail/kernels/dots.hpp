@@ -128,8 +128,8 @@ void dot_band(const Dots<S>& dots, Index rows, Index columns) {
 }
 
 /// A B of one element, for which a vector would hold one term.
-template <class S>
-void scale_column(const Multiply<S> job) {
+template <class S, class W>
+void scale_column(const Multiply<S, W> job) {
   using One = Scalar<Computed<S>>;
   const auto factor = One::load(job.b.data);
   const auto bias = job.bias != nullptr ? One::load(job.bias) : 0;
@@ -140,8 +140,8 @@ void scale_column(const Multiply<S> job) {
   }
 }
 
-template <class S>
-void multiply_as_dots(const Multiply<S>& job) {
+template <class S, class W>
+void multiply_as_dots(const Multiply<S, W>& job) {
   using T = Computed<S>;
   if (job.k == 1) return scale_column(job);
   T bias[HalfBits<S> ? gemm_width<T> : 1];
@@ -151,7 +151,7 @@ void multiply_as_dots(const Multiply<S>& job) {
       const Index columns = lesser(gemm_width<T>, job.n - first);
       for (Index band = 0; band < job.m; band += band_rows) {
         const Index rows = lesser(band_rows, job.m - band);
-        const Dots<S> dots{depth,
+        const Dots<W> dots{depth,
                            widened(job.a.from(band, term), rows, depth, job.pack),
                            job.b.at(term, first),
                            job.b.column_stride,

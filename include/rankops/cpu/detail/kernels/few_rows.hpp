@@ -20,7 +20,8 @@ class FewRows {
 
   /// For at least a vector of columns. A line between the rows of sums keeps them in different sets
   /// of the cache.
-  FewRows(Index rows, Index columns, const S* bias)
+  template <class Bias>
+  FewRows(Index rows, Index columns, const Bias* bias)
       : rows_(rows), columns_(columns), stride_(round_up(columns, line) + line) {
     for (Index column = 0; column < columns; column += L::width) {
       const auto start = bias != nullptr ? L::load(bias + start_of(column)) : L::splat(0);
@@ -132,27 +133,27 @@ class FewRows {
 
 /// Whether B has too few uses to pay for packing, and is too large for the tile to read in place.
 /// A single row would also wait in the tile for the chains of each panel in turn.
-template <class S>
-bool has_few_rows(const Multiply<S>& job) {
+template <class S, class W>
+bool has_few_rows(const Multiply<S, W>& job) {
   using T = Computed<S>;
   if (job.m > most_few_rows || job.b.column_stride != 1 || job.as_dots) return false;
   const Index vectors = job.n / Lanes<T>::width;
   if (job.m == 1) return vectors >= least_vectors_for_one_row && job.k >= least_terms_for_one_row;
-  if (loads_whole_lines<S>) return false;  // the tile then keeps up
+  if (loads_whole_lines<W>) return false;  // the tile then keeps up
   return vectors >= least_streamed_vectors &&
          !is_compact<T>(lesser(job.k, gemm_depth), job.b.row_stride);
 }
 
-template <class S>
-[[gnu::noinline]] void multiply_few_rows(const Multiply<S>& job) {
+template <class S, class W>
+[[gnu::noinline]] void multiply_few_rows(const Multiply<S, W>& job) {
   constexpr Index line = cache_line / bytes_of<Computed<S>>;
-  const Index strips = ceil_div(job.n, FewRows<S>::widest(job.m));
+  const Index strips = ceil_div(job.n, FewRows<W>::widest(job.m));
   for (Index strip = 0, first = 0, end = 0; strip < strips; ++strip, first = end) {
     // Even strips, so that none is narrower than a vector.
     end = strip + 1 == strips ? job.n : round_up(job.n * (strip + 1) / strips, line);
     for (Index term = 0; term < job.k; term += gemm_depth) {
       const Index depth = lesser(gemm_depth, job.k - term);
-      FewRows<S> sums(job.m, end - first,
+      FewRows<W> sums(job.m, end - first,
                       job.bias != nullptr && term == 0 ? job.bias + first : nullptr);
       sums.add_products(widened(job.a.from(0, term), job.m, depth, job.pack),
                         {job.b.at(term, first), job.b.row_stride}, depth);

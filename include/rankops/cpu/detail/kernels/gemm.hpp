@@ -7,8 +7,8 @@
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
-template <class S>
-void multiply_in_blocks(const Multiply<S>& job) {
+template <class S, class W>
+void multiply_in_blocks(const Multiply<S, W>& job) {
   using T = Computed<S>;
   T bias[HalfBits<S> ? gemm_width<T> : 1];
   T* const spare = job.pack + packed_size<T>(job.k, job.n);
@@ -32,8 +32,8 @@ void multiply_in_blocks(const Multiply<S>& job) {
 }
 
 /// The job for those of a series from the `first` on.
-template <class S>
-[[gnu::always_inline]] inline Multiply<S> series_from(Multiply<S> job, Index first) {
+template <class S, class W>
+[[gnu::always_inline]] inline Multiply<S, W> series_from(Multiply<S, W> job, Index first) {
   job.a.data += first * job.series.a;
   job.b.data += first * job.series.b;
   job.c.data += first * job.series.c;
@@ -42,25 +42,25 @@ template <class S>
 }
 
 /// The room that one product of a series takes in the first cache: B, the bias and A.
-template <class S>
-Index room_in_series(const Multiply<S>& job) {
+template <class S, class W>
+Index room_in_series(const Multiply<S, W>& job) {
   return (job.k + 1) * round_up(job.n, cache_line / bytes_of<Computed<S>>) + job.m * job.k;
 }
 
 /// How many products of a series one call of the tile takes. Those that are a single tile each, and
 /// are read in place, are never needed again and so take no room.
-template <class S>
-Index most_in_series(const Multiply<S>& job) {
+template <class S, class W>
+Index most_in_series(const Multiply<S, W>& job) {
   using T = Computed<S>;
   const bool one_tile = job.m <= tile_rows(max_tile_vectors) && job.n >= Lanes<T>::width &&
                         job.n <= max_tile_vectors * Lanes<T>::width;
-  if (std::same_as<S, T> && one_tile && job.b.column_stride == 1) return job.series.count;
+  if (std::same_as<W, T> && one_tile && job.b.column_stride == 1) return job.series.count;
   return first_cache_room<T> / room_in_series(job);
 }
 
 /// Whether setting up each product by itself would take a good part of its time.
-template <class S>
-bool is_small_series(const Multiply<S>& job) {
+template <class S, class W>
+bool is_small_series(const Multiply<S, W>& job) {
   using T = Computed<S>;
   return job.series.count > 1 && !job.as_dots && !has_few_rows(job) &&
          job.m <= most_rows_in_series && job.k <= gemm_depth && job.n <= gemm_width<T> &&
@@ -68,13 +68,13 @@ bool is_small_series(const Multiply<S>& job) {
 }
 
 /// Each call of the tile goes through several products, as it otherwise goes through panels.
-template <class S>
-void multiply_small_series(const Multiply<S>& whole) {
+template <class S, class W>
+void multiply_small_series(const Multiply<S, W>& whole) {
   using T = Computed<S>;
   const Index b_size = packed_size<T>(whole.k, whole.n);
   const Index most = most_in_series(whole);
   for (Index done = 0; done < whole.series.count; done += most) {
-    const Multiply<S> job = series_from(whole, done);
+    const Multiply<S, W> job = series_from(whole, done);
     Series series = job.series;
     series.count = lesser(most, series.count - done);
     T* const a_copies = job.pack + (HalfBits<S> ? series.count * b_size : 0);
@@ -84,7 +84,7 @@ void multiply_small_series(const Multiply<S>& whole) {
     const PlainFactor<T> a{widened(job.a, job.m, job.k, a_copies)};
     if (!block.read(job.b, job.m, job.pack)) {
       for (Index at = 1; at < series.count; ++at) {
-        const Multiply<S> next = series_from(job, at);
+        const Multiply<S, W> next = series_from(job, at);
         block.pack(next.b, job.pack + at * b_size);
         widened(next.a, job.m, job.k, a_copies + at * job.m * job.k);
         bias_of(next, 0, 0, job.n, bias_copies + at * job.n);
@@ -99,13 +99,13 @@ void multiply_small_series(const Multiply<S>& whole) {
   }
 }
 
-template <class S>
-void execute(const Multiply<S>& job) {
+template <class S, class W>
+void execute(const Multiply<S, W>& job) {
   if (job.m == 0 || job.n == 0) return;
   if (is_small_series(job)) return multiply_small_series(job);
-  const auto multiply = job.as_dots         ? multiply_as_dots<S>
-                        : has_few_rows(job) ? multiply_few_rows<S>
-                                            : multiply_in_blocks<S>;
+  const auto multiply = job.as_dots         ? multiply_as_dots<S, W>
+                        : has_few_rows(job) ? multiply_few_rows<S, W>
+                                            : multiply_in_blocks<S, W>;
   multiply(job);
   for (Index at = 1; at < job.series.count; ++at) multiply(series_from(job, at));
 }

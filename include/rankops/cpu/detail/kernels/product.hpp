@@ -16,13 +16,13 @@ struct Series {
 
 /// C [m, n] = bias + A [m, k] · B [k, n], or C += A · B. The order of an element's sum depends on
 /// `k` and `as_dots` alone, so its bits do not depend on the rows and columns around it.
-template <class S>
+template <class S, class W = S>
 struct Multiply {
   Index m = 0;
   Index n = 0;
   Index k = 0;
   AdjacentRows<const S> a{};
-  Matrix<const S> b{};  // one of its strides is 1
+  Matrix<const W> b{};  // one of its strides is 1
   AdjacentRows<Computed<S>> c{};
   const S* bias = nullptr;
   bool accumulate = false;
@@ -71,8 +71,8 @@ struct Ending {
 };
 
 /// For the sums of `depth` terms from `term` on.
-template <class S>
-[[gnu::always_inline]] inline Ending ending_of(const Multiply<S>& job, Index term, Index depth) {
+template <class S, class W>
+[[gnu::always_inline]] inline Ending ending_of(const Multiply<S, W>& job, Index term, Index depth) {
   return {job.accumulate || term > 0, job.activation == Activation::relu && term + depth == job.k};
 }
 
@@ -111,8 +111,8 @@ template <HalfBits S>
 }
 
 /// The bias of some columns, as the sums from `term` on start with it: null for all but the first.
-template <class S>
-[[gnu::always_inline]] inline const Computed<S>* bias_of(const Multiply<S>& job, Index term,
+template <class S, class W>
+[[gnu::always_inline]] inline const Computed<S>* bias_of(const Multiply<S, W>& job, Index term,
                                                          Index first, Index columns,
                                                          Computed<S>* buffer) {
   if (job.bias == nullptr || term > 0) return nullptr;

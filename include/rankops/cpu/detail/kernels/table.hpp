@@ -35,8 +35,8 @@ using RowKernels =
             LargestMagnitude<S>, PoolRows<Quantized<8>, S>, PoolRows<Quantized<4>, S>>;
 
 template <HalfBits S>
-using HalfKernels =
-    Kernels<Convert<S, float>, Convert<float, S>, PoolRows<S, float>, Multiply<S>, OuterSum<S>>;
+using HalfKernels = Kernels<Convert<S, float>, Convert<float, S>, PoolRows<S, float>, Multiply<S>,
+                            Multiply<float, S>, OuterSum<S>>;
 
 template <class... Each>
 using StepKernels =

@@ -44,8 +44,8 @@ ForwardCut cut_forward(const Shape& output, Cycles cost, int workers, bool stage
 /// For few rows and fewer slots than threads. Cutting the weights into strips of columns would make
 /// each thread fetch its neighbours' too, so they are cut into blocks of terms instead. Those are
 /// the ones in which a single task sums, and are added in the same order.
-template <class T>
-void multiply_by_terms(Workspace& work, Crew crew, const Multiply<Stored<T>>& all,
+template <class T, class W>
+void multiply_by_terms(Workspace& work, Crew crew, const Multiply<Stored<T>, W>& all,
                        const View<T>& target) {
   using Sum = SumType<T>;
   const Index blocks = ceil_div(all.k, gemm_depth);
@@ -56,7 +56,7 @@ void multiply_by_terms(Workspace& work, Crew crew, const Multiply<Stored<T>>& al
   Sum* const sums = work.take<Sum>(all.series.count * blocks * stride);
   work.for_each(all.series.count * blocks, crew, [&](Index task, int worker) {
     const Range terms = nth_range(task % blocks, gemm_depth, all.k);
-    Multiply<Stored<T>> job = series_from(all, task / blocks);
+    Multiply<Stored<T>, W> job = series_from(all, task / blocks);
     job.series.count = 1;
     job.k = terms.size();
     job.a = job.a.from(0, terms.begin);
@@ -77,8 +77,9 @@ void multiply_by_terms(Workspace& work, Crew crew, const Multiply<Stored<T>>& al
   }
 }
 
-template <class T>
-void multiply_slots(Workspace& work, const BatchFcForwardArgs<T, Host>& args) {
+template <class Weight, class T>
+void multiply_slots(Workspace& work, const BatchFcForwardArgs<Weight, Host, T>& args) {
+  using W = Stored<Weight>;
   using Sum = SumType<T>;
   const Index slots = args.output.shape()[0];
   const Index rows = args.output.shape()[1];
@@ -87,15 +88,16 @@ void multiply_slots(Workspace& work, const BatchFcForwardArgs<T, Host>& args) {
   const auto input = read_rows(work, args.input);
   const auto weight = read_weights(work, args.weight);
   const auto bias = read_rows(work, args.bias);
-  const Multiply<Stored<T>> all{.m = rows,
-                                .n = outputs,
-                                .k = inputs,
-                                .a = input.rows_of(0),
-                                .b = weight.first,
-                                .bias = bias.first.data,
-                                .as_dots = suits_dots(weight.first, nominal_rows, inputs, outputs),
-                                .series = {slots, input.stride, weight.stride, 0, bias.stride},
-                                .activation = args.activation};
+  const Multiply<Stored<T>, W> all{
+      .m = rows,
+      .n = outputs,
+      .k = inputs,
+      .a = input.rows_of(0),
+      .b = weight.first,
+      .bias = bias.first.data,
+      .as_dots = suits_dots(weight.first, nominal_rows, inputs, outputs),
+      .series = {slots, input.stride, weight.stride, 0, bias.stride},
+      .activation = args.activation};
   const Cycles cost = static_cast<Cycles>(slots) * cycles_to_multiply(rows, outputs, inputs);
   const Crew crew = work.crew_for(cost);
   if (rows <= most_few_rows && slots < crew.size && slots * (inputs / gemm_depth) >= crew.size &&
@@ -114,7 +116,7 @@ void multiply_slots(Workspace& work, const BatchFcForwardArgs<T, Host>& args) {
     const Range own = nth_range(task / (strips * bands), cut.slots, slots);
     const Part part{own.begin, nth_range(task % bands, cut.rows, rows),
                     nth_range(task / bands % strips, cut.columns, outputs)};
-    Multiply<Stored<T>> job = series_from(all, own.begin);
+    Multiply<Stored<T>, W> job = series_from(all, own.begin);
     job.m = part.rows.size();
     job.n = part.columns.size();
     job.a = job.a.from(part.rows.begin, 0);

@@ -28,14 +28,14 @@ struct PairRows {
 };
 
 /// target[to[p]] += source[from[p]] · (the block of p), for all pairs p.
-template <class S>
+template <class S, class W>
 struct PairProducts {
   Index rows = 0;
   Index source_columns = 0;
   Index target_columns = 0;
   PairRows<S> source{};
   const Index* to = nullptr;  // ordered by chunk within a block
-  Matrices<const S> blocks{};
+  Matrices<const W> blocks{};
   bool as_dots = false;
   Activation activation = Activation::none;
 };
@@ -65,8 +65,8 @@ struct PairOutput {
 };
 
 /// Each task owns some rows and columns of the target, and takes the blocks in order.
-template <class T>
-void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<Stored<T>>& job,
+template <class W, class T>
+void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<Stored<T>, W>& job,
                     const PairOutput<T>& target, Crew crew,
                     const WorkerBuffers<SumType<T>>& packs) {
   using Sum = SumType<T>;
@@ -102,15 +102,15 @@ void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<
       const Range own = pairs.of(block, nth_range(band, band_chunks, pairs.chunks));
       if (own.size() == 0) continue;
       job.source.in_runs(own, worker, [&](Range run, const AdjacentRows<const Stored<T>>& source) {
-        run_kernel(Multiply<Stored<T>>{.m = run.size(),
-                                       .n = part.columns.size(),
-                                       .k = job.source_columns,
-                                       .a = source,
-                                       .b = job.blocks[block].from(0, part.columns.begin),
-                                       .c = sums.from(run.begin, 0),
-                                       .accumulate = true,
-                                       .pack = packs[worker],
-                                       .as_dots = job.as_dots});
+        run_kernel(Multiply<Stored<T>, W>{.m = run.size(),
+                                          .n = part.columns.size(),
+                                          .k = job.source_columns,
+                                          .a = source,
+                                          .b = job.blocks[block].from(0, part.columns.begin),
+                                          .c = sums.from(run.begin, 0),
+                                          .accumulate = true,
+                                          .pack = packs[worker],
+                                          .as_dots = job.as_dots});
       });
     }
     if (job.activation == Activation::relu) run_kernel(activate);
