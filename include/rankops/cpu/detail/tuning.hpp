@@ -144,9 +144,25 @@ inline constexpr Index least_terms_for_one_row = 24;
 /// an aligned copy pays.
 inline constexpr Index most_rows_in_place = 96;
 
-/// How many rows ahead a packing copy prefetches, and how many terms ahead the tile does.
-inline constexpr Index packed_rows_ahead = 12;
+/// How many terms ahead the tile prefetches B, on the processors that need it.
 inline constexpr Index terms_ahead = 8;
+
+/// From this many bytes of operands on, a call prefetches C and the terms of its next step. That
+/// gains up to a tenth, but costs about 3% where they are in the second cache already.
+inline constexpr double least_cold_bytes = 2 << 20;
+
+/// Before each tile, at most this many pairs of cache lines are prefetched for that next step. More
+/// would hold up the tile's own loads.
+inline constexpr Index most_pieces_ahead = 16;
+
+/// Slots of a backward pass share a task and its set-up while their tensors take this many bytes.
+/// With more, the second product would no longer find grad_output in the second cache.
+inline constexpr Index shared_task_bytes = Index{256} << 10U;
+
+/// For the same reason a backward pass takes `gemm_depth` rows at a time. With more weights than
+/// this, transposing them costs more than reading grad_output again, so it takes a longer band.
+inline constexpr Index most_light_weights = 16'384;
+inline constexpr Index long_band_rows = 4 * gemm_depth;
 
 /// A task keeps at most this many sums before it rounds them, so that they stay in the second
 /// cache.

@@ -11,14 +11,14 @@ template <class T>
 class Block {
  public:
   [[gnu::always_inline]] Block(Index rows, Index depth, Index columns, const T* bias,
-                               const AdjacentRows<T>& c, Ending ending)
+                               const AdjacentRows<T>& c, Ending ending, bool prefetch_c)
       : depth_(depth) {
     const Index widest = widest_tile(rows);
     for (Index start = 0; start < columns; ++count_) {
       const Index vectors = ceil_div(columns - start, L::width);
       Index width = widest;
       Index panels = vectors / widest - (vectors % widest == 1 ? 1 : 0);
-      if (panels <= 0) {  // of one vector too many, 4 become 2 + 2, and 5 become 3 + 2
+      if (panels <= 0) {  // 4 vectors become 2 + 2 rather than 3 + 1, and 5 become 3 + 2
         width = vectors <= widest ? vectors : vectors - 2;
         panels = vectors == 2 * width ? 2 : 1;
       }
@@ -31,6 +31,8 @@ class Block {
       run.c_stride = c.stride;
       run.c_index = c.index;
       run.ending = ending;
+      run.lookahead = nullptr;
+      run.prefetch_c = prefetch_c;
       run.column_step = width * L::width;
       run.panels = {panels, 0, 0, run.column_step, run.column_step};
       start += run.columns;
@@ -75,6 +77,24 @@ class Block {
       pack_columns(b.data, b.column_stride, depth_, run.columns, run.vectors, buffer);
       buffer += size_of(run);
       b.data += run.columns * b.column_stride;
+    }
+  }
+
+  /// Has the tiles of so many `rows` prefetch what `next` lists.
+  void look_ahead(Lookahead& next, Index rows) {
+    Index tiles = 0;
+    for (const Panels<T>& run : *this) {
+      tiles += run.panels.count * (rows / tile_rows(static_cast<int>(run.vectors)));
+    }
+    if (!next.spread_over(tiles)) return;
+    for (Panels<T>& run : *this) run.lookahead = &next;
+  }
+
+  /// Moves on to the C and the bias of the next product of a series.
+  [[gnu::always_inline]] void move_on(const Series& series) {
+    for (Panels<T>& run : *this) {
+      run.c += series.c;
+      if (run.bias != nullptr) run.bias += series.bias;
     }
   }
 
@@ -151,29 +171,40 @@ class Block {
       const auto out = [&](int v) {
         return total + vector_start<T>(column + v * L::width, run.columns);
       };
+      const Index last = run.b_in_place ? out(Vectors - 1) - out(0) : (Vectors - 1) * L::width;
       typename L::Vector sums[Vectors];
-      RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        const T* const from = run.b_in_place ? run.b + (out(v) - total) : panel + v * L::width;
-        sums[v] = sum_vectors(from, run.b_row_stride, run.depth);
-        if (accumulate) sums[v] += masked ? L::load_first(total, run.columns) : L::load(out(v));
-      }
+      sum_panel(panel, last, run.b_row_stride, run.depth, sums);
+      Ending{accumulate, false}.apply(sums, [&](int v) {
+        return masked ? L::load_first(total, run.columns) : L::load(out(v));
+      });
       if (masked) return L::store_first(total, sums[0], run.columns);
       RANKOPS_UNROLL
       for (int v = 0; v < Vectors; ++v) L::store(out(v), sums[v]);
     }
   }
 
-  [[gnu::noinline]] static typename L::Vector sum_vectors(const T* next, Index stride,
-                                                          Index count) {
+  /// Four chains of additions hide their latency. The last vector of a row starts at `last`.
+  template <int Vectors>
+  [[gnu::always_inline]] static void sum_panel(const T* next, Index last, Index stride, Index count,
+                                               typename L::Vector (&totals)[Vectors]) {
     constexpr int chains = 4;
-    typename L::Vector sums[chains] = {L::splat(0), L::splat(0), L::splat(0), L::splat(0)};
+    typename L::Vector sums[chains][Vectors];
+    RANKOPS_UNROLL
+    for (int at = 0; at < chains * Vectors; ++at) sums[at / Vectors][at % Vectors] = L::splat(0);
+    const auto add_row = [&](int chain) __attribute__((always_inline)) {
+      RANKOPS_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        sums[chain][v] += L::load(next + (v + 1 < Vectors ? v * L::width : last));
+      next += stride;
+    };
     for (; count >= chains; count -= chains) {
       RANKOPS_UNROLL
-      for (int chain = 0; chain < chains; ++chain, next += stride) sums[chain] += L::load(next);
+      for (int chain = 0; chain < chains; ++chain) add_row(chain);
     }
-    for (; count > 0; --count, next += stride) sums[0] += L::load(next);
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    for (; count > 0; --count) add_row(0);
+    RANKOPS_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      totals[v] = (sums[0][v] + sums[1][v]) + (sums[2][v] + sums[3][v]);
   }
 
   Panels<T> runs_[max_tile_vectors - 1];

@@ -29,6 +29,7 @@ template <int Height, int Width, class S, class T>
                                             const T* const (&a)[Height], const S* const (&b)[Width],
                                             Index depth, const void* from, Index ahead) {
   using L = Lanes<T>;
+  constexpr Index read = greater(Width, dot_columns);  // a single column comes with four rows of A
   const auto add_terms = [&](auto lanes, Index k) __attribute__((always_inline)) {
     typename L::Vector a_terms[Height];
     RANKOPS_UNROLL
@@ -48,8 +49,8 @@ template <int Height, int Width, class S, class T>
   Index k = 0;
   for (; k + L::width <= depth; k += L::width) {
     RANKOPS_UNROLL
-    for (Index at = 0; at < dot_columns * L::width * bytes_of<S>; at += cache_line) {
-      prefetch_past(from, ahead + k * dot_columns * bytes_of<S> + at);
+    for (Index at = 0; at < read * L::width * bytes_of<S>; at += cache_line) {
+      prefetch_past(from, ahead + k * read * bytes_of<S> + at);
     }
     add_terms(L{}, k);
   }
@@ -57,7 +58,7 @@ template <int Height, int Width, class S, class T>
 }
 
 /// `Height` rows from `first` on, across columns [begin, end). Asks for as many columns after them.
-template <int Height, class S>
+template <int Height, int Width, class S>
 [[gnu::noinline]] void dot_tiles(const Dots<S>& dots, Index first, Index begin, Index end) {
   using T = Computed<S>;
   using Square = Squares<T>;
@@ -66,15 +67,15 @@ template <int Height, class S>
   dots.a.locate(first, a);
   dots.c.locate(first, c);
   const Index stride = dots.b_stride;
-  for (Index column = begin; column < end; column += dot_columns) {
-    const S* b[dot_columns];
+  for (Index column = begin; column < end; column += Width) {
+    const S* b[Width];
     AdjacentRows<const S>{dots.b, stride}.locate(column, b);
-    typename Lanes<T>::Vector sums[Height * dot_columns];
+    typename Lanes<T>::Vector sums[Height * Width];
     add_dots(sums, a, b, dots.depth, b[0], (end - begin) * stride * bytes_of<S>);
     RANKOPS_UNROLL
-    for (int at = 0; at < Height * dot_columns; at += Square::side) {
-      const Index own = column + at % dot_columns;
-      T* const out = c[at / dot_columns] + own;
+    for (int at = 0; at < Height * Width; at += Square::side) {
+      const Index own = column + at % Width;
+      T* const out = c[at / Width] + own;
       auto totals = Square::totals(sums + at);
       if (dots.bias != nullptr) totals += Square::load(dots.bias + own);
       totals = dots.ending(totals, [out] { return Square::load(out); });
@@ -115,12 +116,19 @@ template <class S>
 void dot_band(const Dots<S>& dots, Index rows, Index columns) {
   const Index tiled = columns - columns % dot_columns;
   const Index group = round_up(ceil_div(first_cache_room<S> / 2, dots.depth), dot_columns);
-  for (Index begin = 0; begin < tiled; begin += group) {
+  Index begin = 0;
+  if constexpr (HalfBits<S>) {
+    // 16 bits arrive quickly enough that one row would wait for the latency of its four sums.
+    constexpr int wide = 2 * dot_columns;
+    for (; rows == 1 && begin + wide <= tiled; begin += wide)
+      dot_tiles<1, wide>(dots, 0, begin, begin + wide);
+  }
+  for (; begin < tiled; begin += group) {
     for (Index row = 0, height = 0; row < rows; row += height) {
       // A single row has too few sums to hide their latency: share the rest with a full tile.
       height = rows - row == dot_rows + 1 ? (dot_rows + 1) / 2 : lesser(dot_rows, rows - row);
       with_constant<dot_rows>(height, [&]<int Height>() {
-        dot_tiles<Height>(dots, row, begin, lesser(begin + group, tiled));
+        dot_tiles<Height, dot_columns>(dots, row, begin, lesser(begin + group, tiled));
       });
     }
   }

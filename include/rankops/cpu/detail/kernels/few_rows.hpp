@@ -33,7 +33,7 @@ class FewRows {
     const Index passes = ceil_div(rows_, tallest);
     with_constant<tallest>(ceil_div(rows_, passes), [&]<int Height>() {
       constexpr int terms = static_cast<int>(lesser(8, (vector_registers - 1) / (Height + 1)));
-      // The passes take turns to ask for the next terms of B, if those follow on in memory.
+      // If the next terms of B follow on in memory, the passes take turns to prefetch them.
       const Index step = b.stride == columns_ ? terms * L::width * bytes_of<S> / passes : 0;
       const Index share = step * ceil_div(columns_, L::width);
       const Index tall_passes = rows_ - passes * (Height - 1);
@@ -77,7 +77,7 @@ class FewRows {
   static constexpr Index line = cache_line / bytes_of<T>;
   static constexpr int tallest = loads_whole_lines<S> ? 1 : 4;
 
-  /// What a pass asks for: from this far after its first row of B, and so much for each vector.
+  /// What a pass prefetches: from this far after its first row of B, and so much for each vector.
   struct Ahead {
     Index bytes;
     Index step;

@@ -7,9 +7,11 @@
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
+/// The first `products` of the series share the set-up of each block.
 template <class S, class W>
-void multiply_in_blocks(const Multiply<S, W>& job) {
+void multiply_in_blocks(const Multiply<S, W>& job, Index products) {
   using T = Computed<S>;
+  const Series& series = job.series;
   T bias[HalfBits<S> ? gemm_width<T> : 1];
   T* const spare = job.pack + packed_size<T>(job.k, job.n);
   const Index band = HalfBits<S> ? band_rows : job.m;
@@ -19,12 +21,17 @@ void multiply_in_blocks(const Multiply<S, W>& job) {
     for (Index first = 0; first < job.n; first += gemm_width<T>) {
       const Index columns = lesser(gemm_width<T>, job.n - first);
       Block<T> block(job.m, depth, columns, bias_of(job, term, first, columns, bias),
-                     job.c.from(0, first), ending_of(job, term, depth));
-      block.read(job.b.from(term, first), job.m, job.pack);
-      for (Index row = 0; row < job.m; row += band) {
-        const Index rows = lesser(band, job.m - row);
-        block.multiply(PlainFactor<T>{widened(job.a.from(row, term), rows, depth, spare), row}, row,
-                       row + rows);
+                     job.c.from(0, first), ending_of(job, term, depth), job.cold);
+      AdjacentRows<const S> a = job.a.from(0, term);
+      Matrix<const W> b = job.b.from(term, first);
+      for (Index at = 0;; block.move_on(series), a.data += series.a, b.data += series.b) {
+        block.read(b, job.m, job.pack);
+        for (Index row = 0; row < job.m; row += band) {
+          const Index rows = lesser(band, job.m - row);
+          block.multiply(PlainFactor<T>{widened(a.from(row, 0), rows, depth, spare), row}, row,
+                         row + rows);
+        }
+        if (++at == products) break;
       }
     }
     term += depth;
@@ -80,7 +87,7 @@ void multiply_small_series(const Multiply<S, W>& whole) {
     T* const a_copies = job.pack + (HalfBits<S> ? series.count * b_size : 0);
     T* const bias_copies = a_copies + (HalfBits<S> ? series.count * job.m * job.k : 0);
     Block<T> block(job.m, job.k, job.n, bias_of(job, 0, 0, job.n, bias_copies), job.c,
-                   ending_of(job, 0, job.k));
+                   ending_of(job, 0, job.k), job.cold);
     const PlainFactor<T> a{widened(job.a, job.m, job.k, a_copies)};
     if (!block.read(job.b, job.m, job.pack)) {
       for (Index at = 1; at < series.count; ++at) {
@@ -103,11 +110,22 @@ template <class S, class W>
 void execute(const Multiply<S, W>& job) {
   if (job.m == 0 || job.n == 0) return;
   if (is_small_series(job)) return multiply_small_series(job);
-  const auto multiply = job.as_dots         ? multiply_as_dots<S, W>
-                        : has_few_rows(job) ? multiply_few_rows<S, W>
-                                            : multiply_in_blocks<S, W>;
-  multiply(job);
-  for (Index at = 1; at < job.series.count; ++at) multiply(series_from(job, at));
+  const bool in_blocks = !job.as_dots && !has_few_rows(job);
+  const bool one_block = job.k <= gemm_depth && job.n <= gemm_width<Computed<S>>;
+  const bool bias_in_place = job.bias == nullptr || !HalfBits<S>;
+  if (in_blocks && one_block && bias_in_place) {
+    return multiply_in_blocks(job, job.series.count);
+  }
+  for (Index at = 0; at < job.series.count; ++at) {
+    const Multiply<S, W> one = series_from(job, at);
+    if (in_blocks) {
+      multiply_in_blocks(one, 1);
+    } else if (job.as_dots) {
+      multiply_as_dots(one);
+    } else {
+      multiply_few_rows(one);
+    }
+  }
 }
 
 }  // namespace rankops::detail

@@ -6,29 +6,37 @@
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
-/// From a B whose rows are adjacent, a row at a time so that memory is read in order.
+/// From a B whose rows are adjacent. A few rows at a time read memory in order, and still write
+/// whole cache lines: the panels may all fall into one set of the cache, which would evict parts of
+/// lines.
 template <int Vectors, class S, class T>
 void pack_rows(const AdjacentRows<const S> from, Index depth, Index columns, T* to) {
   using L = Lanes<T>;
   constexpr Index width = Vectors * L::width;
-  for (Index row = 0; row < depth; ++row, to += width) {
-    if (from.index != nullptr && row + packed_rows_ahead < depth) {
-      prefetch(from[row + packed_rows_ahead], columns * bytes_of<S>);
-    }
-    const S* const source = from[row];
-    if (Vectors == 1 && columns < L::width) {
-      L::store(to, L::load_first(source, columns));
-      continue;
-    }
+  if (Vectors == 1 && columns < L::width) {
+    for (Index row = 0; row < depth; ++row)
+      L::store(to + row * width, L::load_first(from[row], columns));
+    return;
+  }
+  const auto copy = [&]<int Height>(Index first) __attribute__((always_inline)) {
+    const S* sources[Height];
+    from.locate(first, sources);
     for (Index column = 0; column < columns; column += width) {
+      const Index last = vector_start<T>(column + width - L::width, columns);
+      T* const out = to + column * depth + first * width;
       RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        const Index start = v + 1 < Vectors ? column + v * L::width
-                                            : vector_start<T>(column + v * L::width, columns);
-        L::store(to + column * depth + v * L::width, L::load(source + start));
+      for (int at = 0; at < Height * Vectors; ++at) {
+        const int v = at % Vectors;
+        L::store(out + at * L::width,
+                 L::load(sources[at / Vectors] + (v + 1 < Vectors ? column + v * L::width : last)));
       }
     }
+  };
+  Index row = 0;
+  for (; row + 4 <= depth; row += 4) {
+    copy.template operator()<4>(row);
   }
+  for (; row < depth; ++row) copy.template operator()<1>(row);
 }
 
 /// From a B whose column c starts at from + c · stride.
@@ -45,10 +53,7 @@ void pack_columns(const S* from, Index stride, Index depth, Index columns, Index
       const auto source = widened(AdjacentRows<const S>{first, stride}, lanes, depth, copies);
       T* const out = to + panel * depth + offset;
       if (lanes == L::width && depth >= side) {
-        for (Index next = 0; next < depth; next += side) {
-          const Index row = lesser(next, depth - side);  // the last square repeats some rows
-          Squares<T>::transpose(source.data + row, source.stride, out + row * width, width);
-        }
+        Squares<T>::transpose_rows(source.data, source.stride, depth, out, width);
         continue;
       }
       for (Index row = 0; row < depth; ++row) {

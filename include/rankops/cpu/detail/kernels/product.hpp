@@ -26,11 +26,11 @@ struct Multiply {
   AdjacentRows<Computed<S>> c{};
   const S* bias = nullptr;
   bool accumulate = false;
-  Computed<S>* pack =
-      nullptr;           // pack_size(k, n) elements, and at least first_cache_room for a series
-  bool as_dots = false;  // only for a B whose columns have adjacent elements
+  Computed<S>* pack = nullptr;  // pack_size(k, n), and at least first_cache_room for a series
+  bool as_dots = false;         // only for a B whose columns have adjacent elements
   Series series{1, 0, 0, 0, 0};
   Activation activation = Activation::none;  // applied to C at the end
+  bool cold = false;  // whether the operands are far away, and worth prefetching
 };
 
 /// C [m, n] = Aᵀ · B, for A [k, m] and B [k, n], and optionally the sum of B's rows.
@@ -45,8 +45,11 @@ struct OuterSum {
   bool accumulate = false;
   Computed<S>* b_total = nullptr;
   bool accumulate_total = false;
-  Computed<S>* pack = nullptr;  // pack_size(k, n) elements
-  bool as_dots = false;         // for n = 1 and m ≤ 1, where A and B are each adjacent elements
+  Computed<S>* pack = nullptr;   // pack_size(k, n) elements
+  bool as_dots = false;          // for n = 1 and m ≤ 1, where A and B are each adjacent elements
+  Series series{1, 0, 0, 0, 0};  // whose `bias` is for `b_total`
+  bool cold = false;
+  Index later_terms = 0;  // how many more rows of A and B the next job will take
 };
 
 inline namespace RANKOPS_ISA {
@@ -62,11 +65,24 @@ struct Ending {
   bool accumulate;
   bool activate;
 
-  /// `load_c` returns what C holds now.
+  /// load_c(i) returns what C holds now in the place of sums[i].
+  template <class Sums, int Count, class LoadC>
+  [[gnu::always_inline]] void apply(Sums (&sums)[Count], const LoadC& load_c) const {
+    if (accumulate) {
+      RANKOPS_UNROLL
+      for (int at = 0; at < Count; ++at) sums[at] += load_c(at);
+    }
+    if (activate) {
+      RANKOPS_UNROLL
+      for (Sums& sum : sums) sum = relu(sum);
+    }
+  }
+
   template <class Sums, class LoadC>
-  [[gnu::always_inline]] Sums operator()(Sums sums, const LoadC& load_c) const {
-    if (accumulate) sums += load_c();
-    return activate ? relu(sums) : sums;
+  [[gnu::always_inline]] Sums operator()(Sums sum, const LoadC& load_c) const {
+    Sums sums[1] = {sum};
+    apply(sums, [&](int /*at*/) { return load_c(); });
+    return sums[0];
   }
 };
 

@@ -1,6 +1,7 @@
 // The register tile behind every matrix product.
 #pragma once
 
+#include "rankops/cpu/detail/kernels/lookahead.hpp"
 #include "rankops/cpu/detail/kernels/product.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
@@ -13,8 +14,8 @@ constexpr int tile_rows(int vectors) {
   return static_cast<int>(lesser(8, (vector_registers - vectors - 1) / vectors));
 }
 
-/// One vector fewer, if tiles then hold so many more of these few `rows` that they pass over B
-/// less.
+/// How many vectors wide the tiles for so many rows are. A narrower tile is taller, so a few rows
+/// take it if they then pass over B fewer times.
 constexpr Index widest_tile(Index rows) {
   constexpr Index taller = tile_rows(max_tile_vectors - 1);
   const bool narrower = max_tile_vectors > 3 && rows <= 2 * taller &&
@@ -52,8 +53,10 @@ struct Panels {
   Index c_stride;
   const Index* c_index;
   Ending ending;
-  Series panels;      // how many, and how far apart
-  Index column_step;  // 0 in a series
+  Series panels;         // how many, and how far apart
+  Index column_step;     // 0 in a series
+  Lookahead* lookahead;  // or null
+  bool prefetch_c;
 };
 
 /// A whose rows lie along the sum.
@@ -69,6 +72,7 @@ struct PlainFactor {
   struct Tile {
     const T* rows[Height];
     [[gnu::always_inline]] T at(int row, Index k) const { return rows[row][k]; }
+    [[gnu::always_inline]] void next_term() {}
   };
 
   template <int Height>
@@ -78,8 +82,8 @@ struct PlainFactor {
     return result;
   }
 
-  /// Long rows, gathered or not, are too many streams for the hardware to find their starts. Short
-  /// ones are one stream, which it does not follow far enough ahead.
+  /// The hardware cannot foresee where each long row starts, so the next tile's starts are
+  /// prefetched. Short rows form one stream, which it follows, but not far enough ahead.
   template <int Height>
   [[gnu::always_inline]] void prefetch_tile(Index first, Index depth) const {
     const bool is_short = depth * bytes_of<T> < 2 * cache_line;
@@ -97,31 +101,33 @@ struct PlainFactor {
   }
 };
 
-/// A whose columns lie along the sum: one pointer for each term.
+/// A whose columns lie along the sum.
 template <class T>
 struct TransposedFactor {
   static constexpr bool has_series = false;
-  const T* const* terms = nullptr;
-  Index first = 0;
+  const T* data = nullptr;
+  Index stride = 0;     // from term to term
+  Index first_row = 0;  // the row of C that the first column belongs to
 
   /// Its rows need no pointers, so the narrowest tile can have more sums to hide their latency.
   static constexpr int tallest(int vectors) {
     return vectors == 1 && vector_registers == 32 ? 12 : tile_rows(vectors);
   }
 
-  [[gnu::always_inline]] T at(int row, Index k) const { return (terms[k] + first)[row]; }
+  [[gnu::always_inline]] T at(int row, Index /*k*/) const { return data[row]; }
+  [[gnu::always_inline]] void next_term() { data += stride; }
 
   template <int Height>
-  [[gnu::always_inline]] TransposedFactor tile(Index row) const {
-    return {terms, first + row};
+  [[gnu::always_inline]] TransposedFactor tile(Index first) const {
+    return {data + (first - first_row), stride};
   }
 
   /// A tile that enters a new cache line does so in every term, and would wait for each in turn.
   template <int Height>
-  [[gnu::always_inline]] void prefetch_tile(Index row, Index depth) const {
-    constexpr Index line = cache_line / bytes_of<T>;
-    if (!loads_whole_lines<T> || (first + row) % line >= Height) return;
-    for (Index k = 0; k < depth; ++k) prefetch_past(terms[k] + first + row, cache_line);
+  [[gnu::always_inline]] void prefetch_tile(Index first, Index depth) const {
+    const Index column = first - first_row;
+    if (!loads_whole_lines<T> || column % (cache_line / bytes_of<T>) >= Height) return;
+    for (Index k = 0; k < depth; ++k) prefetch_past(data + k * stride + column, cache_line);
   }
 };
 
@@ -129,9 +135,8 @@ struct TransposedFactor {
 /// order of k, so its bits do not depend on the tile that it falls in.
 template <int Height, int Vectors, class T, class Tile>
 [[gnu::always_inline]] inline void add_products(typename Lanes<T>::Vector (&sums)[Height][Vectors],
-                                                const Tile& a, const T* b, Index b_last,
-                                                Index b_stride, Index begin, Index end,
-                                                bool prefetch_b) {
+                                                Tile a, const T* b, Index b_last, Index b_stride,
+                                                Index begin, Index end, bool prefetch_b) {
   using L = Lanes<T>;
   const auto add_term = [&](Index k) __attribute__((always_inline)) {
     typename L::Vector b_row[Vectors];
@@ -147,6 +152,7 @@ template <int Height, int Vectors, class T, class Tile>
         sums[row][v] = L::multiply_add(element, b_row[v], sums[row][v]);
       }
     }
+    a.next_term();
   };
   if constexpr (loads_whole_lines<T> && Vectors >= 3 && Height > 1) {
     if (prefetch_b) {
@@ -162,27 +168,11 @@ template <int Height, int Vectors, class T, class Tile>
     }
   }
   // Unrolling costs compile time, so only tiles that do most of the work get it.
-  if constexpr (!loads_whole_lines<T> && (Height == tile_rows(Vectors) || Height * Vectors >= 9)) {
+  if constexpr (!loads_whole_lines<T> && (Height == tile_rows(Vectors) || Height * Vectors >= 8)) {
     RANKOPS_UNROLL_BY_4
     for (Index k = begin; k < end; ++k) add_term(k);
   } else {
     for (Index k = begin; k < end; ++k) add_term(k);
-  }
-}
-
-/// Calls visit(row, where it starts) for `Height` rows of C, from `first` on.
-template <int Height, class T, class Visit>
-[[gnu::always_inline]] inline void for_rows_of_c(const Panels<T>& panels, Index first, Index offset,
-                                                 const Visit& visit) {
-  const Index stride = panels.c_stride;
-  T* c = panels.c + offset;
-  if (const Index* const index = panels.c_index) {
-    RANKOPS_UNROLL
-    for (int row = 0; row < Height; ++row) visit(row, c + index[first + row] * stride);
-  } else {
-    c += first * stride;
-    RANKOPS_UNROLL
-    for (int row = 0; row < Height; ++row) visit(row, row == 0 ? c : c += stride);
   }
 }
 
@@ -201,8 +191,11 @@ template <int Height, int Vectors, class T, class Factor>
       if (first + Height < end) factor.template prefetch_tile<Height>(first + Height, panels.depth);
     }
     const auto a = factor.template tile<Height>(first);
-    for (Index panel = 0; panel < step.count; ++panel) {
-      const Index columns = panels.columns - panel * panels.column_step;
+    T* c[Height];
+    AdjacentRows<T>{panels.c, panels.c_stride, panels.c_index}.locate(first, c);
+    const T* b = panels.b;
+    Index columns = panels.columns;
+    for (Index left = step.count, term = 0, at_c = 0, at_bias = 0; left > 0; --left) {
       const bool masked = Vectors == 1 && columns < L::width;
       const Index last = Vectors == 1 ? 0 : lesser(Vectors * L::width, columns) - L::width;
       const auto start_of = [&](int v) { return v + 1 < Vectors ? v * L::width : last; };
@@ -213,31 +206,49 @@ template <int Height, int Vectors, class T, class Factor>
       Vector sums[Height][Vectors];
       RANKOPS_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        const Vector start =
-            panels.bias != nullptr ? load(panels.bias + panel * step.bias, v) : L::splat(0);
+        const Vector start = panels.bias != nullptr ? load(panels.bias + at_bias, v) : L::splat(0);
         RANKOPS_UNROLL
         for (int row = 0; row < Height; ++row) sums[row][v] = start;
       }
-      for_rows_of_c<Height>(panels, first, panel * step.c + last,
-                            [&](int /*row*/, const T* c) { prefetch_past(c, c_ahead); });
-      const Index term = Factor::has_series ? panel * step.a : 0;
-      add_products(sums, a, panels.b + panel * step.b,
-                   panels.b_in_place ? last : (Vectors - 1) * L::width, panels.b_row_stride, term,
-                   term + panels.depth, prefetch_b);
+      if (panels.prefetch_c) {
+        RANKOPS_UNROLL
+        for (int row = 0; row < Height; ++row) {
+          prefetch_past(c[row] + at_c + last, c_ahead);
+          if (Vectors > 2) prefetch_past(c[row] + at_c, 0);
+        }
+      }
+      if (panels.lookahead != nullptr) panels.lookahead->step();
+      add_products(sums, a, b, panels.b_in_place ? last : (Vectors - 1) * L::width,
+                   panels.b_row_stride, term, term + panels.depth, prefetch_b);
 
       const auto store = [&](Ending ending) __attribute__((always_inline)) {
-        for_rows_of_c<Height>(panels, first, panel * step.c,
-                              [&](int row, T* c) __attribute__((always_inline)) {
-                                RANKOPS_UNROLL
-                                for (int v = 0; v < Vectors; ++v)
-                                  sums[row][v] = ending(sums[row][v], [&] { return load(c, v); });
-                                if (masked) return L::store_first(c, sums[row][0], columns);
-                                RANKOPS_UNROLL
-                                for (int v = 0; v < Vectors; ++v)
-                                  L::store(c + start_of(v), sums[row][v]);
-                              });
+        RANKOPS_UNROLL
+        for (int row = 0; row < Height; ++row) {
+          T* const out = c[row] + at_c;
+          ending.apply(sums[row],
+                       [&](int v) __attribute__((always_inline)) { return load(out, v); });
+          if (masked) {
+            L::store_first(out, sums[row][0], columns);
+            continue;
+          }
+          RANKOPS_UNROLL
+          for (int v = 0; v < Vectors; ++v) L::store(out + start_of(v), sums[row][v]);
+        }
       };
-      store(panels.ending);
+      // With constant flags, the common endings test none of them for each row.
+      if (panels.ending.accumulate) {
+        store({true, panels.ending.activate});
+      } else if (panels.ending.activate) {
+        store({false, true});
+      } else {
+        store({false, false});
+      }
+      if (left == 1) break;
+      b += step.b;
+      if constexpr (Factor::has_series) term += step.a;
+      at_c += step.c;
+      at_bias += step.bias;
+      columns -= panels.column_step;
     }
   }
 }
@@ -249,16 +260,18 @@ template <class T, class Factor>
   with_constant<max_tile_vectors>(
       panels.vectors, [&]<int Vectors>() __attribute__((always_inline)) {
         constexpr int tallest = Factor::tallest(Vectors);
-        // A flat tile has too few sums to hide their latency: share the rest with one full tile.
+        // A very low tile has too few sums to hide their latency. So the rows that are left over
+        // join those of the last full tile, and the two halves make a tile each.
         auto rest = static_cast<Index>(to_size(end - begin) % tallest);
         if (rest > 0 && rest < tallest - 1 && end - begin > tallest) rest += tallest;
         if (end - rest > begin) multiply_tiles<tallest, Vectors>(panels, factor, begin, end - rest);
         while (rest > 0) {
           const Index height = rest > tallest ? rest / 2 : rest;
+          const Index rows = rest == 2 * height ? rest : height;
           with_constant<tallest>(height, [&]<int Height>() __attribute__((always_inline)) {
-            multiply_tiles<Height, Vectors>(panels, factor, end - rest, end - rest + Height);
+            multiply_tiles<Height, Vectors>(panels, factor, end - rest, end - rest + rows);
           });
-          rest -= height;
+          rest -= rows;
         }
       });
 }

@@ -13,16 +13,27 @@ void sum_outer_products(OuterSum<S> job) {
   job.as_dots =
       job.n == 1 && job.b.stride == 1 && (job.m == 0 || (job.m == 1 && job.a.stride == 1));
   if (job.n != 1 || job.m < 2 || job.c.stride != 1) return run_kernel(job);
-  run_kernel(OuterSum<S>{.m = 1,
-                         .n = job.m,
-                         .k = job.k,
-                         .a = job.b,
-                         .b = job.a,
-                         .c = job.c,
-                         .accumulate = job.accumulate,
-                         .pack = job.pack});
+  run_kernel(
+      OuterSum<S>{.m = 1,
+                  .n = job.m,
+                  .k = job.k,
+                  .a = job.b,
+                  .b = job.a,
+                  .c = job.c,
+                  .accumulate = job.accumulate,
+                  .pack = job.pack,
+                  .series = {job.series.count, job.series.b, job.series.a, job.series.c, 0}});
   job.m = 0;
   sum_outer_products(job);
+}
+
+/// How many slots one task takes. Small ones share their set-up, and are too short to be split.
+template <class Sum>
+Index slots_together(Index slots, Index rows, Index inputs, Index outputs, Crew crew) {
+  if (rows > gemm_depth || inputs > gemm_width<Sum>) return 1;
+  const Index elements = rows * (2 * inputs + outputs) + (2 * inputs + 1) * outputs;
+  const Index most = greater(1, shared_task_bytes / greater(elements * bytes_of<Sum>, 1));
+  return ceil_div(greater(slots, 1), round_up(ceil_div(greater(slots, 1), most), crew.size));
 }
 
 /// All three gradients in one pass, so that each band of grad_output is read from memory once.
@@ -39,69 +50,87 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
   const auto output = read_rows(work, needed_output(args));
   const Crew crew =
       work.crew_for(2 * static_cast<Cycles>(slots) * cycles_to_multiply(rows, outputs, inputs));
-  const Index band = lesser(inputs, gemm_width<Sum>);
-  const ProductOutput<T> grad_input(work, args.grad_input, crew.size,
-                                    lesser(rows, gemm_depth) * band);
-  const ProductOutput<T> grad_weight(work, args.grad_weight, crew.size, band * outputs);
-  const ProductOutput<T> grad_bias(work, args.grad_bias, crew.size, outputs);
+  const bool cold = is_cold(args.input, args.weight, args.grad_output);
+  const Index together = slots_together<Sum>(slots, rows, inputs, outputs, crew);
+  const bool long_bands = inputs * outputs > most_light_weights &&
+                          args.activation == Activation::none &&
+                          !ProductOutput<T>::is_staged(args.grad_input.view());
+  const Index band = lesser(rows, long_bands ? long_band_rows : gemm_depth);
+  const Index strip = lesser(inputs, gemm_width<Sum>);
+  const ProductOutput<T> grad_input(work, args.grad_input, crew.size, together * band * strip);
+  const ProductOutput<T> grad_weight(work, args.grad_weight, crew.size, together * strip * outputs);
+  const ProductOutput<T> grad_bias(work, args.grad_bias, crew.size, together * outputs);
   const WorkerBuffers<Sum> packs(
       work, crew.size,
-      greater(pack_size<Sum>(outputs, inputs),
-              pack_size<Sum>(lesser(rows, gemm_depth), outputs == 1 ? inputs + 1 : outputs)));
-  const ReluGate<Stored<T>> gate(work, args.activation, crew.size, rows, outputs);
+      greater(greater(pack_size<Sum>(outputs, inputs), together > 1 ? first_cache_room<Sum> : 0),
+              pack_size<Sum>(band, outputs == 1 ? inputs + 1 : outputs)));
+  const ReluGate<Stored<T>> gate(work, args.activation, crew.size, together * band, outputs);
   const Index bias_at = inputs * outputs;  // in a partial result
-  SplitSums<Sum> sums(work, slots * rows, rows, inputs, bias_at + outputs);
+  const Index groups = ceil_div(slots, together);
+  SplitSums<Sum> sums(work, groups * rows, rows, inputs, bias_at + outputs);
 
   const auto sum = [&](const SumPiece<Sum>& piece, int worker) {
-    const auto& [slot, terms, own, partial] = piece;
+    const auto& [group, terms, own, partial] = piece;
+    const Range own_slots = nth_range(group, together, slots);
+    const Index slot = own_slots.begin;
+    const Index count = own_slots.size();
     const bool whole = partial == nullptr;
     const Part weight_part{slot, own, {0, outputs}};
     const Part bias_part{slot, {0, 1}, {0, outputs}};
-    OuterSum<Stored<T>> outer{.n = outputs, .pack = packs[worker]};
+    OuterSum<Stored<T>> outer{.n = outputs,
+                              .pack = packs[worker],
+                              .series = {count, input.stride, 0, 0, 0},
+                              .cold = cold};
     if (grad_weight.present()) {
       outer.m = own.size();
       outer.c = whole ? grad_weight.sums(weight_part, worker)
                       : AdjacentRows<Sum>{partial + own.begin * outputs, outputs};
       outer.accumulate = whole && grad_weight.accumulates();
+      outer.series.c = grad_weight.step_from(weight_part);
     }
     if (grad_bias.present() && own.begin == 0) {
       outer.b_total = whole ? grad_bias.sums(bias_part, worker).data : partial + bias_at;
       outer.accumulate_total = whole && grad_bias.accumulates();
+      outer.series.bias = grad_bias.step_from(bias_part);
     }
-    Index row = terms.begin - slot * rows;
-    const Index end = terms.end - slot * rows;
+    Index row = terms.begin - group * rows;
+    const Index end = terms.end - group * rows;
     do {
-      outer.k = lesser(gemm_depth, end - row);
+      const Part part{slot, {row, lesser(row + band, end)}, own};
+      const auto grad = gate.pass(grad_output, output, own_slots, part.rows, worker);
+      outer.k = part.rows.size();
       outer.a = input.rows_of(slot).from(row, own.begin);
-      outer.b =
-          gate.pass(grad_output.rows_of(slot), output.rows_of(slot), {row, row + outer.k}, worker);
+      outer.b = grad.rows_of(0);
+      outer.series.b = grad.stride;
+      outer.later_terms = gate.is_open() ? end - part.rows.end : 0;
       if (grad_input.present()) {
-        const Part part{slot, {row, row + outer.k}, own};
-        run_kernel(
-            Multiply<Stored<T>>{.m = outer.k,
-                                .n = own.size(),
-                                .k = outputs,
-                                .a = outer.b,
-                                .b = turned_weight[slot].from(0, own.begin),
-                                .c = grad_input.sums(part, worker),
-                                .accumulate = grad_input.accumulates(),
-                                .pack = outer.pack,
-                                .as_dots = suits_dots(turned_weight.first, rows, outputs, inputs)});
-        grad_input.commit(part, worker);
+        run_kernel(Multiply<Stored<T>>{
+            .m = outer.k,
+            .n = own.size(),
+            .k = outputs,
+            .a = outer.b,
+            .b = turned_weight[slot].from(0, own.begin),
+            .c = grad_input.sums(part, worker),
+            .accumulate = grad_input.accumulates(),
+            .pack = outer.pack,
+            .as_dots = suits_dots(turned_weight.first, rows, outputs, inputs),
+            .series = {count, grad.stride, turned_weight.stride, grad_input.step_from(part), 0},
+            .cold = cold});
+        grad_input.commit(part, worker, count);
       }
       if (outer.m > 0 || outer.b_total != nullptr) sum_outer_products(outer);
       outer.accumulate = outer.accumulate_total = true;
       row += outer.k;
     } while (row < end);
-    if (whole) grad_weight.commit(weight_part, worker);
-    if (whole && own.begin == 0) grad_bias.commit(bias_part, worker);
+    if (whole) grad_weight.commit(weight_part, worker, count);
+    if (whole && own.begin == 0) grad_bias.commit(bias_part, worker, count);
   };
   const auto finish = [&](Index slot, const Sum* total) {
     if (grad_weight.present())
       grad_weight.write({slot, {0, inputs}, {0, outputs}}, {total, outputs});
     if (grad_bias.present()) grad_bias.write({slot, {0, 1}, {0, outputs}}, {total + bias_at});
   };
-  sums.run(slots, crew, [rows](Index slot) { return slot * rows; }, sum, finish);
+  sums.run(groups, crew, [rows](Index group) { return group * rows; }, sum, finish);
 }
 
 }  // namespace rankops::detail

@@ -18,9 +18,9 @@ struct PairRows {
   /// once.
   template <std::invocable<Range, AdjacentRows<const S>> Use>
   void in_runs(Range pairs, int worker, const Use& use) const {
-    if (gate == nullptr) return use(pairs, rows.from(pairs.begin, 0));
+    if (gate == nullptr || gate->is_open()) return use(pairs, rows.from(pairs.begin, 0));
     do {
-      const Range run{pairs.begin, pairs.begin + lesser(pairs.size(), gate->most_rows())};
+      const Range run{pairs.begin, pairs.begin + lesser(pairs.size(), gemm_depth)};
       use(run, gate->pass(rows, output, run, worker));
       pairs.begin = run.end;
     } while (pairs.size() > 0);
@@ -38,6 +38,7 @@ struct PairProducts {
   Matrices<const W> blocks{};
   bool as_dots = false;
   Activation activation = Activation::none;
+  bool cold = false;
 };
 
 /// Sized for the most pairs that there can be, so that scratch does not depend on the values.
@@ -110,7 +111,8 @@ void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<
                                           .c = sums.from(run.begin, 0),
                                           .accumulate = true,
                                           .pack = packs[worker],
-                                          .as_dots = job.as_dots});
+                                          .as_dots = job.as_dots,
+                                          .cold = job.cold});
       });
     }
     if (job.activation == Activation::relu) run_kernel(activate);
@@ -124,7 +126,7 @@ void sum_block_gradients(const RankPairs& pairs, const RankAttentionSizes& sizes
                          AdjacentRows<const Stored<T>> input,
                          const PairRows<Stored<T>>& grad_output, const ProductOutput<T>& grad_param,
                          SplitSums<SumType<T>>& sums, Crew crew,
-                         const WorkerBuffers<SumType<T>>& packs) {
+                         const WorkerBuffers<SumType<T>>& packs, bool cold) {
   using Sum = SumType<T>;
   const Index outputs = sizes.outputs;
   const auto sum = [&](const SumPiece<Sum>& piece, int worker) {
@@ -137,11 +139,13 @@ void sum_block_gradients(const RankPairs& pairs, const RankAttentionSizes& sizes
                             .c = whole ? grad_param.sums(part, worker)
                                        : AdjacentRows<Sum>{partial + rows.begin * outputs, outputs},
                             .accumulate = whole && grad_param.accumulates(),
-                            .pack = packs[worker]};
+                            .pack = packs[worker],
+                            .cold = cold};
     grad_output.in_runs(terms, worker, [&](Range run, const AdjacentRows<const Stored<T>>& grad) {
       job.k = run.size();
       job.a = input.from(run.begin, part.rows.begin);
       job.b = grad;
+      job.later_terms = grad.index != nullptr ? pairs.count() - run.end : 0;
       run_kernel(job);
       job.accumulate = true;
     });

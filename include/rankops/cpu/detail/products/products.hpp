@@ -66,24 +66,41 @@ Matrices<const Stored<T>> read_weights(Workspace& work, const View<const T>& vie
 template <class S>
 class ReluGate {
  public:
-  ReluGate(Workspace& work, Activation activation, int workers, Index all_rows, Index columns)
+  ReluGate(Workspace& work, Activation activation, int workers, Index most_rows, Index columns)
       : open_(activation == Activation::none || columns == 0),
         columns_(columns),
-        copies_(work, workers, open_ ? 0 : lesser(all_rows, gemm_depth) * columns) {}
+        copies_(work, workers, open_ ? 0 : most_rows * columns) {}
 
-  /// How many rows `pass` takes at a time.
-  Index most_rows() const { return open_ ? max_index : gemm_depth; }
+  bool is_open() const { return open_; }
 
-  /// Returns `rows` of `grad`, as rows [0, rows.size()).
+  /// Returns `rows` of each of `count` matrices, as their first rows.
+  Matrices<const S> pass(const Matrices<const S>& grad, const Matrices<const S>& output,
+                         Range matrices, Range rows, int worker) const {
+    if (open_) return {grad[matrices.begin].from(rows.begin, 0), grad.stride};
+    const Index size = rows.size() * columns_;
+    for (Index at = matrices.begin; at < matrices.end; ++at) {
+      copy(grad.rows_of(at), output.rows_of(at), rows,
+           copies_[worker] + (at - matrices.begin) * size);
+    }
+    return {{copies_[worker], columns_}, size};
+  }
+
+  /// The same for rows that are picked by an index.
   AdjacentRows<const S> pass(const AdjacentRows<const S>& grad, const AdjacentRows<const S>& output,
                              Range rows, int worker) const {
-    if (open_ || rows.size() == 0) return grad.from(rows.begin, 0);
-    run_kernel(GateRows<S>{rows.size(), columns_, grad.from(rows.begin, 0),
-                           output.from(rows.begin, 0), copies_[worker]});
+    if (open_) return grad.from(rows.begin, 0);
+    copy(grad, output, rows, copies_[worker]);
     return {copies_[worker], columns_};
   }
 
  private:
+  void copy(const AdjacentRows<const S>& grad, const AdjacentRows<const S>& output, Range rows,
+            S* to) const {
+    if (rows.size() == 0) return;
+    run_kernel(GateRows<S>{rows.size(), columns_, grad.from(rows.begin, 0),
+                           output.from(rows.begin, 0), to});
+  }
+
   bool open_;
   Index columns_;
   WorkerBuffers<S> copies_;
@@ -93,6 +110,12 @@ class ReluGate {
 template <class Args>
 auto needed_output(const Args& args) {
   return args.activation == Activation::none ? decltype(args.output){} : args.output;
+}
+
+/// Whether a call's tensors are too large to be in the cache, so that its kernels should prefetch.
+template <class... T>
+bool is_cold(const View<T>&... tensors) {
+  return (... + (static_cast<double>(tensors.size()) * sizeof(T))) >= least_cold_bytes;
 }
 
 /// Whether `rows` rows go through B quicker as dot products than by transposing it.
