@@ -1,9 +1,10 @@
 # Ours is built as users build it: -O2, no -march, through rankops::dispatch. The glue around the
 # peers gets every flag that helps it.
-set(RANKOPS_PEERS "" CACHE PATH "A conda prefix with PyTorch, Boost, oneDNN and OpenBLAS")
+set(RANKOPS_PEERS "" CACHE PATH "A conda prefix with PyTorch, Boost, oneDNN, ONNX Runtime and OpenBLAS")
 find_package(benchmark REQUIRED)
 find_library(TORCH_LIBRARY torch_cpu HINTS ${RANKOPS_PEERS}/lib REQUIRED)
 find_library(C10_LIBRARY c10 HINTS ${RANKOPS_PEERS}/lib REQUIRED)
+find_library(ONNX_RUNTIME_LIBRARY onnxruntime HINTS ${RANKOPS_PEERS}/lib REQUIRED)
 find_library(ONEDNN_LIBRARY dnnl HINTS ${RANKOPS_PEERS}/lib)
 find_library(OPENBLAS_LIBRARY NAMES libopenblas.so.0 openblas HINTS ${RANKOPS_PEERS}/lib)
 find_library(XSMM_LIBRARY xsmm)
@@ -18,13 +19,13 @@ target_compile_options(bench_race PUBLIC -Wall -Wextra -Werror PRIVATE -O3 -marc
 target_link_libraries(bench_race PUBLIC rankops::dispatch benchmark::benchmark)
 target_link_options(bench_race INTERFACE -fopenmp)
 
-add_library(bench_peers STATIC peers/boost.cpp peers/libxsmm.cpp peers/linear.cpp peers/onednn.cpp
-  peers/openblas.cpp peers/pytorch.cpp)
+add_library(bench_peers STATIC peers/boost.cpp peers/fbgemm.cpp peers/libxsmm.cpp peers/linear.cpp
+  peers/onednn.cpp peers/onnx_runtime.cpp peers/openblas.cpp peers/pytorch.cpp)
 target_include_directories(bench_peers SYSTEM PRIVATE ${RANKOPS_PEERS}/include)
 target_compile_options(bench_peers PRIVATE -O3 -march=native -fopenmp)
 target_compile_definitions(bench_peers PRIVATE RANKOPS_BENCH_OPENBLAS="${OPENBLAS_LIBRARY}")
 target_link_libraries(bench_peers PUBLIC bench_race
-  PRIVATE ${TORCH_LIBRARY} ${C10_LIBRARY} ${CMAKE_DL_LIBS})
+  PRIVATE ${TORCH_LIBRARY} ${C10_LIBRARY} ${ONNX_RUNTIME_LIBRARY} ${CMAKE_DL_LIBS})
 target_link_options(bench_peers INTERFACE LINKER:--allow-shlib-undefined
   LINKER:--export-dynamic-symbol=mkl_serv_get_cpu_true) # see peers/linear.cpp
 if(ONEDNN_LIBRARY)

@@ -28,6 +28,7 @@ std::string row_name(const std::string& group, Form form, const TableSize& size)
 void add(const std::string& group, Form form, const TableSize& size) {
   add_row(row_name(group, form, size), [=](benchmark::State& state, int threads) {
     Cpu cpu = context(threads);
+    Cpu alone;
     TableProblem p{size};
     const Buffer<Index> equal_ids(p.count, p.ids.front());
     // The sparse gradient reads no table, so it gains nothing from meeting the same ids again.
@@ -40,6 +41,7 @@ void add(const std::string& group, Form form, const TableSize& size) {
       outputs = {p.turn, p.output};
     } else if (form == Form::add_to) {
       rivals.push_back(pytorch::add_to_table(p));
+      rivals.push_back({"one thread", [&] { run(alone, p, form, ids(), p.vocab_size); }});
       outputs = {p.turn, p.table};
     } else {
       rivals.push_back(pytorch::sparse_gradient(p));

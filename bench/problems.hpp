@@ -11,6 +11,7 @@
 
 #include "rankops/core/aligned_vector.hpp"
 #include "rankops/core/index.hpp"
+#include "rankops/ops/activation.hpp"
 
 namespace rankops::bench {
 
@@ -40,6 +41,7 @@ struct FcProblem {
   Index rows;
   Index inputs;
   Index outputs;
+  Activation activation = Activation::none;
   Buffer<T> input = random_values<T>(slots * rows * inputs);
   Buffer<T> weight = random_values<T>(slots * inputs * outputs);
   Buffer<T> bias = random_values<T>(slots * outputs);
@@ -47,6 +49,9 @@ struct FcProblem {
   Buffer<T> grad_input = input;
   Buffer<T> grad_weight = weight;
   Buffer<T> grad_bias = bias;
+  /// The forward pass's output in backward. About half of it is above 0.
+  Buffer<T> activated =
+      random_values<T>(activation == Activation::none ? 0 : std::ssize(output) + 1);
 };
 
 template <class T>
@@ -122,6 +127,29 @@ struct TableProblem : TableSize {
   Buffer<float> pooled = random_values<float>(bags * width);       ///< likewise, for bags
   Buffer<Index> rows = Buffer<Index>(count, -1);
   Buffer<float> grad_rows = output;
+};
+
+/// A small but whole model, which scores a page: bags, a layer for each slot, a layer over all
+/// slots, attention within the page, and the score.
+struct PageProblem {
+  static constexpr Index items = 10;
+  static constexpr Index slots = 26;  ///< each item has a bag for each
+  static constexpr Index slot_outputs = 16;
+  static constexpr Index hidden = 64;
+  static constexpr Index attended = 16;
+
+  /// Every page has the same bags, with ids of its own.
+  const Index* ids_of(Index page) const {
+    const Index count = offsets.back();
+    return &requests.all_ids[page % (std::ssize(requests.all_ids) / count) * count];
+  }
+
+  TableProblem requests{{2'000'000, 64, 100'000, Spread::zipf}};
+  Buffer<Index> offsets{requests.offsets.begin(), requests.offsets.begin() + slots* items + 1};
+  Buffer<float> slot_weight = random_values<float>(slots * requests.width * slot_outputs);
+  Buffer<float> hidden_weight = random_values<float>(slots * slot_outputs * hidden);
+  Buffer<float> rank_param = random_values<float>(items * items * hidden * attended);
+  Buffer<float> score_weight = random_values<float>(attended);
 };
 
 /// Finds the rows of a million keys among `known`. Calls take several batches in turn.

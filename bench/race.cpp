@@ -40,7 +40,7 @@ Snapshot save(const std::vector<Output>& outputs) {
   return snapshot;
 }
 
-/// Equal but for rounding: to a thousandth of each value or of a typical one.
+/// Equal but for rounding.
 bool agrees(const Output& output, const std::vector<std::byte>& ours) {
   const Index sample = std::min<Index>(output.count, 10'000);
   double typical = 0;
@@ -53,7 +53,7 @@ bool agrees(const Output& output, const std::vector<std::byte>& ours) {
     const Index at = (next - ours.begin()) / size;
     const double expected = output.read(ours.data(), at);
     const double error = std::abs(output.read(output.bytes.data(), at) - expected);
-    if (!(error <= 1e-3 * (std::abs(expected) + typical))) return false;
+    if (!(error <= output.tolerance * (std::abs(expected) + typical))) return false;
     next = ours.begin() + (at + 1) * size;
   }
   return true;

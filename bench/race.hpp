@@ -26,6 +26,7 @@ struct Output {
   std::span<std::byte> bytes;
   std::function<double(const std::byte*, Index)> read;
   Index count = 0;
+  double tolerance = 0;  ///< as a share of each value or of a typical one
 
   template <class Buffer>
   Output(Buffer& buffer)  // NOLINT(google-explicit-constructor)
@@ -34,7 +35,8 @@ struct Output {
           return static_cast<double>(
               reinterpret_cast<const typename Buffer::value_type*>(data)[at]);
         }),
-        count(std::ssize(buffer)) {}
+        count(std::ssize(buffer)),
+        tolerance(sizeof(typename Buffer::value_type) == 2 ? 0.03 : 0.001) {}
 };
 
 /// Gives all processes of a race the largest of their values.

@@ -48,8 +48,9 @@ double multiply_adds(const AttentionProblem<T>& p, Pass pass) {
   return static_cast<double>(pairs * p.inputs * p.outputs * (pass == Pass::forward ? 1 : 2));
 }
 
-std::string row_name(const std::string& group, Pass pass, const Shape& size) {
-  return group + "/rank_attention " + name_of(pass) + "/" +
+std::string row_name(const std::string& group, Pass pass, const Shape& size,
+                     const std::string& kind = "") {
+  return group + "/rank_attention " + kind + name_of(pass) + "/" +
          label({size[0], size[1], size[2], size[3]});
 }
 
@@ -74,6 +75,21 @@ void add(const std::string& group, Pass pass, const Shape& size) {
   });
 }
 
+void add_bf16(Pass pass, const Shape& size) {
+  add_row(row_name("main", pass, size, "bf16 "), [=](benchmark::State& state, int threads) {
+    Cpu cpu = context(threads);
+    AttentionProblem<BFloat16> p = paged_problem<BFloat16>(size);
+    AttentionProblem<float> wide = paged_problem<float>(size);
+    race(state, [&] { run(cpu, p, pass, p.outputs); },
+         {pytorch::grouped_attention(p, pass, false),
+          {.name = "rankops in float",
+           .run = [&] { run(cpu, wide, pass, p.outputs); },
+           .compared = false},
+          fma_limit(multiply_adds(p, pass), sizeof(float), threads)},
+         {p.output, p.grad_input, p.grad_param});
+  });
+}
+
 void add_scaling(Pass pass, const Shape& size) {
   add_row(row_name("scale", pass, size), [=](benchmark::State& state, int threads) {
     race_tenfold(state, threads, [&](Cpu& cpu, Index factor) -> Call {
@@ -92,6 +108,7 @@ void add_rank_attention_rows() {
     add("main", pass, {2048, 512, 256, 3});
     add("main", pass, {4096, 32, 32, 10});
     add("main", pass, {32, 128, 64, 3});
+    add_bf16(pass, {4096, 128, 64, 3});
     for (const Index width : {1, 7, 17, 33, 100}) add("sweep", pass, {4096, width, width, 3});
     add("sweep", pass, {4096, 64, 64, 1});
     add("sweep", pass, {1, 128, 64, 3});

@@ -24,6 +24,7 @@ Tables = dict[tuple[str, str], dict[str, Runs]]
 PEERS = {
     "FBGEMM",
     "LIBXSMM",
+    "ONNX Runtime",
     "OpenBLAS",
     "PyTorch",
     "SparseAdam",

@@ -8,39 +8,30 @@
 namespace rankops::bench {
 namespace {
 
-constexpr TableSize table_size{2'000'000, 64, 100'000, Spread::zipf};
-constexpr Index items = 10;  // on a page
-constexpr Index slots = 26;  // each item has a bag for each
-constexpr Index slot_outputs = 16;
-constexpr Index hidden = 64;
-constexpr Index attended = 16;
+constexpr Index items = PageProblem::items;
+constexpr Index slots = PageProblem::slots;
+constexpr Index slot_outputs = PageProblem::slot_outputs;
+constexpr Index hidden = PageProblem::hidden;
+constexpr Index attended = PageProblem::attended;
 constexpr Index warming_pages = 200;
 constexpr Index timed_pages = 5000;
 
-/// Bags, a layer for each slot, a layer over all slots, attention within the page, and the score.
-struct Model {
+struct Model : PageProblem {
   int bits;  ///< of the table: 32, 8 or 4
-  TableProblem requests{table_size};
   Buffer<std::uint8_t> quantized =
       bits < 32 ? quantized_table(requests, bits) : Buffer<std::uint8_t>();
-  Buffer<float> slot_weight = random_values<float>(slots * table_size.width * slot_outputs);
-  Buffer<float> hidden_weight = random_values<float>(slots * slot_outputs * hidden);
-  Buffer<float> rank_param = random_values<float>(items * items * hidden * attended);
-  Buffer<float> score_weight = random_values<float>(attended);
 };
 
 /// One thread's context and buffers.
 class Server {
  public:
-  explicit Server(const Model& model) : model_(model) {
-    offsets_.resize(slots * items + 1);
+  explicit Server(const Model& model, int threads = 1) : model_(model), cpu_({.threads = threads}) {
     std::iota(positions_.begin(), positions_.end(), 1);
   }
 
   void score(Index page) {
     const TableProblem& p = model_.requests;
-    const Index count = offsets_.back();
-    const IndexView<> ids(&p.all_ids[page % (std::ssize(p.all_ids) / count) * count], {count});
+    const IndexView<> ids(model_.ids_of(page), {offsets_.back()});
     const View<float> pooled(pooled_, {slots, items, p.width});
     if (model_.bits == 32) {
       embedding_bag_forward(cpu_, {{p.table, {p.vocab_size, p.width}}, ids, offsets_, {}, pooled});
@@ -62,6 +53,8 @@ class Server {
     multiply({attended_, {1, items, attended}}, model_.score_weight, {scores_, {1, items, 1}});
   }
 
+  Buffer<float>& scores() { return scores_; }
+
  private:
   void multiply(const View<const float>& input, const Buffer<float>& weight,
                 const View<float>& output) {
@@ -71,11 +64,11 @@ class Server {
 
   const Model& model_;
   Cpu cpu_;
-  Buffer<Index> offsets_ = model_.requests.offsets;
+  Buffer<Index> offsets_ = model_.offsets;
   std::vector<int> pages_ = std::vector<int>(items);
   std::vector<int> positions_ = std::vector<int>(items);
   Buffer<std::int32_t> peers_ = Buffer<std::int32_t>(items * (2 * items + 1));
-  Buffer<float> pooled_ = Buffer<float>(slots * items * table_size.width);
+  Buffer<float> pooled_ = Buffer<float>(slots * items * model_.requests.width);
   Buffer<float> features_ = Buffer<float>(items * slots * slot_outputs);
   Buffer<float> hidden_ = Buffer<float>(items * hidden);
   Buffer<float> attended_ = Buffer<float>(items * attended);
@@ -108,12 +101,20 @@ std::vector<double> latencies(const Model& model, int servers) {
 
 }  // namespace
 
-/// A row's threads are its servers, and its time is the median.
 void add_serving_rows() {
+  add_row("main/model one page/32 bits", [](benchmark::State& state, int threads) {
+    const Model model{{}, 32};
+    Server server(model, threads);
+    Buffer<Index> page{0};  // an output of the race, so that the compared calls get the same one
+    race(state, [&] { server.score(page[0]++); },
+         {onnx_runtime_page(model, threads, page[0], server.scores())}, {page, server.scores()});
+  });
+
+  // These rows' threads are their servers, and their time is the median.
   for (const int bits : {32, 8, 4}) {
     const std::string name = "main/serving one page/" + std::to_string(bits) + " bits";
     add_row(name, [=](benchmark::State& state, int servers) {
-      const Model model{bits};
+      const Model model{{}, bits};
       for ([[maybe_unused]] const auto once : state) {
         const std::vector<double> seconds = latencies(model, servers);
         state.SetIterationTime(seconds[seconds.size() / 2]);

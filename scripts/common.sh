@@ -32,7 +32,8 @@ install_dependencies() {
 # Makes build/peers hold PyTorch and the other peers of the benchmarks.
 install_peers() {
   [[ -n $conda ]] || require micromamba
-  conda_prefix peers pytorch-cpu=2.14 'libblas=*=*mkl' onednn 'libopenblas=*=*openmp*' libboost-headers matplotlib-base pip
+  conda_prefix peers pytorch-cpu=2.14 'libblas=*=*mkl' onednn 'libopenblas=*=*openmp*' libboost-headers \
+    'onnxruntime-cpp=*=*cpu' matplotlib-base pip
 }
 
 # configure PRESET [OPTION...]

@@ -1,4 +1,4 @@
-// What a user of a bare matrix product has to write around it: threads, and the bias.
+// What a user of a bare matrix product has to write around it: threads, the bias and the ReLU.
 #pragma once
 
 #include <omp.h>
@@ -29,8 +29,25 @@ inline void fill_with_bias(const float* __restrict bias, Index rows, Index colum
   }
 }
 
-inline void add_rows(const float* __restrict from, Index rows, Index columns,
-                     float* __restrict sum) {
+inline void apply_relu(Index rows, Index columns, Index stride, float* __restrict output) {
+  for (Index row = 0; row < rows; ++row, output += stride) {
+    for (Index column = 0; column < columns; ++column)
+      output[column] = std::max(output[column], 0.F);
+  }
+}
+
+/// Elements [first, first + count) of grad_output, as a ReLU lets them through.
+inline void copy_gated(const FcProblem<float>& p, Index first, Index count, float* __restrict to) {
+  const float* __restrict const grad = &p.output[first];
+  const float* __restrict const output = &p.activated[first];
+  for (Index at = 0; at < count; ++at) {
+    const float value = grad[at];
+    to[at] = output[at] > 0 ? value : 0;
+  }
+}
+
+template <class T>
+void add_rows(const T* __restrict from, Index rows, Index columns, float* __restrict sum) {
   for (Index row = 0; row < rows; ++row) {
     for (Index column = 0; column < columns; ++column) sum[column] += from[row * columns + column];
   }

@@ -49,6 +49,8 @@ Call forward(Problem& p, Index row_parts, Index column_parts, bool threaded) {
                      p.outputs, y);
       (row + band < rows ? whole : last)(&p.weight[slot * p.inputs * p.outputs + column],
                                          &p.input[at * p.inputs], y);
+      if (p.activation == Activation::relu)
+        apply_relu(std::min(band, rows - row), columns, p.outputs, y);
     }
   };
   const Index parts = row_parts * column_parts;
@@ -125,7 +127,13 @@ Call backward(Problem& p, Index parts, bool threaded) {
       for (Index row = 0; row < rows; row += band) {
         const GradientKernels& kernels = row + band < rows ? whole : last;
         const Index at = task * rows + row;
-        const float* const dy = &p.output[at * p.outputs];
+        const float* dy = &p.output[at * p.outputs];
+        if (p.activation == Activation::relu) {
+          thread_local Buffer<float> gated;
+          gated.resize(band * p.outputs);
+          copy_gated(p, at * p.outputs, kernels.rows * p.outputs, gated.data());
+          dy = gated.data();
+        }
         kernels.grad_input(w.data(), dy, &p.grad_input[at * p.inputs]);
         kernels.grad_weight(dy, &p.input[at * p.inputs], dw);
         add_rows(dy, kernels.rows, p.outputs, db);

@@ -5,6 +5,7 @@
 namespace rankops::bench {
 
 Contender onednn_fc(FcProblem<float>&, Pass) { return {"oneDNN", {}}; }
+Contender onednn_fc(FcProblem<BFloat16>&, Pass) { return {"oneDNN", {}}; }
 std::string onednn_kernels() { return "missing"; }
 
 }  // namespace rankops::bench
@@ -23,8 +24,10 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
-dnnl::memory memory(float* data, const dnnl::memory::dims& shape, Tag tag) {
-  return {{shape, dnnl::memory::data_type::f32, tag}, engine(), data};
+template <class T>
+dnnl::memory memory(T* data, const dnnl::memory::dims& shape, Tag tag) {
+  using Type = dnnl::memory::data_type;
+  return {{shape, std::same_as<T, float> ? Type::f32 : Type::bf16, tag}, engine(), data};
 }
 
 /// How a bias reaches a product.
@@ -32,7 +35,8 @@ enum class Bias : std::uint8_t { none, own, post_op, in_output };
 
 /// A matmul primitive, made once. Weights stay plain, because training changes them.
 Call matmul(const dnnl::memory& a, const dnnl::memory& b, const dnnl::memory& c,
-            Bias form = Bias::none, const dnnl::memory& bias = {}) {
+            Bias form = Bias::none, const dnnl::memory& bias = {},
+            Activation activation = Activation::none) {
   std::unordered_map<int, dnnl::memory> args{
       {DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, c}};
   dnnl::post_ops after;
@@ -42,6 +46,7 @@ Call matmul(const dnnl::memory& a, const dnnl::memory& b, const dnnl::memory& c,
     after.append_binary(dnnl::algorithm::binary_add, bias.get_desc());
     args[DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1] = bias;
   }
+  if (activation == Activation::relu) after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(after);
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);  // so that any thread may run it
@@ -57,55 +62,85 @@ Call matmul(const dnnl::memory& a, const dnnl::memory& b, const dnnl::memory& c,
 
 /// A primitive for each slot. A batched one whose own bias differs by slot would run the reference
 /// kernel.
-Call slot_by_slot(FcProblem<float>& p) {
+template <class T>
+Call slot_by_slot(FcProblem<T>& p) {
   const int threads = omp_get_max_threads();
   if (p.slots > 1) omp_set_num_threads(1);  // a primitive keeps the threads that it was made for
   std::vector<Call> slots;
   for (Index slot = 0; slot < p.slots; ++slot) {
-    const auto matrix = [slot](Buffer<float>& buffer, Index rows, Index columns) {
+    const auto matrix = [slot](Buffer<T>& buffer, Index rows, Index columns) {
       return memory(&buffer[slot * rows * columns], {rows, columns}, Tag::ab);
     };
     slots.push_back(matmul(matrix(p.input, p.rows, p.inputs), matrix(p.weight, p.inputs, p.outputs),
                            matrix(p.output, p.rows, p.outputs), Bias::own,
-                           matrix(p.bias, 1, p.outputs)));
+                           matrix(p.bias, 1, p.outputs), p.activation));
   }
   omp_set_num_threads(threads);
   return [slots] { for_tasks(std::ssize(slots), true, [&](Index slot) { slots[slot](); }); };
 }
 
-}  // namespace
+template <class T>
+dnnl::memory batch(const FcProblem<T>& p, Buffer<T>& buffer, Index rows, Index columns,
+                   Tag tag = Tag::abc) {
+  return memory(buffer.data(), {p.slots, rows, columns}, tag);
+}
 
-Contender onednn_fc(FcProblem<float>& p, Pass pass) {
-  const auto batch = [&](Buffer<float>& buffer, Index rows, Index columns, Tag tag = Tag::abc) {
-    return memory(buffer.data(), {p.slots, rows, columns}, tag);
-  };
-  const dnnl::memory y = batch(p.output, p.rows, p.outputs);
-  if (pass == Pass::forward) {
-    const dnnl::memory x = batch(p.input, p.rows, p.inputs);
-    const dnnl::memory w = batch(p.weight, p.inputs, p.outputs);
-    const Call bias_first = [&p, add_product = matmul(x, w, y, Bias::in_output)] {
+template <class T>
+Call forward(FcProblem<T>& p) {
+  const dnnl::memory x = batch(p, p.input, p.rows, p.inputs);
+  const dnnl::memory w = batch(p, p.weight, p.inputs, p.outputs);
+  const dnnl::memory y = batch(p, p.output, p.rows, p.outputs);
+  std::vector forms{matmul(x, w, y, Bias::post_op, batch(p, p.bias, 1, p.outputs), p.activation),
+                    slot_by_slot(p)};
+  if constexpr (std::same_as<T, float>) {
+    forms.push_back([&p, add_product = matmul(x, w, y, Bias::in_output, {}, p.activation)] {
       for_tasks(p.slots, true, [&](Index slot) {
         fill_with_bias(&p.bias[slot * p.outputs], p.rows, p.outputs, p.outputs,
                        &p.output[slot * p.rows * p.outputs]);
       });
       add_product();
-    };
-    return {"oneDNN", fastest_of({slot_by_slot(p), bias_first,
-                                  matmul(x, w, y, Bias::post_op, batch(p.bias, 1, p.outputs))})};
+    });
   }
-  const Call grad_input = matmul(y, batch(p.weight, p.outputs, p.inputs, Tag::acb),
-                                 batch(p.grad_input, p.rows, p.inputs));
-  const Call grad_weight = matmul(batch(p.input, p.inputs, p.rows, Tag::acb), y,
-                                  batch(p.grad_weight, p.inputs, p.outputs));
-  return {"oneDNN", [=, &p] {
-            grad_input();
-            grad_weight();
-            std::ranges::fill(p.grad_bias, 0);
-            for_tasks(p.slots, true, [&](Index slot) {
-              add_rows(&p.output[slot * p.rows * p.outputs], p.rows, p.outputs,
-                       &p.grad_bias[slot * p.outputs]);
-            });
-          }};
+  return fastest_of(forms);
+}
+
+template <class T>
+Call backward(FcProblem<T>& p) {
+  const auto gated = std::make_shared<Buffer<T>>(p.activated.size());
+  Buffer<T>& dy = p.activation == Activation::relu ? *gated : p.output;
+  const dnnl::memory y = batch(p, dy, p.rows, p.outputs);
+  const Call grad_input = matmul(y, batch(p, p.weight, p.outputs, p.inputs, Tag::acb),
+                                 batch(p, p.grad_input, p.rows, p.inputs));
+  const Call grad_weight = matmul(batch(p, p.input, p.inputs, p.rows, Tag::acb), y,
+                                  batch(p, p.grad_weight, p.inputs, p.outputs));
+  return [=, &p, &dy] {
+    if constexpr (std::same_as<T, float>) {
+      if (!gated->empty()) copy_gated(p, 0, std::ssize(p.output), gated->data());
+    }
+    grad_input();
+    grad_weight();
+    for_tasks(p.slots, true, [&](Index slot) {
+      thread_local Buffer<float> sums;
+      sums.assign(p.outputs, 0);
+      add_rows(&dy[slot * p.rows * p.outputs], p.rows, p.outputs, sums.data());
+      for (Index at = 0; at < p.outputs; ++at) p.grad_bias[slot * p.outputs + at] = T(sums[at]);
+    });
+  };
+}
+
+}  // namespace
+
+Contender onednn_fc(FcProblem<float>& p, Pass pass) {
+  return {"oneDNN", pass == Pass::forward ? forward(p) : backward(p)};
+}
+
+Contender onednn_fc(FcProblem<BFloat16>& p, Pass pass) {
+  try {
+    return {"oneDNN", pass == Pass::forward ? forward(p) : backward(p)};
+  } catch (const dnnl::error& error) {
+    if (error.status != dnnl_unimplemented) throw;
+    return {"oneDNN", {}};  // it has no bf16 products for this processor
+  }
 }
 
 std::string onednn_kernels() {

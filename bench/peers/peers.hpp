@@ -38,6 +38,11 @@ Contender bag_step(TableProblem& problem, const Buffer<float>& grad_output,
 
 }  // namespace pytorch
 
+/// The fastest of several ONNX graphs of the model. It scores the pages in turn from `next_page`
+/// on.
+Contender onnx_runtime_page(const PageProblem& problem, int threads, Index& next_page,
+                            Buffer<float>& scores);
+
 /// `boost::unordered_flat_map`, one key at a time.
 Contender boost_find(FindProblem& problem);
 

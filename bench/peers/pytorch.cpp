@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "peers/peers.hpp"
+#include "rankops/core/half.hpp"
 
 namespace rankops::bench::pytorch {
 namespace {
@@ -13,12 +14,13 @@ using at::Tensor;
 
 template <class T>
 Tensor wrap(const Buffer<T>& buffer, at::IntArrayRef shape) {
-  return at::from_blob(const_cast<T*>(buffer.data()), shape, c10::CppTypeToScalarType<T>::value);
+  using Same = std::conditional_t<std::same_as<T, BFloat16>, at::BFloat16, T>;
+  return at::from_blob(const_cast<T*>(buffer.data()), shape, c10::CppTypeToScalarType<Same>::value);
 }
 
-/// rank_offset's slots as [N, R] tensors.
-struct Slots {
-  Slots(const Tensor& rank_offset, Index max_rank) {
+/// rank_offset's peers as [N, R] tensors.
+struct Peers {
+  Peers(const Tensor& rank_offset, Index max_rank) {
     const Tensor offsets = rank_offset.to(at::kLong);
     const Tensor own = offsets.slice(1, 0, 1);
     const Tensor position = offsets.slice(1, 1, std::nullopt, 2);
@@ -34,14 +36,14 @@ struct Slots {
 
 struct Groups {
   Groups(const Tensor& rank_offset, Index max_rank) {
-    const Slots slots(rank_offset, max_rank);
-    const Tensor kept = slots.counts.flatten().nonzero().squeeze(1);
-    const Tensor blocks = slots.block.flatten().index_select(0, kept);
+    const Peers peers(rank_offset, max_rank);
+    const Tensor kept = peers.counts.flatten().nonzero().squeeze(1);
+    const Tensor blocks = peers.block.flatten().index_select(0, kept);
     const Tensor order = kept.index_select(0, blocks.argsort(true, 0, false));
     const Tensor sizes = blocks.bincount({}, max_rank * max_rank);
     const at::IntArrayRef split(sizes.data_ptr<Index>(), sizes.numel());
     own = order.div(max_rank, "floor").split_with_sizes(split);
-    peer = slots.peer.flatten().index_select(0, order).split_with_sizes(split);
+    peer = peers.peer.flatten().index_select(0, order).split_with_sizes(split);
   }
 
   std::vector<Tensor> own;
@@ -152,20 +154,20 @@ Contender expanded_attention(AttentionProblem<T>& p, Pass pass) {
   const AttentionTensors<T> t{p};
   const Tensor expanded = at::empty({p.rows * p.max_rank, p.inputs, p.outputs}, t.input.options());
   const auto run = [&p, t, pass, expanded] {
-    const Slots slots(t.rank_offset, p.max_rank);
-    const Tensor block = (slots.block * slots.counts).flatten();
-    const Tensor input_help = t.input.index_select(0, (slots.peer * slots.counts).flatten())
-                                  .mul_(slots.counts.view({-1, 1}))
+    const Peers peers(t.rank_offset, p.max_rank);
+    const Tensor block = (peers.block * peers.counts).flatten();
+    const Tensor input_help = t.input.index_select(0, (peers.peer * peers.counts).flatten())
+                                  .mul_(peers.counts.view({-1, 1}))
                                   .view({p.rows, 1, -1});
-    Tensor by_slot = expanded;
+    Tensor by_pair = expanded;
     Tensor by_row = expanded.view({p.rows, -1, p.outputs});
     Tensor y = t.output.unsqueeze(1);
     if (pass == Pass::forward) {
-      at::index_select_out(by_slot, t.param, 0, block);
+      at::index_select_out(by_pair, t.param, 0, block);
       at::bmm_out(y, input_help, by_row);
     } else {
       at::bmm_out(by_row, input_help.mT(), y);
-      t.grad_param.zero_().index_add_(0, block, by_slot);
+      t.grad_param.zero_().index_add_(0, block, by_pair);
     }
   };
   // It has no input gradient, so the comparison borrows one.
@@ -180,6 +182,8 @@ Contender expanded_attention(AttentionProblem<T>& p, Pass pass) {
 
 template Contender batch_fc(FcProblem<float>&, Pass);
 template Contender batch_fc(FcProblem<double>&, Pass);
+template Contender batch_fc(FcProblem<BFloat16>&, Pass);
+template Contender grouped_attention(AttentionProblem<BFloat16>&, Pass, bool);
 template Contender grouped_attention(AttentionProblem<float>&, Pass, bool);
 template Contender grouped_attention(AttentionProblem<double>&, Pass, bool);
 template Contender expanded_attention(AttentionProblem<float>&, Pass);
