@@ -40,6 +40,11 @@ $python -m pip install --quiet --no-deps --root-user-action ignore fbgemm-gpu-cp
   echo "missing peer: FBGEMM, whose package did not install"
 $python bench/training_step.py $programs/libbench_step.so $results/steps.json --filter "$filter"
 
+if [[ "pytorch/" =~ $filter || $filter =~ ^\^?pytorch ]]; then
+  install_pytorch_package
+  build/pytorch/environment/bin/python -B bench/modules.py $results/modules.json --filter "$filter"
+fi
+
 if [[ "scale/compile/" =~ $filter ]]; then
   $python bench/compile_time.py build/deps/include $results/compile_time.json
 fi

@@ -1,11 +1,9 @@
 """Tests the installed rankops_torch on every device there is, against plain PyTorch."""
 
 import os
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import rankops_torch  # noqa: F401
@@ -14,22 +12,23 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 ops = torch.ops.rankops
-DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
-needs_cuda = pytest.mark.skipif("cuda" not in DEVICES, reason="there is no GPU")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-def plain_batch_fc(input, weight, bias=None):
-    return input @ weight if bias is None else input @ weight + bias[:, None]
+def plain_batch_fc(input, weight, bias=None, activation="none"):
+    output = input @ weight if bias is None else input @ weight + bias[:, None]
+    return output.relu() if activation == "relu" else output
 
 
-def plain_rank_attention(input, rank_offset, rank_param):
+def plain_rank_attention(input, rank_offset, rank_param, activation="none"):
     ranks = rank_offset.shape[1] // 2
     blocks = rank_param.reshape(ranks, ranks, input.shape[1], -1)
     own, position, peer = rank_offset[:, :1], rank_offset[:, 1::2], rank_offset[:, 2::2]
     counts = (own > 0) & (position > 0)
-    return torch.einsum(
+    output = torch.einsum(
         "ns,nsd,nsdo->no", counts.to(input), input[peer], blocks[own - 1, position - 1]
     )
+    return output.relu() if activation == "relu" else output
 
 
 def plain_unzip(input, lod, len=None, truncate=False):
@@ -66,6 +65,8 @@ class Call:
             "batch_fc": ("batch_fc", (real(2, n, 3), real(2, 3, 4), real(2, 4))),
             "no_bias": ("batch_fc", (real(2, n, 3), real(2, 3, 4))),
             "rank_attention": ("rank_attention", (real(n, 3), rank_offset, real(12, 4))),
+            "relu": ("batch_fc", (real(2, n, 3), real(2, 3, 4), real(2, 4), "relu")),
+            "attention_relu": ("rank_attention", (real(n, 3), rank_offset, real(12, 4), "relu")),
             "unzip": ("unzip", (real(n, 3), offsets(3 * integers(2, n)))),
             "flat": ("unzip", (real(4 * n), offsets(integers(5, n)), 2, True)),
             "c_embedding": ("c_embedding", (real(6, 3), integers(12, n, 2).int(), 4, 12)),
@@ -82,13 +83,18 @@ class Call:
         return output, *torch.autograd.grad(output, leaves, grad.to(output))
 
 
-@pytest.fixture(params=DEVICES)
-def device(request):
-    return request.param
-
-
 @pytest.fixture(
-    params=["batch_fc", "no_bias", "rank_attention", "unzip", "flat", "c_embedding", "zero"]
+    params=[
+        "batch_fc",
+        "no_bias",
+        "relu",
+        "rank_attention",
+        "attention_relu",
+        "unzip",
+        "flat",
+        "c_embedding",
+        "zero",
+    ]
 )
 def case(request):
     return request.param
@@ -141,10 +147,25 @@ def test_one_gradient_alone(case, at, device):
     assert_close(call.results(call.op), call.results(call.plain))
 
 
-def test_the_readme():
-    readme = Path(__file__).parents[2] / "docs/examples/pytorch/README.md"
-    (snippet,) = re.findall(r"```python\n(.*?)```", readme.read_text("utf-8"), re.DOTALL)
-    exec(snippet, {})
+@pytest.mark.parametrize("case", ["batch_fc", "no_bias", "attention_relu"])
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16])
+def test_the_products_follow_autocast(case, device, dtype):
+    call, exact = Call(case, device, dtype=torch.float), Call(case, device)
+
+    def autocast(*args):
+        with torch.autocast(device, dtype):
+            return call.op(*args)
+
+    def cast(*args):
+        reals = (torch.is_tensor(arg) and arg.is_floating_point() for arg in args)
+        return call.op(*(a.to(dtype) if real else a for a, real in zip(args, reals, strict=True)))
+
+    expected = call.results(cast)
+    assert_close(call.results(autocast), expected, atol=0, rtol=0)
+    assert autocast(*exact.args).dtype == torch.double
+    torch.compiler.reset()
+    compiled = torch.compile(autocast, backend="aot_eager", fullgraph=True)
+    assert_close(call.results(compiled), expected, atol=0, rtol=0)
 
 
 def test_an_empty_batch(device):
@@ -168,6 +189,7 @@ def test_errors_name_their_cause(device):
         r"id 7 at position 1.*\[0, 2\)": lambda: ops.c_embedding(x, ids),
         "a shard needs vocab_size": lambda: ops.c_embedding(x, ids, 6),
         "bad_ids must be 'error' or 'zero'": lambda: ops.c_embedding(x, ids, bad_ids="skip"),
+        "activation must be 'none' or 'relu'": lambda: ops.batch_fc(x[None], x[None], None, "elu"),
         r"lod\[1\] is 7": lambda: ops.unzip(x, ids),
         "rank_offset.* 7": lambda: ops.rank_attention(x, ids[:, None].expand(2, 3), x),
         "a flat input needs len": lambda: ops.unzip(x[0], ids),

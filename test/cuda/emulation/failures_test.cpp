@@ -2,7 +2,7 @@
 #include <barrier>
 #include <catch2/generators/catch_generators.hpp>
 
-#include "../../../docs/examples/pytorch/src/report_faults.cuh"
+#include "../../../python/src/report_faults.cuh"
 #include "../on_device.hpp"
 #include "support/checks.hpp"
 

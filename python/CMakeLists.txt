@@ -4,9 +4,10 @@ project(rankops_torch LANGUAGES CXX)
 set(RANKOPS_TORCH_MARCH "" CACHE STRING
   "Build the CPU kernels for one -march, such as native, rather than for every processor")
 
-# Vendors the checkout that this folder lies in, with the dependencies that ./run put there.
-set(checkout ${CMAKE_CURRENT_SOURCE_DIR}/../../..)
+# The library is the checkout that this folder lies in, with any dependencies that ./run put there.
+set(checkout ${CMAKE_CURRENT_SOURCE_DIR}/..)
 list(APPEND CMAKE_PREFIX_PATH ${checkout}/build/deps)
+add_library(xtensor INTERFACE IMPORTED)  # the package does not use it, so it is not fetched
 add_subdirectory(${checkout} rankops EXCLUDE_FROM_ALL)
 
 # Not by find_package(Torch), which fails if PyTorch has CUDA and this machine no toolkit.
@@ -16,7 +17,7 @@ execute_process(COMMAND_ERROR_IS_FATAL ANY OUTPUT_VARIABLE torch_folders OUTPUT_
     "from torch.utils.cpp_extension import *; print(library_paths()[0], *include_paths(), sep=';')")
 list(POP_FRONT torch_folders torch_libraries)
 
-add_library(operators MODULE src/library.cpp src/cpu.cpp)
+add_library(operators MODULE src/library.cpp src/cpu.cpp src/collectives.cpp src/keyed.cpp)
 target_include_directories(operators SYSTEM PRIVATE ${torch_folders})
 target_link_directories(operators PRIVATE ${torch_libraries})
 target_link_libraries(operators PRIVATE torch_cpu)
@@ -28,6 +29,7 @@ install(TARGETS operators DESTINATION rankops_torch)
 if(RANKOPS_TORCH_MARCH)
   target_link_libraries(operators PRIVATE rankops::rankops)
   target_compile_options(operators PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-march=${RANKOPS_TORCH_MARCH}>)
+  set_target_properties(operators PROPERTIES UNITY_BUILD ON)  # or each file compiles the kernels
 else()
   target_link_libraries(operators PRIVATE rankops::dispatch)
 endif()
@@ -43,6 +45,7 @@ if(TARGET rankops::cuda AND EXISTS ${torch_libraries}/libtorch_cuda.so)
   enable_language(CUDA)
   set_property(TARGET operators PROPERTY CUDA_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
   target_sources(operators PRIVATE src/cuda.cu)
+  set_source_files_properties(src/cuda.cu PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_compile_definitions(operators PRIVATE USE_CUDA)
   target_link_libraries(operators PRIVATE rankops::cuda torch_cuda)
 endif()

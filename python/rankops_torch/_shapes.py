@@ -42,13 +42,17 @@ def result(shape: Shape, first: Tensor, *others: Tensor | None) -> Tensor:
     return first.new_empty(shape)
 
 
-def batch_fc(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def batch_fc(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none"
+) -> Tensor:
     bias_shape = [DYNAMIC, DYNAMIC] if bias is None else bias.shape
     shape = output_shape(ops._batch_fc_shape, input.shape, weight.shape, bias_shape)
     return result(shape, input, weight, bias)
 
 
-def rank_attention(input: Tensor, rank_offset: Tensor, rank_param: Tensor) -> Tensor:
+def rank_attention(
+    input: Tensor, rank_offset: Tensor, rank_param: Tensor, activation: str = "none"
+) -> Tensor:
     shapes = input.shape, rank_offset.shape, rank_param.shape
     return result(output_shape(ops._rank_attention_shape, *shapes), input, rank_offset, rank_param)
 
@@ -76,7 +80,13 @@ def gradient(grad: Tensor, shape: Shape, wanted: bool = True) -> Tensor:
 
 
 def batch_fc_backward(
-    grad: Tensor, input: Tensor, weight: Tensor, for_input: bool, for_weight: bool, for_bias: bool
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    relu_output: Tensor | None,
+    for_input: bool,
+    for_weight: bool,
+    for_bias: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     slots, _, width = grad.shape
     return (
@@ -87,7 +97,13 @@ def batch_fc_backward(
 
 
 def rank_attention_backward(
-    grad: Tensor, input: Tensor, offset: Tensor, param: Tensor, for_input: bool, for_param: bool
+    grad: Tensor,
+    input: Tensor,
+    offset: Tensor,
+    param: Tensor,
+    relu_output: Tensor | None,
+    for_input: bool,
+    for_param: bool,
 ) -> tuple[Tensor, Tensor]:
     return gradient(grad, input.shape, for_input), gradient(grad, param.shape, for_param)
 

@@ -1,4 +1,5 @@
-// How a bad index on a GPU reaches a PyTorch program, which never calls `Cuda::synchronize`.
+// How a bad index or gradient on a GPU reaches a PyTorch program, which never calls
+// `Cuda::synchronize`.
 #pragma once
 
 #include <cstdio>
@@ -9,11 +10,13 @@ namespace rankops_torch {
 template <std::same_as<rankops::detail::on_gpu::FaultLog> Log>
 __global__ void stop_on_fault(const Log* log) {
   if (!log->has_fault()) return;
-  printf("rankops: a replayed CUDA graph met a bad index; make its calls eagerly to see which\n");
+  printf(
+      "rankops: a replayed CUDA graph met a bad index or gradient; "
+      "make its calls eagerly to see which\n");
   __trap();
 }
 
-/// Waits for the stream, and throws for a bad index. A graph is replayed on any stream, and without
+/// Waits for the stream, and throws for a fault. A graph is replayed on any stream, and without
 /// any call of ours that could throw. So a captured call stops the device instead, as PyTorch's
 /// own kernels do, and the program's next wait for the device raises an error.
 inline void report_faults(rankops::Cuda& gpu) {

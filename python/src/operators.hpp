@@ -1,49 +1,18 @@
 // The operators, written once for both back ends. Include the back end's own header first.
 #pragma once
 
-#include <torch/csrc/stable/library.h>
-
 #include <string>
 #include <tuple>
 #include <vector>
 
-#include "tensors.hpp"
+#include "back_end.hpp"
+#include "names.hpp"
 
 namespace rankops_torch {
 
-/// A back end is made for one call, from its first tensor, and holds the context meanwhile.
-template <class B>
-concept BackEnd = rankops::MemorySpace<typename B::Space> && requires(const Tensor& first, B held) {
-  typename B::Float16;
-  typename B::BFloat16;
-  B(first);
-  held.context();
-  held.report_bad_indices();
-};
-
-/// Calls body(back end, tensors) for the element type of `first`.
-template <BackEnd B, class Body>
-void run(const char* op, const Tensor& first, const Body& body) {
-  using Space = typename B::Space;
-  B back_end(first);
-  switch (first.scalar_type()) {
-    case ScalarType::Float:
-      return body(back_end, Tensors<float, Space>(op, first));
-    case ScalarType::Double:
-      return body(back_end, Tensors<double, Space>(op, first));
-    case ScalarType::Half:
-      return body(back_end, Tensors<typename B::Float16, Space>(op, first));
-    case ScalarType::BFloat16:
-      return body(back_end, Tensors<typename B::BFloat16, Space>(op, first));
-    default:
-      refuse_type(op, "the first argument", "Float, Double, Half or BFloat16", first);
-  }
-}
-
-inline rankops::BadIds bad_ids_named(const std::string& name) {
-  if (name == "error") return rankops::BadIds::error;
-  if (name == "zero") return rankops::BadIds::zero;
-  throw rankops::ShapeError("c_embedding: bad_ids must be 'error' or 'zero' (got '" + name + "')");
+/// A backward pass gets the forward pass's output only if that went through a ReLU.
+inline rankops::Activation activation_of(const std::optional<Tensor>& relu_output) {
+  return relu_output ? rankops::Activation::relu : rankops::Activation::none;
 }
 
 /// The backward passes get indices that their forward passes checked, so they do not wait to
@@ -54,22 +23,22 @@ struct Operators {
   using Call = Tensors<T, typename B::Space>;
 
   static Tensor batch_fc(const Tensor& input, const Tensor& weight,
-                         const std::optional<Tensor>& bias) {
+                         const std::optional<Tensor>& bias, const std::string& activation) {
     const Shape shape = rankops::batch_fc_shape(shape_of(input), shape_of(weight));
     Tensor output;
     run<B>("batch_fc", input, [&]<class T>(B& on, const Call<T>& call) {
       rankops::batch_fc_forward<T>(on.context(), {.input = call.read("input", input),
                                                   .weight = call.read("weight", weight),
                                                   .bias = call.read("bias", bias),
-                                                  .output = call.make(output, shape)});
+                                                  .output = call.make(output, shape),
+                                                  .activation = activation_named(activation)});
     });
     return output;
   }
 
-  static std::tuple<Tensor, Tensor, Tensor> batch_fc_backward(const Tensor& grad_output,
-                                                              const Tensor& input,
-                                                              const Tensor& weight, bool for_input,
-                                                              bool for_weight, bool for_bias) {
+  static std::tuple<Tensor, Tensor, Tensor> batch_fc_backward(
+      const Tensor& grad_output, const Tensor& input, const Tensor& weight,
+      const std::optional<Tensor>& relu_output, bool for_input, bool for_weight, bool for_bias) {
     const auto shapes =
         rankops::batch_fc_grad_shape(shape_of(input), shape_of(weight), shape_of(grad_output));
     Tensor grad_input, grad_weight, grad_bias;
@@ -80,13 +49,15 @@ struct Operators {
                          .grad_output = call.read("grad_output", grad_output),
                          .grad_input = call.make(grad_input, shapes.grad_input, for_input),
                          .grad_weight = call.make(grad_weight, shapes.grad_weight, for_weight),
-                         .grad_bias = call.make(grad_bias, shapes.grad_bias, for_bias)});
+                         .grad_bias = call.make(grad_bias, shapes.grad_bias, for_bias),
+                         .activation = activation_of(relu_output),
+                         .output = call.read("output", relu_output)});
     });
     return {grad_input, grad_weight, grad_bias};
   }
 
   static Tensor rank_attention(const Tensor& input, const Tensor& rank_offset,
-                               const Tensor& rank_param) {
+                               const Tensor& rank_param, const std::string& activation) {
     const auto shapes =
         rankops::rank_attention_shape(shape_of(input), shape_of(rank_offset), shape_of(rank_param));
     Tensor output;
@@ -95,17 +66,17 @@ struct Operators {
                                          {.input = call.read("input", input),
                                           .rank_offset = call.indices("rank_offset", rank_offset),
                                           .rank_param = call.read("rank_param", rank_param),
-                                          .output = call.make(output, shapes.output)});
-      on.report_bad_indices();
+                                          .output = call.make(output, shapes.output),
+                                          .activation = activation_named(activation)});
+      on.report_faults();
     });
     return output;
   }
 
-  static std::tuple<Tensor, Tensor> rank_attention_backward(const Tensor& grad_output,
-                                                            const Tensor& input,
-                                                            const Tensor& rank_offset,
-                                                            const Tensor& rank_param,
-                                                            bool for_input, bool for_param) {
+  static std::tuple<Tensor, Tensor> rank_attention_backward(
+      const Tensor& grad_output, const Tensor& input, const Tensor& rank_offset,
+      const Tensor& rank_param, const std::optional<Tensor>& relu_output, bool for_input,
+      bool for_param) {
     const auto shapes = rankops::rank_attention_grad_shape(
         shape_of(input), shape_of(rank_offset), shape_of(rank_param), shape_of(grad_output));
     Tensor grad_input, grad_param;
@@ -117,7 +88,9 @@ struct Operators {
            .rank_param = call.read("rank_param", rank_param),
            .grad_output = call.read("grad_output", grad_output),
            .grad_input = call.make(grad_input, shapes.grad_input, for_input),
-           .grad_rank_param = call.make(grad_param, shapes.grad_rank_param, for_param)});
+           .grad_rank_param = call.make(grad_param, shapes.grad_rank_param, for_param),
+           .activation = activation_of(relu_output),
+           .output = call.read("output", relu_output)});
     });
     return {grad_input, grad_param};
   }
@@ -133,7 +106,7 @@ struct Operators {
                                                .lod = call.indices("lod", lod),
                                                .output = call.make(output, shape),
                                                .truncate = truncate});
-      on.report_bad_indices();
+      on.report_faults();
     });
     return output;
   }
@@ -162,7 +135,7 @@ struct Operators {
                                                      .start_index = start_index,
                                                      .vocab_size = vocab_size,
                                                      .bad_ids = bad_ids_named(bad_ids)});
-      if (bad_ids_named(bad_ids) == rankops::BadIds::error) on.report_bad_indices();
+      if (bad_ids_named(bad_ids) == rankops::BadIds::error) on.report_faults();
     });
     return output;
   }

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <rankops/cuda/cuda.cuh>
 
+#include "bags.hpp"
 #include "operators.hpp"
 #include "report_faults.cuh"
 
@@ -41,7 +42,7 @@ class OnCuda {
 
   rankops::Cuda& context() { return held_.gpu; }
 
-  void report_bad_indices() { report_faults(held_.gpu); }
+  void report_faults() { rankops_torch::report_faults(held_.gpu); }
 
  private:
   static int device_of(const Tensor& first) {
@@ -54,7 +55,10 @@ class OnCuda {
   std::lock_guard<std::mutex> turn_;
 };
 
-STABLE_TORCH_LIBRARY_IMPL(rankops, CUDA, library) { Operators<OnCuda>::register_in(library); }
+STABLE_TORCH_LIBRARY_IMPL(rankops, CUDA, library) {
+  Operators<OnCuda>::register_in(library);
+  BagOperators<OnCuda>::register_in(library);
+}
 
 }  // namespace
 }  // namespace rankops_torch

@@ -1,4 +1,4 @@
-// Declares torch.ops.rankops, and lets the Python side call the shape helpers.
+// Declares the operators that both back ends have, and lets the Python side call the shape helpers.
 #include <torch/csrc/stable/library.h>
 
 #include <optional>
@@ -6,7 +6,10 @@
 #include <rankops/ops/c_embedding.hpp>
 #include <rankops/ops/rank_attention.hpp>
 #include <rankops/ops/unzip.hpp>
+#include <string>
 #include <vector>
+
+#include "names.hpp"
 
 namespace {
 
@@ -30,20 +33,36 @@ Extents c_embedding_shape(const Extents& table, const Extents& ids) {
   return extents_of(rankops::c_embedding_shape(table, ids));
 }
 
+/// Also refuses settings that a step would refuse.
+Extents state_shape(const std::string& name, const std::vector<double>& settings,
+                    const Extents& table) {
+  const auto shape_for = [&]<class Optimizer>(const Optimizer& optimizer) {
+    const rankops::detail::StepSettings<Optimizer, double> first_step{optimizer, 1};
+    if (first_step.is_bad()) first_step.refuse(name.c_str());
+    return extents_of(rankops::state_shape(optimizer, table));
+  };
+  return std::visit(shape_for, rankops_torch::optimizer_named(name, settings));
+}
+
 STABLE_TORCH_LIBRARY(rankops, library) {
-  library.def("batch_fc(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor");
-  library.def("rank_attention(Tensor input, Tensor rank_offset, Tensor rank_param) -> Tensor");
+  library.def(
+      "batch_fc(Tensor input, Tensor weight, Tensor? bias=None, str activation='none') -> Tensor");
+  library.def(
+      "rank_attention(Tensor input, Tensor rank_offset, Tensor rank_param, str activation='none') "
+      "-> Tensor");
   library.def("unzip(Tensor input, Tensor lod, SymInt? len=None, bool truncate=False) -> Tensor");
   library.def(
       "c_embedding(Tensor table, Tensor ids, SymInt start_index=0, SymInt vocab_size=-1, "
       "str bad_ids='error') -> Tensor");
 
   library.def(
-      "_batch_fc_backward(Tensor grad_output, Tensor input, Tensor weight, bool for_input, "
+      "_batch_fc_backward(Tensor grad_output, Tensor input, Tensor weight, Tensor? relu_output, "
+      "bool for_input, "
       "bool for_weight, bool for_bias) -> (Tensor, Tensor, Tensor)");
   library.def(
       "_rank_attention_backward(Tensor grad_output, Tensor input, Tensor rank_offset, "
-      "Tensor rank_param, bool for_input, bool for_param) -> (Tensor, Tensor)");
+      "Tensor rank_param, Tensor? relu_output, bool for_input, bool for_param) -> (Tensor, "
+      "Tensor)");
   library.def(
       "_unzip_backward(Tensor grad_output, SymInt[] input_shape, Tensor lod, bool truncate) "
       "-> Tensor");
@@ -51,6 +70,18 @@ STABLE_TORCH_LIBRARY(rankops, library) {
       "_c_embedding_backward(Tensor grad_output, SymInt[] table_shape, Tensor ids, "
       "SymInt start_index, SymInt vocab_size, str bad_ids) -> Tensor");
 
+  library.def(
+      "_pool_bags(Tensor table, Tensor ids, Tensor offsets, Tensor? weights, str mode, "
+      "int? padding_id) -> Tensor");
+  library.def(
+      "_bag_weights_backward(Tensor table, Tensor ids, Tensor offsets, int? padding_id, "
+      "Tensor grad_output) -> Tensor");
+  library.def(
+      "_step_bags(Tensor(a!) table, Tensor(b!) state, Tensor ids, Tensor offsets, Tensor? weights, "
+      "str mode, int? padding_id, Tensor grad_output, str optimizer, float[] settings, int step, "
+      "str rounding) -> ()");
+
+  library.def("_state_shape(str optimizer, float[] settings, int[] table) -> int[]");
   library.def("_batch_fc_shape(int[] input, int[] weight, int[] bias) -> int[]");
   library.def("_rank_attention_shape(int[] input, int[] rank_offset, int[] rank_param) -> int[]");
   library.def("_unzip_shape(int[] input, int[] lod, int[] len) -> int[]");
@@ -58,6 +89,7 @@ STABLE_TORCH_LIBRARY(rankops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(rankops, CompositeExplicitAutograd, library) {
+  library.impl("_state_shape", TORCH_BOX(&state_shape));
   library.impl("_batch_fc_shape", TORCH_BOX(&batch_fc_shape));
   library.impl("_rank_attention_shape", TORCH_BOX(&rank_attention_shape));
   library.impl("_unzip_shape", TORCH_BOX(&unzip_shape));

@@ -1,12 +1,13 @@
-// The operators for CPU tensors, on PyTorch's own threads.
-#include <rankops/rankops.hpp>
+// The back end for CPU tensors, on PyTorch's own threads.
+#pragma once
 
-#include "operators.hpp"
+#include <rankops/cpu/context.hpp>
+
+#include "back_end.hpp"
 
 namespace rankops_torch {
-namespace {
 
-void on_torch_threads(Index count, const std::function<void(Index)>& task) {
+inline void on_torch_threads(Index count, const std::function<void(Index)>& task) {
   torch::stable::parallel_for(0, count, 1, [&](Index begin, Index end) {
     for (Index at = begin; at < end; ++at) task(at);
   });
@@ -32,10 +33,10 @@ struct OnCpu {
   }
 
   /// The call itself has thrown.
-  static void report_bad_indices() {}
+  static void report_faults() {}
 };
 
-STABLE_TORCH_LIBRARY_IMPL(rankops, CPU, library) { Operators<OnCpu>::register_in(library); }
+template <class T>
+using HostTensors = Tensors<T, rankops::Host>;
 
-}  // namespace
 }  // namespace rankops_torch

@@ -13,8 +13,9 @@ ops = torch.ops.rankops
 library = torch.library.Library("rankops", "IMPL")  # its kernels last as long as it does
 
 
-def save_tensors(ctx: Context, inputs: tuple[Tensor | None, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs)
+def save_tensors(ctx: Context, inputs: tuple[Any, ...], output: Tensor) -> None:
+    *tensors, activation = inputs
+    ctx.save_for_backward(*tensors, output if activation == "relu" else None)
 
 
 def save_indices(ctx: Context, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -29,16 +30,17 @@ def only_wanted(gradients: tuple[Tensor, ...], wanted: tuple[bool, ...]) -> Grad
 
 
 def batch_fc(ctx: Context, grad: Tensor) -> Gradients:
-    input, weight, bias = ctx.saved_tensors
+    input, weight, bias, relu_output = ctx.saved_tensors
     wanted = (*ctx.needs_input_grad[:2], bias is not None and ctx.needs_input_grad[2])
-    return only_wanted(ops._batch_fc_backward(grad, input, weight, *wanted), wanted)
+    gradients = ops._batch_fc_backward(grad, input, weight, relu_output, *wanted)
+    return *only_wanted(gradients, wanted), None
 
 
 def rank_attention(ctx: Context, grad: Tensor) -> Gradients:
     wanted = ctx.needs_input_grad[0], ctx.needs_input_grad[2]
     gradients = ops._rank_attention_backward(grad, *ctx.saved_tensors, *wanted)
     grad_input, grad_param = only_wanted(gradients, wanted)
-    return grad_input, None, grad_param
+    return grad_input, None, grad_param, None
 
 
 def unzip(ctx: Context, grad: Tensor) -> Gradients:

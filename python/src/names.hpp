@@ -1,0 +1,68 @@
+// The library's choices, by the names that Python gives them.
+#pragma once
+
+#include <rankops/ops/activation.hpp>
+#include <rankops/ops/bag_rules.hpp>
+#include <rankops/ops/keyed.hpp>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace rankops_torch {
+
+template <class Choice>
+struct Named {
+  const char* name;
+  Choice choice;
+};
+
+template <class Choice>
+Choice either(const char* what, const std::string& name, Named<Choice> first,
+              Named<Choice> second) {
+  if (name == first.name) return first.choice;
+  if (name == second.name) return second.choice;
+  rankops::detail::fail<rankops::ShapeError>("rankops", what, " must be '", first.name, "' or '",
+                                             second.name, "' (got '", name, "')");
+}
+
+inline rankops::Activation activation_named(const std::string& name) {
+  using enum rankops::Activation;
+  return either<rankops::Activation>("activation", name, {"none", none}, {"relu", relu});
+}
+
+inline rankops::BadIds bad_ids_named(const std::string& name) {
+  using enum rankops::BadIds;
+  return either<rankops::BadIds>("bad_ids", name, {"error", error}, {"zero", zero});
+}
+
+inline rankops::Pooling pooling_named(const std::string& name) {
+  using enum rankops::Pooling;
+  return either<rankops::Pooling>("mode", name, {"sum", sum}, {"mean", mean});
+}
+
+inline rankops::Rounding rounding_named(const std::string& name) {
+  using enum rankops::Rounding;
+  return either<rankops::Rounding>("rounding", name, {"stochastic", stochastic},
+                                   {"nearest", nearest});
+}
+
+inline rankops::WhenFull when_full_named(const std::string& name) {
+  using enum rankops::WhenFull;
+  return either<rankops::WhenFull>("when_full", name, {"error", error}, {"evict", evict});
+}
+
+using AnyOptimizer = rankops::detail::Optimizers::Into<std::variant>;
+
+/// `settings` are the fields of its struct, in their order. Those that are missing are zero.
+inline AnyOptimizer optimizer_named(const std::string& name, std::vector<double> settings = {}) {
+  settings.resize(5);
+  const double* const s = settings.data();
+  if (name == "Sgd") return rankops::Sgd{s[0], s[1]};
+  if (name == "Adagrad") return rankops::Adagrad{s[0], s[1], s[2]};
+  if (name == "RowwiseAdagrad") return rankops::RowwiseAdagrad{s[0], s[1], s[2]};
+  if (name == "Adam") return rankops::Adam{s[0], s[1], s[2], s[3], s[4]};
+  if (name == "Ftrl") return rankops::Ftrl{s[0], s[1], s[2], s[3]};
+  rankops::detail::fail<rankops::ShapeError>("rankops", "there is no optimiser ", name);
+}
+
+}  // namespace rankops_torch

@@ -1,0 +1,72 @@
+"""Batches, a small model, and the optimisers' rules in plain PyTorch."""
+
+from functools import partial
+
+import rankops_torch as ro
+import torch
+from torch import nn
+
+ROWS, WIDTH = 12, 5
+KEYS = (torch.arange(ROWS) - 5) * 0x1234_5678_9ABC_DEF  # what a keyed table calls each id
+
+OPTIMIZERS = {
+    "SGD": partial(ro.optim.SGD, lr=0.1, weight_decay=0.2),
+    "Adagrad": partial(ro.optim.Adagrad, lr=0.1, eps=0.01, weight_decay=0.2),
+    "RowwiseAdagrad": partial(ro.optim.RowwiseAdagrad, lr=0.1, eps=0.01, weight_decay=0.2),
+    "Adam": partial(ro.optim.Adam, lr=0.1, betas=(0.8, 0.9), eps=0.01, weight_decay=0.2),
+    "Ftrl": partial(ro.optim.Ftrl, lr=0.1, l1=0.3, l2=0.2, beta=0.5),
+}
+
+
+def plain_step(name, step, w, g, a, b):
+    """The rules of OPTIMIZERS on some rows and their two states."""
+    if name == "Ftrl":
+        b = torch.where((a == 0) & (b == 0), -w * 0.5 / 0.1, b)
+        b = b + g - w * ((a + g * g).sqrt() - a.sqrt()) / 0.1
+        a = a + g * g
+        return -b.sign() * (b.abs() - 0.3).relu() / ((0.5 + a.sqrt()) / 0.1 + 0.2), a, b
+    if name == "Adam":
+        a, b = 0.8 * a + 0.2 * g, 0.9 * b + 0.1 * g * g
+        g = a / (1 - 0.8**step) / ((b / (1 - 0.9**step)).sqrt() + 0.01)
+    elif name != "SGD":
+        a = a + (g * g if name == "Adagrad" else (g * g).mean(1, keepdim=True))
+        g = g / (a.sqrt() + 0.01)
+    return w * (1 - 0.1 * 0.2) - 0.1 * g, a, b
+
+
+def draw_bags(seed, bags=6):
+    """Ids, and where each bag starts. Some bags are empty."""
+    random = torch.Generator().manual_seed(seed)
+    lengths = torch.randint(4, (bags,), generator=random)
+    return torch.randint(ROWS, (int(lengths.sum()),), generator=random), lengths.cumsum(0) - lengths
+
+
+def rows_of(keyed):
+    """{key: row} of this process."""
+    state = keyed.state_dict()
+    return dict(zip(state["keys"].tolist(), state["rows"], strict=True))
+
+
+class Model(nn.Module):
+    def __init__(self, plain=True, group=None, **keyed_options):
+        super().__init__()
+        torch.manual_seed(0)
+        self.words = ro.EmbeddingBag(ROWS, WIDTH) if plain else None
+        self.items = ro.KeyedEmbeddingBag(WIDTH, init_scale=1, group=group, **keyed_options)
+        self.tags = ro.KeyedEmbeddingBag(WIDTH, init_scale=1, seed=7, mode="sum", group=group)
+        self.top = nn.Linear(WIDTH, 1)
+
+    def forward(self, ids, offsets):
+        """The loss."""
+        x = self.items(KEYS[ids], offsets).float().sin() + self.tags(ids % 3, offsets).float()
+        if self.words is not None:
+            x = x * self.words(ids, offsets).float()
+        return (self.top(x) - 1).square().mean()
+
+
+def train(model, optimizers, seeds):
+    for seed in seeds:
+        model(*draw_bags(seed)).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
