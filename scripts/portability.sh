@@ -41,25 +41,18 @@ consume() {
   "$1/every_operator"
 }
 
-# follow_guides NAME COMPILER FLAGS OPTION...: builds and runs the project of docs/guides, and nothing
-# else. An optimised consumer then joins that project, so that the kernels are compiled only once.
+# follow_guides NAME COMPILER FLAGS OPTION...: builds and runs the project of docs/guides, and nothing else.
 follow_guides() {
   cmake -DGUIDES_PROJECT="$work/$1" -P "$root/test/docs/extract_guides.cmake"
   CXX=$2 CXXFLAGS="$warnings $3" cmake -S "$1" -B "$1/build" "${@:4}"
   cmake --build "$1/build"
   with_open_mpi cmake -DPROGRAMS="$work/$1/build" -P "$root/test/docs/run_guides.cmake"
-
-  echo "add_compile_options(-O2)" >>"$1/CMakeLists.txt"
-  echo "add_subdirectory(\"$root/test/consumer\" consumer)" >>"$1/CMakeLists.txt"
-  cmake -DLINK=rankops::dispatch "$1/build"
-  cmake --build "$1/build"
-  "$1/build/consumer/every_operator"
-  "$1/build/consumer/examples/train_clicks" | grep '^test log loss'
 }
 
+# ./run test compiles the kernels for every instruction set with GCC, so one is enough here.
 guides_fetched_gcc() {
   follow_guides fetched g++ "" -DCMAKE_PREFIX_PATH="$current" -DRANKOPS_URL="file://$work/repository" \
-    -DCMAKE_DISABLE_FIND_PACKAGE_{MPI,CUDAToolkit,Catch2}=ON
+    -DCMAKE_DISABLE_FIND_PACKAGE_{MPI,CUDAToolkit,Catch2}=ON -DRANKOPS_DISPATCH_SETS=
   [[ -d fetched/build/_deps/rankops-src ]]
 }
 # With no address to fetch from, and the newest CMake. Most other checks use the system's.
@@ -68,6 +61,14 @@ guides_installed_clang() {
   follow_guides installed clang++-19 --no-system-header-prefix=rankops/ \
     -DCMAKE_PREFIX_PATH="$work/moved;$current"
   [[ -x installed/build/train_mpi ]] || ! command -v mpirun
+
+  # An optimised consumer joins that project, so that the kernels are compiled only once.
+  echo "add_compile_options(-O2)" >>installed/CMakeLists.txt
+  echo "add_subdirectory(\"$root/test/consumer\" consumer)" >>installed/CMakeLists.txt
+  cmake -DLINK=rankops::dispatch installed/build
+  cmake --build installed/build --target every_operator train_clicks
+  installed/build/consumer/every_operator
+  installed/build/consumer/examples/train_clicks | grep '^test log loss'
 }
 subdirectory_gcc_debian() {
   consume "${FUNCNAME[0]}" g++ -mavx2 -DCMAKE_PREFIX_PATH="$debian" -DCHECKOUT="$work/repository"
@@ -82,7 +83,7 @@ carried_headers() {
     -DFETCHCONTENT_SOURCE_DIR_RANKOPS_{XSIMD,XTENSOR,XTL}="$current"
   cmake --install carried --prefix carried/prefix >/dev/null
   CXXFLAGS=$warnings cmake -S "$root/test/consumer" -B carried/consumer -DCMAKE_PREFIX_PATH="$work/carried/prefix"
-  cmake --build carried/consumer --target train_clicks
+  cmake --build carried/consumer --target click_log own_communicator
 }
 # The installed package fetches the libraries of checkpoints, here from repositories that stand in
 # for theirs. The checks with Debian's packages lack both, and link neither.
@@ -129,7 +130,7 @@ neon() {
 }
 
 # The longest come first. Name some as arguments to run only those.
-checks=(guides_fetched_gcc guides_installed_clang neon subdirectory_gcc_debian oldest_cuda sanitized
+checks=(guides_installed_clang guides_fetched_gcc neon subdirectory_gcc_debian oldest_cuda sanitized
   installed_clang_debian carried_headers fetched_for_checkpoints newest_cmake newest_cmake_nccl)
 (($# == 0)) || checks=("$@")
 for check in "${checks[@]}"; do

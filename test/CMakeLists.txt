@@ -116,7 +116,10 @@ endif()
 
 if(TARGET rankops::mpi)
   file(GLOB mpi_only_tests CONFIGURE_DEPENDS mpi/*.cpp)
-  add_executable(mpi_tests ${mpi_only_tests} ${collective_tests})
+  add_executable(mpi_tests ${mpi_only_tests})
+  if(NOT RANKOPS_SANITIZE)  # where these run on threads, and only MpiComm's own tests on MPI
+    target_sources(mpi_tests PRIVATE ${collective_tests})
+  endif()
   compile_together(mpi_tests)
   target_compile_definitions(mpi_tests PRIVATE RANKOPS_TEST_BACKEND="mpi/mpi_backend.hpp")
   target_link_libraries(mpi_tests PRIVATE counted_allocations rankops::mpi)

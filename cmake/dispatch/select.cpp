@@ -3,7 +3,7 @@
 
 namespace rankops::detail {
 
-// Defined by kernels.cpp. Only x86-64 has more than the first.
+// Defined by kernels.cpp, for the sets that are compiled.
 extern const KernelTable baseline_kernels;
 extern const KernelTable avx2_kernels;
 extern const KernelTable avx512_kernels;
@@ -13,10 +13,14 @@ namespace {
 const KernelTable& best_kernels() {
 #if defined(__x86_64__)
   __builtin_cpu_init();  // in case an operator runs before main
+#endif
+#if defined(RANKOPS_DETAIL_HAS_AVX512)
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
     return avx512_kernels;
   }
+#endif
+#if defined(RANKOPS_DETAIL_HAS_AVX2)
   // Every processor with these two also has F16C.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2_kernels;
 #endif

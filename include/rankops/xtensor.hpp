@@ -75,11 +75,13 @@ Shape shape_of(const E& expression) {
 
 }  // namespace detail
 
+/// The output of `batch_fc_forward`, with its rules and errors.
 template <detail::Expression X, detail::Expression W, class T = detail::ValueOf<X>>
 xt::xarray<T> batch_fc(const X& input, const W& weight) {
   return detail::batch_fc_array<T>(detail::in_memory(input), detail::in_memory<T>(weight), {});
 }
 
+/// The same with a bias.
 template <detail::Expression X, detail::Expression W, detail::Expression B,
           class T = detail::ValueOf<X>>
 xt::xarray<T> batch_fc(const X& input, const W& weight, const B& bias) {
@@ -87,6 +89,7 @@ xt::xarray<T> batch_fc(const X& input, const W& weight, const B& bias) {
                                    detail::in_memory<T>(bias));
 }
 
+/// The output of `rank_attention_forward`, with its rules and errors.
 template <detail::Expression X, detail::IndexExpression R, detail::Expression W,
           class T = detail::ValueOf<X>>
 xt::xarray<T> rank_attention(const X& input, const R& rank_offset, const W& rank_param,
@@ -103,7 +106,8 @@ xt::xarray<T> rank_attention(const X& input, const R& rank_offset, const W& rank
   return output;
 }
 
-/// A flat input needs `len`.
+/// The output of `unzip_forward`, with its rules and errors. A flat input without `len` is a
+/// `ShapeError`.
 template <detail::Expression X, detail::IndexExpression L, class T = detail::ValueOf<X>>
 xt::xarray<T> unzip(const X& input, const L& lod, Index len = dynamic, bool truncate = false) {
   const Shape shape = unzip_shape(detail::shape_of(input), detail::shape_of(lod), len);
@@ -115,6 +119,7 @@ xt::xarray<T> unzip(const X& input, const L& lod, Index len = dynamic, bool trun
   return output;
 }
 
+/// The output of `c_embedding_forward`, with its rules and errors.
 template <detail::Expression X, detail::IndexExpression I, class T = detail::ValueOf<X>>
 xt::xarray<T> c_embedding(const X& table, const I& ids, Index start_index = 0,
                           Index vocab_size = dynamic, BadIds bad_ids = BadIds::error) {
@@ -126,6 +131,7 @@ xt::xarray<T> c_embedding(const X& table, const I& ids, Index start_index = 0,
   return output;
 }
 
+/// The output of `embedding_bag_forward`, with its rules and errors.
 template <detail::Expression X, detail::IndexExpression I, detail::IndexExpression O,
           class T = detail::ValueOf<X>>
 xt::xarray<T> embedding_bag(const X& table, const I& ids, const O& offsets,
@@ -147,6 +153,7 @@ xt::xarray<T> embedding_bag(const X& table, const I& ids, const O& offsets,
                                          padding_id});
 }
 
+/// The same with a weight for each id.
 template <detail::Expression X, detail::IndexExpression I, detail::IndexExpression O,
           detail::Expression W, class T = detail::ValueOf<X>>
 xt::xarray<T> embedding_bag(const X& table, const I& ids, const O& offsets, const W& weights,
@@ -168,7 +175,8 @@ xt::xarray<T> embedding_bag(const X& table, const I& ids, const O& offsets, cons
                                          padding_id});
 }
 
-/// Ranks first tell each other their widths, so these may be uneven, as `c_split` leaves them.
+/// The output of `c_concat_forward`, with its rules and errors. Ranks first tell each other their
+/// widths, so these may be uneven, as `c_split` leaves them.
 template <Communicator C, detail::Expression X, class T = detail::ValueOf<X>>
 xt::xarray<T> c_concat(C& comm, const X& input) {
   using namespace detail;
@@ -181,6 +189,7 @@ xt::xarray<T> c_concat(C& comm, const X& input) {
   });
 }
 
+/// The output of `c_split_forward`, with its rules and errors.
 template <Communicator C, detail::Expression X, class T = detail::ValueOf<X>>
 xt::xarray<T> c_split(C& comm, const X& input) {
   Cpu cpu;
@@ -190,6 +199,7 @@ xt::xarray<T> c_split(C& comm, const X& input) {
   return output;
 }
 
+/// The sum over the ranks, with the rules and errors of the form that takes a context.
 template <Communicator C, detail::Expression X, class T = detail::ValueOf<X>>
 xt::xarray<T> all_reduce_sum(C& comm, const X& input) {
   using namespace detail;
@@ -201,6 +211,7 @@ xt::xarray<T> all_reduce_sum(C& comm, const X& input) {
   });
 }
 
+/// The output of `sharded_embedding_forward`, with its rules and errors.
 template <Communicator C, detail::Expression X, detail::IndexExpression I,
           class T = detail::ValueOf<X>>
 xt::xarray<T> sharded_embedding(C& comm, const X& table, const I& ids, Index vocab_size,

@@ -90,6 +90,23 @@ TEST_CASE("all 64 bits of a key count, and signed keys are sign-extended", "[key
       {"padding_key is -1", "uint32"});
 }
 
+TEST_CASE("on any number of threads, keys are numbered as they first appear", "[keyed][threads]") {
+  Random random(1);
+  Integers keys = random.integers(40'001, 0, 30'000);
+  keys[5] = keys[39'000] = -1;
+  std::map<Index, Index> numbers{{-1, -1}};
+  Integers expected;
+  for (const Index key : keys)
+    expected.push_back(numbers.emplace(key, std::ssize(numbers) - 1).first->second);
+  Table table({.width = 1});
+  Pulled<> pulled;
+  for (const int threads : {1, 2, 3}) {
+    Cpu cpu({.threads = threads});
+    pull_rows(cpu, table, pulled, {.keys = keys, .create = false, .padding_key = -1});
+    CHECK(std::equal(expected.begin(), expected.end(), pulled.ids().data()));
+  }
+}
+
 TEST_CASE("ids have the shape of the keys, in any layout and type", "[keyed]") {
   for_seeds(20, [](Random& random) {
     const Shape shape{random.between(0, 3), random.between(1, 4), random.between(1, 5)};

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "rankops/comm/communicator.hpp"
 #include "rankops/comm/loan.hpp"
@@ -152,7 +153,7 @@ void run_ranks(int nranks, Body&& body, const CommOptions& options = {}) {
     group.leave(rank, threw);
   };
 
-  const std::unique_ptr<std::thread[]> threads(new std::thread[detail::to_size(nranks)]);
+  std::vector<std::thread> threads(detail::to_size(nranks));
   int started = 1;
   try {
     for (; started < nranks; ++started) {

@@ -3,9 +3,9 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <memory>
 #include <mutex>
 #include <span>
+#include <vector>
 
 #include "rankops/comm/options.hpp"
 #include "rankops/core/index.hpp"
@@ -16,10 +16,7 @@ namespace rankops::detail {
 class ThreadGroup {
  public:
   ThreadGroup(int size, const CommOptions& options)
-      : size_(size),
-        timeout_(options.timeout),
-        offers_(new const void*[to_size(size)]()),
-        meetings_(new Index[to_size(size)]()) {}
+      : size_(size), timeout_(options.timeout), offers_(to_size(size)), meetings_(to_size(size)) {}
 
   int size() const { return size_; }
   bool closed() const { return closed_; }
@@ -44,7 +41,7 @@ class ThreadGroup {
       }
       if (round_ == round) refuse();
     }
-    return {offers_.get(), to_size(size_)};
+    return offers_;
   }
 
   /// Waits until all ranks have finished with the offers. They have all arrived, so they will.
@@ -105,8 +102,8 @@ class ThreadGroup {
 
   int size_;
   std::chrono::milliseconds timeout_;
-  std::unique_ptr<const void*[]> offers_;
-  std::unique_ptr<Index[]> meetings_;  // how many each rank has come to
+  std::vector<const void*> offers_;
+  std::vector<Index> meetings_;  // how many each rank has come to
   std::mutex mutex_;
   std::condition_variable changed_;
   int arrived_ = 0;

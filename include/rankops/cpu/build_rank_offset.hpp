@@ -39,6 +39,7 @@ inline void describe_page(Range items, const Index* positions, Index max_rank, I
 
 /// Each item with a position in 1..R lists every such item of its page, itself included, as peer
 /// number (position − 1); of two at one position, the later. All else is −1.
+/// The items of a page must be consecutive. A missing tensor or a wrong shape is a `ShapeError`.
 inline void build_rank_offset(Cpu& cpu, const BuildRankOffsetArgs& args) {
   using namespace detail;
   const Index max_rank = check(args);

@@ -9,6 +9,10 @@
 namespace rankops {
 
 /// The shard's row for each id that it holds, and zeros for any other.
+///
+/// A missing tensor or a wrong shape is a `ShapeError`, and so is a shard with neither `vocab_size`
+/// nor `BadIds::zero`. An id outside the vocabulary is an `IndexError`. A refused call writes
+/// nothing.
 template <Element T = float, detail::ActivationFor<T> U = T>
 void c_embedding_forward(Cpu& cpu, const CEmbeddingForwardArgs<T, Host, U>& args) {
   using namespace detail;
@@ -22,6 +26,7 @@ void c_embedding_forward(Cpu& cpu, const CEmbeddingForwardArgs<T, Host, U>& args
 }
 
 /// grad_table[id − start_index] += its row of grad_output, for each id that the shard holds.
+/// It throws what the forward pass throws.
 template <RealElement T = float>
 void c_embedding_backward(Cpu& cpu, const CEmbeddingBackwardArgs<T, Host>& args) {
   using namespace detail;
@@ -32,6 +37,8 @@ void c_embedding_backward(Cpu& cpu, const CEmbeddingBackwardArgs<T, Host>& args)
 }
 
 /// The same gradient, for the touched rows alone. Returns how many there are.
+/// It throws what the forward pass throws, and a `ShapeError` without `table_rows`, or if `rows`
+/// has fewer entries than both the ids and the table.
 template <RealElement T = float>
 Index c_embedding_backward_sparse(Cpu& cpu, const CEmbeddingBackwardSparseArgs<T, Host>& args) {
   using namespace detail;

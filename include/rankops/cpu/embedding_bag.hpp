@@ -55,6 +55,9 @@ void differentiate_bags(Cpu& cpu, const char* op, const Args& args, const WriteT
 }  // namespace detail
 
 /// The weighted sum or mean of each bag's rows. An empty bag is zero.
+///
+/// It throws what `c_embedding_forward` throws, and has then written nothing. It is also an
+/// `IndexError` if a feature is bad, or if the offsets do not rise from 0 to the number of ids.
 template <RealElement T = float, detail::ActivationFor<T> U = T>
 void embedding_bag_forward(Cpu& cpu, const EmbeddingBagForwardArgs<T, Host, U>& args) {
   using namespace detail;
@@ -67,6 +70,7 @@ void embedding_bag_forward(Cpu& cpu, const EmbeddingBagForwardArgs<T, Host, U>& 
 }
 
 /// The gradients of the table and of the weights.
+/// It throws what the forward pass throws, and a `ShapeError` for `grad_weights` without `table`.
 template <RealElement T = float>
 void embedding_bag_backward(Cpu& cpu, const EmbeddingBagBackwardArgs<T, Host>& args) {
   detail::differentiate_bags<T>(cpu, "embedding_bag_backward", args,
@@ -76,6 +80,8 @@ void embedding_bag_backward(Cpu& cpu, const EmbeddingBagBackwardArgs<T, Host>& a
 }
 
 /// The same, with the table's gradient for the touched rows alone. Returns how many there are.
+/// It also throws a `ShapeError` with neither `table` nor `table_rows`, or if `rows` has fewer
+/// entries than both the ids and the table.
 template <RealElement T = float>
 Index embedding_bag_backward_sparse(Cpu& cpu, const EmbeddingBagBackwardSparseArgs<T, Host>& args) {
   Index count = 0;

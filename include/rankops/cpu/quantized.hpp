@@ -43,6 +43,8 @@ void quantize_rows(Cpu& cpu, const QuantizeRowsArgs<T, Host>& args) {
 }
 
 /// The elements that quantised rows stand for.
+/// It is a `ShapeError` unless `bits` is 8 or 4, and the table's rows have `quantized_row_bytes`
+/// for the output's width.
 template <RealElement T = float>
 void dequantize_rows(Cpu& cpu, const DequantizeRowsArgs<T, Host>& args) {
   using namespace detail;
@@ -56,6 +58,7 @@ void dequantize_rows(Cpu& cpu, const DequantizeRowsArgs<T, Host>& args) {
 
 /// The weighted sum or mean of each bag's rows, as `embedding_bag_forward` takes it of the elements
 /// that they stand for. Without `offsets`, each id is a bag.
+/// It throws what that call and `dequantize_rows` throw.
 template <RealElement T = float>
 void quantized_bag_forward(Cpu& cpu, const QuantizedBagForwardArgs<T, Host>& args) {
   using namespace detail;

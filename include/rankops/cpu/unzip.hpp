@@ -139,6 +139,10 @@ struct Unzipper {
 }  // namespace detail
 
 /// One output row for each segment of `lod`: its part of the input, or zeros.
+///
+/// A missing tensor or a wrong shape is a `ShapeError`. It is an `IndexError` if `lod` decreases,
+/// leaves the input, or has a segment of a length that the form does not allow. A refused call
+/// writes nothing.
 template <Element T = float>
 void unzip_forward(Cpu& cpu, const UnzipForwardArgs<T, Host>& args) {
   using namespace detail;
@@ -160,6 +164,7 @@ void unzip_forward(Cpu& cpu, const UnzipForwardArgs<T, Host>& args) {
 }
 
 /// Copies grad_output to the elements that the forward pass read; all others get zero.
+/// It throws what the forward pass throws.
 template <SummableElement T = float>
 void unzip_backward(Cpu& cpu, const UnzipBackwardArgs<T, Host>& args) {
   using namespace detail;
