@@ -11,14 +11,14 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 /// Each of the four updates on a table of two rows, of which `grad` [2, D] steps both.
 template <class T>
 void expect_updates(Backend& backend, const Tensor<T>& grad, std::string_view refusal) {
-  const Tensor<T> table(grad.shape(), Values(grad.size(), 1));
+  const Tensor<T> table(grad.shape(), Values(detail::to_size(grad.size()), 1));
   const Indices ids(Integers{1, 0});
   const Indices offsets(Integers{0, 1, 2});
   const Sgd sgd{0x1p-60};
   const auto expect_call = [&](std::string_view name, const auto& call) {
     if (refusal.empty()) return backend.run(call);
     expect_error<ValueError>([&] { backend.run(call); }, {name, refusal});
-    expect_values(table, Values(grad.size(), 1));
+    expect_values(table, Values(detail::to_size(grad.size()), 1));
   };
   expect_call("update_rows: grad_rows holds", [&](auto& context) {
     update_rows<T>(context, {table.view(), {}, ids.view(), grad.view()}, sgd);
