@@ -3,14 +3,17 @@
 
 #include <bit>
 #include <cstdint>
+#include <type_traits>
 
 #include "rankops/core/index.hpp"
 
 namespace rankops::detail {
 
 /// Up to 12 entries, each the number of a record and a tag of 8 bits from its key's hash. The keys
-/// themselves are in the records alone. A bucket of zeros is empty.
-class KeyBucket {
+/// themselves are in the records alone. A bucket of zeros is empty. Each number lies in a
+/// `Cell`, which is atomic if other threads search the bucket while it changes.
+template <template <class> class Cell>
+class BasicKeyBucket {
  public:
   static constexpr Index capacity = 12;
 
@@ -21,7 +24,7 @@ class KeyBucket {
   Entries candidates(std::uint64_t hash) const { return with_tag(tag_of(hash)); }
 
   /// The record of the first of these entries.
-  std::uint32_t& record_of(Entries some) { return records_[first_of(some)]; }
+  Cell<std::uint32_t>& record_of(Entries some) { return records_[first_of(some)]; }
 
   /// Whether the index holds a key that found this bucket full, and went on to the next.
   bool was_passed() const { return words_[0] >= one_passing; }
@@ -34,8 +37,8 @@ class KeyBucket {
       return false;
     }
     const int entry = first_of(empty);
+    records_[entry] = static_cast<std::uint32_t>(record);  // before a reader can see its tag
     words_[entry % 2] |= tag_of(hash) << shift_of(entry);
-    records_[entry] = static_cast<std::uint32_t>(record);
     return true;
   }
 
@@ -91,8 +94,10 @@ class KeyBucket {
 
   // The tags of the even and of the odd entries. Above the first six lies the count of passing
   // keys.
-  std::uint64_t words_[2];
-  std::uint32_t records_[capacity];
+  Cell<std::uint64_t> words_[2];
+  Cell<std::uint32_t> records_[capacity];
 };
+
+using KeyBucket = BasicKeyBucket<std::type_identity_t>;
 
 }  // namespace rankops::detail
