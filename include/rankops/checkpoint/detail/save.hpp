@@ -145,6 +145,7 @@ inline void save_entries(AnyRanks& ranks, const Entries& entries, const Path& pa
                   ranks.rank);
   add_tables(part, entries, ranks.rank);
   manifest.parts = write_parts(ranks, part, plan);
+  ranks.meet();  // after which no other rank can fail
   if (ranks.rank != 0) return;
 
   directory->commit(manifest.parts,
