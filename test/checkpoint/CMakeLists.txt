@@ -3,20 +3,20 @@ target_link_libraries(checkpoint_tests PRIVATE quick_tests counted_allocations r
 # It takes far longer to optimise than to run. Not by target_compile_options, which would come
 # before the -Og of quick_tests.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
-target_compile_definitions(checkpoint_tests PRIVATE RANKOPS_TEST_STORED="${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_definitions(checkpoint_tests PRIVATE RANKOPS_TEST_DIRECTORY="${PROJECT_SOURCE_DIR}/test")
 foreach(call close flock fsync mkdir open pread rename unlink write)
   target_link_options(checkpoint_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
 
-foreach(name round_trips refusals damage hostile failures keyed_life warm_start)
+foreach(name round_trips refusals damage hostile failures keyed_life warm_start kills
+             feed feed_failures feed_kills feed_readers)
   add_test(NAME checkpoint.${name} COMMAND checkpoint_tests [${name}])
 endforeach()
-add_test(NAME checkpoint.kills COMMAND checkpoint_tests [kills])
 
 if(TARGET rankops::mpi)
   target_link_libraries(checkpoint_tests PRIVATE rankops::mpi)
   target_compile_definitions(checkpoint_tests PRIVATE RANKOPS_TEST_MPIEXEC="${MPIEXEC_EXECUTABLE}")
-  add_test(NAME checkpoint.mpi COMMAND checkpoint_tests [mpi])
+  add_test(NAME checkpoint.mpi COMMAND checkpoint_tests [mpi],[feed_mpi])
   add_test(NAME checkpoint.mpi_kills CONFIGURATIONS Huge COMMAND checkpoint_tests [mpi_kills])
   add_test(NAME checkpoint.mpi_trials
     COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:checkpoint_tests> trials-on-mpi mpi_trials)

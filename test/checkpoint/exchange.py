@@ -1,4 +1,4 @@
-"""Exchanges the sample of sample.hpp with Python's safetensors, from PyTorch and from NumPy."""
+"""Exchanges the samples of sample.hpp and feed/model.hpp with Python's safetensors."""
 
 import json
 import math
@@ -106,6 +106,31 @@ def check_checkpoint(directory: Path) -> None:
                 )
 
 
+def check_feed(directory: Path) -> None:
+    """Reads it as docs/feed-format.md says."""
+    text = (directory / "manifest.json").read_bytes()
+    manifest = json.loads(text)
+    assert xxhash.xxh3_64_hexdigest(text[31:]) == manifest["xxh3"]
+    files = (open_part(directory / part["file"], part) for part in manifest["parts"])
+    rows: Tensors = {}
+    for listed in manifest["sets"]:
+        parts = [next(files) for _ in range(listed["parts"])]
+        for part in parts if "follows" in listed else []:
+            for key in part["items.dropped_keys"].tolist():
+                rows.pop(str(key), None)
+        for part in parts:
+            rows |= zip(map(str, part["items.keys"].tolist()), part["items.rows"], strict=True)
+    weight = torch.cat([part["weight"] for part in parts], 1)
+    require_same(weight, torch.arange(3.0, 13).reshape(2, 5), "weight")
+
+    steps = {key: key % 8 if key % 8 <= 3 else 0 for key in range(128)}
+    kept = {key: step for key, step in steps.items() if step == 0 or key // 8 % 3 != 0}
+    assert rows.keys() == set(map(str, kept))
+    due = torch.tensor([[step, key, -1.5, 0] for key, step in kept.items()])
+    found = torch.stack([rows[str(key)] for key in kept])
+    require_same(found, torch.ops.quantized.embedding_bag_byte_prepack(due), "items")
+
+
 def check_loads(program: str, folder: Path) -> None:
     tensors = {name: values(*form) for name, form in TENSORS.items()}
     tensors |= {f"Sgd.{column}": tensor for column, tensor in table("Sgd").items()}
@@ -129,6 +154,9 @@ def main(program: str) -> None:
         subprocess.run([program, "save-sample", folder], check=True)
         check_checkpoint(Path(folder))
         check_loads(program, Path(folder))
+        subprocess.run([program, "publish-sample", Path(folder) / "feed"], check=True)
+        check_feed(Path(folder) / "feed")
+    check_feed(Path(__file__).parent.parent / "feed" / "version-1")
     print(f"safetensors {safetensors.__version__} reads our files, and we read its")
 
 

@@ -63,4 +63,16 @@ inline std::string with_length(const std::string& header, const std::string& dat
   return file + header + data;
 }
 
+/// The form in which a fuzzer can change a header's length: a null byte ends the header.
+inline std::string without_length(const std::string& file) {
+  const std::size_t end = file.find("}}") + 2;
+  return file.substr(8, end - 8) + '\0' + file.substr((end + 7) / 8 * 8);
+}
+
+inline std::string with_length_supplied(std::string_view input) {
+  const std::size_t end = std::min(input.find('\0'), input.size());
+  return with_length(std::string(input.substr(0, end)),
+                     std::string(input.substr(std::min(end + 1, input.size()))));
+}
+
 }  // namespace rankops::test

@@ -31,9 +31,7 @@ class FuzzTarget {
 
   /// Inputs that load.
   std::vector<std::string> seeds() const {
-    const std::size_t end = part_.find("}}") + 2;
-    const std::size_t data = (end + 7) / 8 * 8;
-    const std::string split = part_.substr(8, end - 8) + '\0' + part_.substr(data);
+    const std::string split = without_length(part_);
     return {'\0' + part_, '\1' + split, '\2' + manifest_, '\3' + split};
   }
 
@@ -41,10 +39,8 @@ class FuzzTarget {
   bool run(std::string_view input) {
     if (input.empty()) return false;
     const int kind = input[0] & 3;
-    std::string file(input.substr(1));
-    if (const std::size_t end = std::min(file.find('\0'), file.size()); kind % 2 == 1) {
-      file = with_length(file.substr(0, end), file.substr(std::min(end + 1, file.size())));
-    }
+    const std::string file =
+        kind % 2 == 1 ? with_length_supplied(input.substr(1)) : std::string(input.substr(1));
     write_file(folder_ / name, kind == 2 ? part_ : file);
     if (kind >= 2) {
       write_file(folder_ / "manifest.json", kind == 2 ? file : confirming(manifest_, part_, file));

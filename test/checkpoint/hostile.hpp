@@ -183,13 +183,14 @@ TEST_CASE("a key that is in two parts is refused", "[hostile]") {
   CHECK_NOTHROW(expect_refused(folder.path, 3, {"manifest.json", "twice"}, table));
 }
 
-TEST_CASE("seeded mutations load, or are refused with nothing changed", "[hostile]") {
-  FuzzTarget target;
+/// Returns how many of these mutations of its seeds the target took.
+template <class Target>
+int accepted_mutations(Target& target, Index count) {
   const std::vector<std::string> seeds = target.seeds();
   for (const std::string& seed : seeds) REQUIRE(target.run(seed));
   int loaded = 0;
-  for_seeds(800, [&](Random& random) {
-    std::string input = seeds[static_cast<std::size_t>(random.between(0, 3))];
+  for_seeds(count, [&](Random& random) {
+    std::string input = seeds[static_cast<std::size_t>(random.between(0, std::ssize(seeds) - 1))];
     for (Index edits = random.between(1, 2); edits > 0; --edits) {
       const auto place = [&] {
         return static_cast<std::size_t>(random.between(1, std::ssize(input) - 1));
@@ -209,6 +210,12 @@ TEST_CASE("seeded mutations load, or are refused with nothing changed", "[hostil
     }
     loaded += target.run(input) ? 1 : 0;
   });
+  return loaded;
+}
+
+TEST_CASE("seeded mutations load, or are refused with nothing changed", "[hostile]") {
+  FuzzTarget target;
+  const int loaded = accepted_mutations(target, 800);
   CHECK(loaded > 10);
   CHECK(loaded < 400);
 }

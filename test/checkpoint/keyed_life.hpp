@@ -109,7 +109,8 @@ TEST_CASE("waiting keys leave a program's names alone, also in the committed fil
   const Folder folder;
   run_ranks(1, [&](ThreadComm& comm) {
     Admitting(comm).save(folder.path);
-    for (const fs::path& path : {folder.path, fs::path(RANKOPS_TEST_STORED "/version-1-waiting")}) {
+    for (const fs::path& path :
+         {folder.path, fs::path(RANKOPS_TEST_DIRECTORY "/checkpoint/version-1-waiting")}) {
       Admitting model(comm);
       model.load(path);
       CHECK(model.own == std::vector<Key>{5, 6});

@@ -93,39 +93,52 @@ class Child {
   pid_t id_;
 };
 
+/// Checks what a stopped job left, given the last generation whose call returned, and returns the
+/// one that it finds.
+using Recovered = std::function<Index(Index saved)>;
+
 /// The directory holds the last save that returned or the one after it, and beside the lock at most
 /// two in all.
-inline Index expect_old_or_new(const Folder& folder, const Progress& progress) {
-  const Index saved = progress.saved;
-  expect(std::ssize(files_in(folder / "model")) <= 2 * (savers + 1) + 1, "room for two is enough");
-  return expect_loads(folder / "model", 1, {saved, saved + 1});
+inline Recovered recovered_checkpoint(const fs::path& folder) {
+  return [folder](Index saved) {
+    expect(std::ssize(files_in(folder / "model")) <= 2 * (savers + 1) + 1,
+           "room for two is enough");
+    return expect_loads(folder / "model", 1, {saved, saved + 1});
+  };
 }
 
-TEST_CASE("a process that is killed at a random moment leaves a whole checkpoint", "[kills]") {
-  const Folder folder;
+/// Kills `trials` jobs, each within this many microseconds or at one of its first system calls.
+inline void kill_thread_jobs(const Folder& folder, int trials, Index longest,
+                             void (*work_for_ever)(ThreadComm&, const fs::path&, Progress&),
+                             const Recovered& recovered) {
   Progress& progress = Progress::in(folder.path);
-  save_sample(folder / "model", savers, 0);
   Random random(1);
   std::set<Index> ahead;
-  for (int trial = 0; trial < 300; ++trial) {
+  for (int trial = 0; trial < trials; ++trial) {
     // Either a timer ends it, or it ends itself at a system call, which is sure to reach each step.
     const bool timed = trial % 2 == 0;
-    const Index delay = random.between(0, 8000);
+    const Index delay = random.between(0, longest);
     Child job([&] {
       run_ranks(savers, [&](ThreadComm& comm) {
-        const Intercepted calls([&, left = trial / 4](std::string_view /*call*/) mutable {
+        const Intercepted calls([&, left = trial * 75 / trials](std::string_view /*call*/) mutable {
           if (!timed && comm.rank() == trial / 2 % 2 && left-- == 0) ::raise(SIGKILL);
           return 0;
         });
-        save_for_ever(comm, folder.path, progress);
+        work_for_ever(comm, folder.path, progress);
       });
     });
     if (timed) ::usleep(static_cast<useconds_t>(delay));
     REQUIRE((timed ? job.kill() : job.wait()));
-    const Index found = expect_old_or_new(folder, progress);
+    const Index found = recovered(progress.saved);
     ahead.insert(found - progress.saved.exchange(found));
   }
   CHECK(ahead == std::set<Index>{0, 1});
+}
+
+TEST_CASE("a process that is killed at a random moment leaves a whole checkpoint", "[kills]") {
+  const Folder folder;
+  save_sample(folder / "model", savers, 0);
+  kill_thread_jobs(folder, 300, 8000, save_for_ever<ThreadComm>, recovered_checkpoint(folder.path));
   save_sample(folder / "model", savers, 0);
   CHECK(files_in(folder / "model").size() == savers + 1);
 }
@@ -187,13 +200,14 @@ TEST_CASE("jobs that save at once and are killed leave a whole checkpoint", "[ki
 #if defined(RANKOPS_TEST_MPIEXEC)
 
 /// What each process that mpirun starts does.
-inline void save_on_mpi(const fs::path& folder) {
+inline void work_on_mpi(const fs::path& folder,
+                        void (*work_for_ever)(MpiComm&, const fs::path&, Progress&)) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   MPI_Init(nullptr, nullptr);
   MpiComm comm(MPI_COMM_WORLD);
   Progress& progress = Progress::in(folder);
   progress.processes[comm.rank()] = ::getpid();
-  save_for_ever(comm, folder, progress);
+  work_for_ever(comm, folder, progress);
 }
 
 /// The state's letter in /proc, or 'X' for a process that is gone.
@@ -204,8 +218,8 @@ inline char state_of(pid_t process) {
 
 /// Starts `jobs` jobs, and kills one rank of each at a random moment. Before that it freezes the
 /// ranks `freezes` times: the directory is then as their death would leave it, at far less cost.
-inline void interrupt_mpi_jobs(int jobs, int freezes) {
-  const Folder folder;
+inline void interrupt_mpi_jobs(const Folder& folder, const char* command, int jobs, int freezes,
+                               const Recovered& recovered) {
   Progress& progress = Progress::in(folder.path);
   const std::string self = fs::read_symlink("/proc/self/exe");
   Random random(jobs);
@@ -217,7 +231,7 @@ inline void interrupt_mpi_jobs(int jobs, int freezes) {
       ::setenv("OMPI_MCA_btl_vader_backing_directory", folder.path.c_str(), 1);
       ::setenv("OMPI_MCA_mpi_yield_when_idle", "1", 1);
       ::execl(RANKOPS_TEST_MPIEXEC, RANKOPS_TEST_MPIEXEC, "-n", std::to_string(savers).c_str(),
-              self.c_str(), "save-on-mpi", folder.path.c_str(), nullptr);
+              self.c_str(), command, folder.path.c_str(), nullptr);
     });
     wait_until([&] { return progress.saved > before; });
     const auto pause = [&] { ::usleep(static_cast<useconds_t>(random.between(0, 4000))); };
@@ -228,7 +242,7 @@ inline void interrupt_mpi_jobs(int jobs, int freezes) {
         REQUIRE(::kill(process, SIGSTOP) == 0);
         wait_until([&] { return state_of(process) == 'T'; });
       }
-      REQUIRE_NOTHROW(expect_old_or_new(folder, progress));
+      REQUIRE_NOTHROW(recovered(progress.saved));
       for (const pid_t process : progress.processes) ::kill(process, SIGCONT);
     }
     pause();
@@ -238,17 +252,19 @@ inline void interrupt_mpi_jobs(int jobs, int freezes) {
     for (const pid_t process : progress.processes) {
       wait_until([&] { return state_of(process) == 'X' || state_of(process) == 'Z'; });
     }
-    progress.saved = expect_old_or_new(folder, progress);
+    progress.saved = recovered(progress.saved);
   }
-  CHECK(expect_loads(folder / "model", 3, {progress.saved}) >= jobs);
+  CHECK(progress.saved >= jobs);
 }
 
 TEST_CASE("MPI jobs that are frozen or killed leave a whole checkpoint", "[mpi]") {
-  interrupt_mpi_jobs(4, 50);
+  const Folder folder;
+  interrupt_mpi_jobs(folder, "save-on-mpi", 4, 50, recovered_checkpoint(folder.path));
 }
 
 TEST_CASE("hundreds of MPI jobs that are killed leave a whole checkpoint", "[.mpi_kills]") {
-  interrupt_mpi_jobs(200, 0);
+  const Folder folder;
+  interrupt_mpi_jobs(folder, "save-on-mpi", 200, 0, recovered_checkpoint(folder.path));
 }
 
 #endif

@@ -16,7 +16,8 @@ namespace rankops::test {
 
 TEST_CASE("the committed checkpoint of format version 1 loads", "[round_trips]") {
   for (const int nranks : {1, 2, 3}) {
-    CHECK(expect_loads(RANKOPS_TEST_STORED "/version-1", nranks, {1}, everything) == 1);
+    CHECK(expect_loads(RANKOPS_TEST_DIRECTORY "/checkpoint/version-1", nranks, {1}, everything) ==
+          1);
   }
 }
 

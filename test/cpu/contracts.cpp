@@ -5,6 +5,8 @@
 #include <bit>
 #include <thread>
 
+#include "rankops/feed/detail/live_table.hpp"
+#include "rankops/feed/keyed_bag.hpp"
 #include "support/allocations.hpp"
 #include "support/checks.hpp"
 
@@ -24,6 +26,7 @@ class Workload {
     add_tables();
     add_quantized();
     add_keyed();
+    if constexpr (std::same_as<T, float>) add_served();
     add_unzip();
     add_scores();
   }
@@ -161,6 +164,26 @@ class Workload {
         quantized_bag_forward<T>(cpu, {bytes, ids, {}, weights, bags, bits});
       });
     }
+  }
+
+  // The table is made by hand, since a feed would bring in the JSON library.
+  void add_served() {
+    constexpr Index count = 20'000;
+    constexpr Index rows = 5000;
+    const View<T> values = input({rows, 9});
+    detail::LiveTable live({.width = 9});
+    detail::LiveTable::Update update(live);
+    update.add_step(0, rows);
+    for (Index row = 0; row < rows; ++row) {
+      update[row].key = static_cast<std::uint64_t>(row);
+      std::memcpy(update[row].row(), values.data() + 9 * row, 9 * sizeof(T));
+    }
+    const KeyedBagForwardArgs args{detail::FeedAccess::table_of(update.prepare()),
+                                   keep<int>({count}, random_.integers(count, 0, 2 * rows)),
+                                   keep<int>({5}, Integers{0, 7, 3000, 3100, count}),
+                                   input({count}), output({4, 9})};
+    update.commit();
+    calls_.emplace_back([=](Cpu& cpu) { keyed_bag_forward(cpu, args); });
   }
 
   void add_keyed() {

@@ -49,7 +49,7 @@ class CudaError : public Error {
   using Error::Error;
 };
 
-/// A checkpoint cannot be read or written, is damaged, or does not hold what was asked of it.
+/// A checkpoint or a feed cannot be read or written, is damaged, or does not hold what was asked.
 class FileError : public Error {
  public:
   using Error::Error;

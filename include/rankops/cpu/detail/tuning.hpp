@@ -58,6 +58,10 @@ inline constexpr Index located_rows = 256;
 /// as taking blocks of keys through one stage after another, and twice as fast as no prefetching.
 inline constexpr Index keys_ahead = 32;
 
+/// A keyed bag finds rows of this many bytes before it pools them. They must stay in the second
+/// cache, and each block has to fill the stages of its search anew.
+inline constexpr Index found_block_bytes = Index{128} << 10U;
+
 /// The radix sort takes at most this many bits in a pass, so its cursors fit the first cache.
 inline constexpr Index most_digit_bits = 11;
 

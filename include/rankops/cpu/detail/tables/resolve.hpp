@@ -50,11 +50,14 @@ struct Bags {
   }
 };
 
-/// All elements as their 64 bits: a large unsigned one is negative, where it would be saturated.
+/// The elements as their 64 bits: a large unsigned one is negative, where it would be saturated.
+inline IndexView<Host> as_bits(const IndexView<Host>& view) {
+  if (!is_uint64(index_type(view))) return view;
+  return {static_cast<const Index*>(view.data()), view.shape(), layout_of(view).strides};
+}
+
 inline const Index* read_bits(Workspace& work, const IndexView<Host>& view) {
-  if (!is_uint64(index_type(view))) return read_indices(work, view);
-  return read_indices(
-      work, {static_cast<const Index*>(view.data()), view.shape(), layout_of(view).strides});
+  return read_indices(work, as_bits(view));
 }
 
 /// The offsets 0, 1, ..., bags.

@@ -1,0 +1,70 @@
+// A served table as one version has it.
+#pragma once
+
+#include "rankops/feed/detail/served_index.hpp"
+#include "rankops/ops/quantized.hpp"
+
+namespace rankops::detail {
+
+/// The rows of a table in a feed.
+struct ServedFormat {
+  Index row_bytes() const {
+    return bits == 32 ? width * bytes_of<float> : quantized_row_bytes(width, bits);
+  }
+
+  /// What the row is an array of.
+  ElementType element() const {
+    return bits == 32 ? element_type_of<float> : element_type_of<std::uint8_t>;
+  }
+
+  Shape shape(Index rows) const { return {rows, row_bytes() / element().bytes()}; }
+
+  bool operator==(const ServedFormat&) const = default;
+
+  Index width = 0;
+  int bits = 32;
+};
+
+/// While it lives, the records of its epoch stay.
+struct TableVersion {
+  /// Null for a key without a row.
+  const std::byte* row_of(std::uint64_t key) const {
+    const ServedProbe& probe = index->probe();
+    ServedHead* const head = probe.as_of(epoch, probe.search(key).head);
+    return head != nullptr ? head->row() : nullptr;
+  }
+
+  /// Sets places[i] to how many elements of type S the row of keys[i] lies after `lowest`, or to
+  /// −1, and prefetches its start. Returns whether all keys have a row.
+  template <class S>
+  bool find(const Index* keys, Index count, Index* places) const {
+    const ServedProbe probe = index->probe();
+    const auto key_at = [keys](Index at) { return static_cast<std::uint64_t>(keys[at]); };
+    const auto origin = reinterpret_cast<std::uintptr_t>(lowest) - sizeof(ServedHead);
+    bool all_found = true;
+    probe.with_guesses(
+        count, lesser(probe.records.record_bytes - 1, cache_line), key_at,
+        [=, &all_found, &probe, own = epoch](Index at, ServedHead* head) {
+          if (head == nullptr || head->key != key_at(at) || head->epoch > own || head->is_tombstone)
+              [[unlikely]] {
+            head = probe.as_of(own, probe.search(key_at(at)).head);
+            if (head == nullptr) {
+              all_found = false;
+              places[at] = -1;
+              return;
+            }
+          }
+          places[at] =
+              static_cast<Index>((reinterpret_cast<std::uintptr_t>(head) - origin) / sizeof(S));
+        });
+    return all_found;
+  }
+
+  ServedFormat format;
+  std::shared_ptr<const ServedIndex> index;
+  const std::byte* lowest = nullptr;  // no record lies before it
+  std::uint32_t epoch = 0;
+  Index size = 0;
+};
+
+}  // namespace rankops::detail
