@@ -8,7 +8,7 @@
 namespace rankops::bench {
 
 // What quantized.linear_relu_dynamic_fp16 runs, here spared its dispatch and the making of its
-// output. The weights are packed beforehand.
+// output. That operator too applies the ReLU afterwards. The weights are packed beforehand.
 Contender fbgemm_fp16(FcProblem<float>& p) {
   struct Layer {
     c10::intrusive_ptr<LinearPackedParamsBase> weights;
@@ -28,11 +28,12 @@ Contender fbgemm_fp16(FcProblem<float>& p) {
     layers->push_back({stack.front().toCustomClass<LinearPackedParamsBase>(), x[slot], y[slot]});
   }
   // Threads take whole slots, or else FBGEMM shares each among them.
-  const auto form = [layers](bool by_slots) -> Call {
-    return [=] {
+  const auto form = [&p, layers](bool by_slots) -> Call {
+    return [=, &p] {
       for_tasks(std::ssize(*layers), by_slots, [&](Index slot) {
         Layer& layer = (*layers)[slot];
-        layer.weights->apply_dynamic_relu_out(layer.input, layer.output, false);
+        layer.weights->apply_dynamic_out(layer.input, layer.output, false);
+        apply_relu(p.rows, p.outputs, p.outputs, &p.output[slot * p.rows * p.outputs]);
       });
     };
   };

@@ -11,11 +11,29 @@ namespace rankops::bench::pytorch {
 namespace {
 
 using at::Tensor;
+using Tensors = std::vector<Tensor>;
 
 template <class T>
 Tensor wrap(const Buffer<T>& buffer, at::IntArrayRef shape) {
   using Same = std::conditional_t<std::same_as<T, BFloat16>, at::BFloat16, T>;
   return at::from_blob(const_cast<T*>(buffer.data()), shape, c10::CppTypeToScalarType<Same>::value);
+}
+
+/// Without instructions for bf16, PyTorch is many times quicker on copies in float.
+template <std::invocable<const Tensors&, Tensors&> Job>
+Call in_best_type(const Tensors& inputs, Tensors outputs, const Job& job) {
+  const Call direct = [=]() mutable { job(inputs, outputs); };
+  if (inputs[0].scalar_type() != at::kBFloat16) return direct;
+  const auto in_float = [](Tensors tensors) {
+    for (Tensor& tensor : tensors) tensor = tensor.to(at::kFloat);
+    return tensors;
+  };
+  const Call converted = [=, in = in_float(inputs), out = in_float(outputs)]() mutable {
+    for (std::size_t at = 0; at < in.size(); ++at) in[at].copy_(inputs[at]);
+    job(in, out);
+    for (std::size_t at = 0; at < out.size(); ++at) outputs[at].copy_(out[at]);
+  };
+  return fastest_of({direct, converted});
 }
 
 /// rank_offset's peers as [N, R] tensors.
@@ -115,38 +133,46 @@ Contender batch_fc(FcProblem<T>& p, Pass pass) {
   const Tensor x = wrap(p.input, {p.slots, p.rows, p.inputs});
   const Tensor w = wrap(p.weight, {p.slots, p.inputs, p.outputs});
   const Tensor b = wrap(p.bias, {p.slots, 1, p.outputs});
-  Tensor y = wrap(p.output, {p.slots, p.rows, p.outputs});
-  if (pass == Pass::forward) return {"PyTorch", [=]() mutable { at::baddbmm_out(y, b, x, w); }};
-  return {"PyTorch", [=, dx = wrap(p.grad_input, x.sizes()), dw = wrap(p.grad_weight, w.sizes()),
-                      db = wrap(p.grad_bias, {p.slots, p.outputs})]() mutable {
-            at::bmm_out(dx, y, w.mT());
-            at::bmm_out(dw, x.mT(), y);
-            at::sum_out(db, y, 1);
-          }};
+  const Tensor y = wrap(p.output, {p.slots, p.rows, p.outputs});
+  if (pass == Pass::forward) {
+    return {"PyTorch", in_best_type({x, w, b}, {y}, [](const Tensors& in, Tensors& out) {
+              at::baddbmm_out(out[0], in[2], in[0], in[1]);
+            })};
+  }
+  const Tensors gradients{wrap(p.grad_input, x.sizes()), wrap(p.grad_weight, w.sizes()),
+                          wrap(p.grad_bias, {p.slots, p.outputs})};
+  return {"PyTorch", in_best_type({x, w, y}, gradients, [](const Tensors& in, Tensors& out) {
+            at::bmm_out(out[0], in[2], in[1].mT());
+            at::bmm_out(out[1], in[0].mT(), in[2]);
+            at::sum_out(out[2], in[2], 1);
+          })};
 }
 
 template <class T>
 Contender grouped_attention(AttentionProblem<T>& p, Pass pass, bool beforehand) {
   const AttentionTensors<T> t{p};
-  const auto multiply = [t, pass](const Groups& groups) {
-    (pass == Pass::forward ? t.output : t.grad_input).zero_();
-    for (Index block = 0; block < std::ssize(groups.own); ++block) {
-      const Tensor& own = groups.own[block];
-      const Tensor& peer = groups.peer[block];
-      const Tensor x = t.input.index_select(0, peer);
+  const auto kept = beforehand ? std::make_shared<Groups>(t.rank_offset, p.max_rank) : nullptr;
+  const auto multiply = [t, pass, kept](const Tensors& in, Tensors& out) {
+    const auto groups = kept ? kept : std::make_shared<Groups>(t.rank_offset, t.p.max_rank);
+    out[0].zero_();
+    for (Index block = 0; block < std::ssize(groups->own); ++block) {
+      const Tensor& own = groups->own[block];
+      const Tensor& peer = groups->peer[block];
+      const Tensor x = in[0].index_select(0, peer);
       if (pass == Pass::forward) {
-        t.output.index_add_(0, own, x.mm(t.param[block]));
+        out[0].index_add_(0, own, x.mm(in[1][block]));
         continue;
       }
-      const Tensor dy = t.output.index_select(0, own);
-      Tensor grad_block = t.grad_param[block];
+      const Tensor dy = in[2].index_select(0, own);
+      Tensor grad_block = out[1][block];
       at::mm_out(grad_block, x.t(), dy);
-      t.grad_input.index_add_(0, peer, dy.mm(t.param[block].t()));
+      out[0].index_add_(0, peer, dy.mm(in[1][block].t()));
     }
   };
-  if (!beforehand) return {"PyTorch", [=] { multiply(Groups(t.rank_offset, t.p.max_rank)); }};
-  return {"PyTorch grouped beforehand",
-          [multiply, groups = Groups(t.rank_offset, p.max_rank)] { multiply(groups); }};
+  return {beforehand ? "PyTorch grouped beforehand" : "PyTorch",
+          pass == Pass::forward
+              ? in_best_type({t.input, t.param}, {t.output}, multiply)
+              : in_best_type({t.input, t.param, t.output}, {t.grad_input, t.grad_param}, multiply)};
 }
 
 template <class T>
