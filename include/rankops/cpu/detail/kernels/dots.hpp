@@ -23,11 +23,10 @@ struct Dots {
 };
 
 /// Each lane of sums[row · Width + column] adds up every `Lanes::width`-th term of that element.
-/// Meanwhile asks for the memory that lies `ahead` bytes after `from`, as quickly as it reads B.
 template <int Height, int Width, class S, class T>
 [[gnu::always_inline]] inline void add_dots(typename Lanes<T>::Vector (&sums)[Height * Width],
                                             const T* const (&a)[Height], const S* const (&b)[Width],
-                                            Index depth, const void* from, Index ahead) {
+                                            Index depth, const void* from, Ahead ahead) {
   using L = Lanes<T>;
   constexpr Index read = greater(Width, dot_columns);  // a single column comes with four rows of A
   const auto add_terms = [&](auto lanes, Index k) __attribute__((always_inline)) {
@@ -47,19 +46,20 @@ template <int Height, int Width, class S, class T>
   RANKOPS_UNROLL
   for (int at = 0; at < Height * Width; ++at) sums[at] = L::splat(0);
   Index k = 0;
-  for (; k + L::width <= depth; k += L::width) {
+  for (; k + L::width <= depth; k += L::width, ahead.bytes += ahead.step) {
     RANKOPS_UNROLL
     for (Index at = 0; at < read * L::width * bytes_of<S>; at += cache_line) {
-      prefetch_past(from, ahead + k * read * bytes_of<S> + at);
+      prefetch_past(from, ahead.bytes + at);
     }
     add_terms(L{}, k);
   }
   if (k < depth) add_terms(FirstLanes<L>{{}, depth - k}, k);
 }
 
-/// `Height` rows from `first` on, across columns [begin, end). Asks for as many columns after them.
+/// `Height` rows from `first` on, across columns [begin, end). Prefetches from each of them on.
 template <int Height, int Width, class S>
-[[gnu::noinline]] void dot_tiles(const Dots<S>& dots, Index first, Index begin, Index end) {
+[[gnu::noinline]] void dot_tiles(const Dots<S>& dots, Index first, Index begin, Index end,
+                                 Ahead ahead) {
   using T = Computed<S>;
   using Square = Squares<T>;
   const T* a[Height];
@@ -71,7 +71,7 @@ template <int Height, int Width, class S>
     const S* b[Width];
     AdjacentRows<const S>{dots.b, stride}.locate(column, b);
     typename Lanes<T>::Vector sums[Height * Width];
-    add_dots(sums, a, b, dots.depth, b[0], (end - begin) * stride * bytes_of<S>);
+    add_dots(sums, a, b, dots.depth, b[0], ahead);
     RANKOPS_UNROLL
     for (int at = 0; at < Height * Width; at += Square::side) {
       const Index own = column + at % Width;
@@ -96,7 +96,8 @@ template <class S>
     RANKOPS_UNROLL
     for (int row = 0; row < height; ++row) a[row] = dots.a[lesser(first + row, rows - 1)];
     typename Lanes<T>::Vector sums[height];
-    add_dots(sums, a, b, dots.depth, a[height - 1], dots.depth * bytes_of<T>);
+    add_dots(sums, a, b, dots.depth, a[height - 1],
+             {dots.depth * bytes_of<T>, height * Lanes<T>::width * bytes_of<S>});
     RANKOPS_UNROLL
     for (int at = 0; at < height; at += Square::side) {
       auto totals = Square::totals(sums + at);
@@ -111,25 +112,34 @@ template <class S>
   }
 }
 
-/// Takes as many columns at a time as stay in the first cache, beside those that are on their way.
+/// Takes as many columns at a time as stay in the first cache, beside the next ones. The tiles take
+/// turns to prefetch those: if each fetched them all, it would evict the present ones.
 template <class S>
 void dot_band(const Dots<S>& dots, Index rows, Index columns) {
+  constexpr Index lanes = Lanes<Computed<S>>::width;
   const Index tiled = columns - columns % dot_columns;
-  const Index group = round_up(ceil_div(first_cache_room<S> / 2, dots.depth), dot_columns);
+  const Index column_bytes = dots.b_stride * bytes_of<S>;
   Index begin = 0;
   if constexpr (HalfBits<S>) {
-    // 16 bits arrive quickly enough that one row would wait for the latency of its four sums.
+    // 16 bits arrive so quickly that one row would wait for the latency of its four sums.
     constexpr int wide = 2 * dot_columns;
-    for (; rows == 1 && begin + wide <= tiled; begin += wide)
-      dot_tiles<1, wide>(dots, 0, begin, begin + wide);
+    for (; rows == 1 && begin + wide <= tiled; begin += wide) {
+      dot_tiles<1, wide>(dots, 0, begin, begin + wide,
+                         {wide * column_bytes, wide * lanes * bytes_of<S>});
+    }
   }
+  const Index group = round_up(ceil_div(first_cache_room<S> / 2, dots.depth), dot_columns);
+  const Index step = dot_columns * lanes * bytes_of<S> / ceil_div(rows, dot_rows);
   for (; begin < tiled; begin += group) {
+    const Index end = lesser(begin + group, tiled);
+    Ahead ahead{(end - begin) * column_bytes, step};
     for (Index row = 0, height = 0; row < rows; row += height) {
-      // A single row has too few sums to hide their latency: share the rest with a full tile.
+      // A single row has too few sums to hide their latency, so it shares a full tile's rows.
       height = rows - row == dot_rows + 1 ? (dot_rows + 1) / 2 : lesser(dot_rows, rows - row);
       with_constant<dot_rows>(height, [&]<int Height>() {
-        dot_tiles<Height, dot_columns>(dots, row, begin, lesser(begin + group, tiled));
+        dot_tiles<Height, dot_columns>(dots, row, begin, end, ahead);
       });
+      ahead.bytes += step * (dots.depth / lanes);
     }
   }
   for (Index column = tiled; column < columns; ++column) dot_column(dots, rows, column);

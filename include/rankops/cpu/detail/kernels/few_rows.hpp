@@ -77,12 +77,6 @@ class FewRows {
   static constexpr Index line = cache_line / bytes_of<T>;
   static constexpr int tallest = loads_whole_lines<S> ? 1 : 4;
 
-  /// What a pass prefetches: from this far after its first row of B, and so much for each vector.
-  struct Ahead {
-    Index bytes;
-    Index step;
-  };
-
   Index start_of(Index column) const { return vector_start<T>(column, columns_); }
 
   /// One pass along `Terms` rows of B from the `k`-th on, for `Height` rows of A.

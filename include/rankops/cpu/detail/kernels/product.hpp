@@ -60,6 +60,13 @@ inline namespace RANKOPS_ISA {
 template <class S>
 inline constexpr bool loads_whole_lines = Lanes<Computed<S>>::width * bytes_of<S> >= cache_line;
 
+/// What a pass over B prefetches: from so many bytes after its start, and `step` more for each
+/// vector.
+struct Ahead {
+  Index bytes;
+  Index step;
+};
+
 /// The last step of every product kernel, which turns sums into elements of C in registers.
 struct Ending {
   bool accumulate;
