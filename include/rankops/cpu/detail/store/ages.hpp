@@ -4,23 +4,39 @@
 // the oldest of 8 children. Using a record costs nothing more unless it was its leaf's oldest.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <concepts>
 
 #include "rankops/cpu/detail/store/records.hpp"
 
 namespace rankops::detail {
 
-/// The smaller of two ages has been idle longer, or as long and has the smaller key.
 struct [[gnu::packed]] Age {
+  bool operator==(const Age&) const = default;
+
   Index last_use = max_index;  // which stands for no record
   std::uint64_t key = 0;
   std::uint32_t record = 0;
-
-  bool operator<(const Age& other) const {
-    return last_use != other.last_use ? last_use < other.last_use : key < other.key;
-  }
-  bool operator==(const Age&) const = default;
 };
+
+/// Of the ages at(0) to at(count − 1), the one that has been idle longest, and of those the one
+/// with the smallest key. Which that is cannot be predicted, so it is found without a branch.
+template <std::invocable<Index> At>
+Index oldest_of(Index count, const At& at) {
+  __extension__ using Rank = unsigned __int128;
+  const auto rank_of = [&](Index place) {
+    return Rank{to_size(at(place).last_use)} << 64U | at(place).key;
+  };
+  Index oldest = 0;
+  Rank least = rank_of(0);
+  for (Index place = 1; place < count; ++place) {
+    const Rank rank = rank_of(place);
+    oldest += (place - oldest) & -Index{rank < least};
+    least = std::min(least, rank);
+  }
+  return oldest;
+}
 
 class Ages {
  public:
@@ -50,21 +66,26 @@ class Ages {
   /// Takes in any change to the records [first, end), of which those below `size` exist.
   void update(const RecordMap& records, Index size, Index first, Index end) noexcept {
     for (Index leaf = first / leaf_records; leaf * leaf_records < end; ++leaf) {
-      Age age;
-      for (Index at = leaf * leaf_records; at < lesser((leaf + 1) * leaf_records, size); ++at) {
-        const RecordHead& head = records.head(at);
-        const Age its{head.last_use, head.key, static_cast<std::uint32_t>(at)};
-        if (its < age) age = its;
-      }
-      raise(leaf, age);
+      const Index start = leaf * leaf_records;
+      const Index count = lesser(leaf_records, size - start);
+      const RecordHead* heads[leaf_records];
+      for (Index at = 0; at < count; ++at)
+        __builtin_prefetch(heads[at] = &records.head(start + at));
+      const auto head = [&](Index at) -> const RecordHead& { return *heads[at]; };
+      raise(leaf, count > 0 ? age_of(records, start + oldest_of(count, head)) : Age());
     }
+  }
+
+  /// Takes in a record that has taken the place of none, or of one that was younger.
+  void note_older(const RecordMap& records, Index record) noexcept {
+    const Age both[] = {leaf_of(record), age_of(records, record)};
+    if (oldest_of(2, [&](Index at) { return both[at]; }) == 1)
+      raise(record / leaf_records, both[1]);
   }
 
   /// Takes in that a record has become younger.
   void note_use(const RecordMap& records, Index size, Index record) noexcept {
-    const Index leaf = record / leaf_records;
-    if (levels_[0].family(leaf / fan_out)[to_size(leaf % fan_out)].record != record) return;
-    update(records, size, record, record + 1);
+    if (leaf_of(record).record == record) update(records, size, record, record + 1);
   }
 
  private:
@@ -86,14 +107,23 @@ class Ages {
     Index size = 0;
   };
 
+  static Age age_of(const RecordMap& records, Index record) {
+    const RecordHead& head = records.head(record);
+    return {head.last_use, head.key, static_cast<std::uint32_t>(record)};
+  }
+
+  const Age& leaf_of(Index record) const {
+    const Index leaf = record / leaf_records;
+    return levels_[0].family(leaf / fan_out)[to_size(leaf % fan_out)];
+  }
+
   // Sets a leaf, and its ancestors as far as they change.
   void raise(Index node, Age age) noexcept {
     for (const Level& level : levels_) {
       Family& family = level.family(node / fan_out);
       if (std::exchange(family[to_size(node % fan_out)], age) == age) return;
-      for (const Age& sibling : family) {
-        if (sibling < age) age = sibling;
-      }
+      const auto child = [&](Index at) -> const Age& { return family[to_size(at)]; };
+      age = child(oldest_of(fan_out, child));
       node /= fan_out;
     }
     oldest_ = age;

@@ -65,6 +65,11 @@ class KeyIndex {
                  });
   }
 
+  void prefetch(std::uint64_t key) const {
+    const Probe probe = this->probe();
+    __builtin_prefetch(probe.home(probe.hash_of(key)));
+  }
+
   /// Follows a key from one record to another.
   void renumber(std::uint64_t key, Index from, Index to) noexcept {
     const Probe probe = this->probe();

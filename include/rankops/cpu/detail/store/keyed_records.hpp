@@ -176,9 +176,10 @@ class KeyedRecords {
     for (Index at = 0, last = before - 1; at < count; ++at) {
       if (gaps[at] >= size_) continue;
       while (records.head(last).last_use == doomed) --last;
+      if (last >= keys_ahead) index_.prefetch(records.head(last - keys_ahead).key);
       index_.renumber(records.head(last).key, last, gaps[at]);
       move(last--, gaps[at]);
-      if (ages_) ages_->update(records, size_, gaps[at], gaps[at] + 1);
+      if (ages_) ages_->note_older(records, gaps[at]);
     }
     if (ages_) ages_->update(records, size_, size_, before);
     ++moves_;
