@@ -117,7 +117,8 @@ endif()
 if(TARGET rankops::mpi)
   file(GLOB mpi_only_tests CONFIGURE_DEPENDS mpi/*.cpp)
   add_executable(mpi_tests ${mpi_only_tests})
-  if(NOT RANKOPS_SANITIZE)  # where these run on threads, and only MpiComm's own tests on MPI
+  # The sanitizers and clang-tidy see these in cpu_tests already.
+  if(NOT RANKOPS_SANITIZE AND NOT RANKOPS_TEST_EMULATION)
     target_sources(mpi_tests PRIVATE ${collective_tests})
   endif()
   compile_together(mpi_tests)
