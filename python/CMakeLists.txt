@@ -17,17 +17,17 @@ execute_process(COMMAND_ERROR_IS_FATAL ANY OUTPUT_VARIABLE torch_folders OUTPUT_
     "from torch.utils.cpp_extension import *; print(library_paths()[0], *include_paths(), sep=';')")
 list(POP_FRONT torch_folders torch_libraries)
 
-add_library(operators MODULE src/library.cpp src/cpu.cpp src/collectives.cpp src/keyed.cpp)
+add_library(operators MODULE src/library.cpp src/cpu.cpp src/collectives.cpp src/keyed.cpp
+  src/feed.cpp)
 target_include_directories(operators SYSTEM PRIVATE ${torch_folders})
 target_link_directories(operators PRIVATE ${torch_libraries})
-target_link_libraries(operators PRIVATE torch_cpu)
+target_link_libraries(operators PRIVATE rankops::checkpoint torch_cpu)
 # PyTorch's stable interface as of 2.11, so that the library also loads into later versions.
 target_compile_definitions(operators PRIVATE TORCH_TARGET_VERSION=0x020b000000000000)
 set_target_properties(operators PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
 install(TARGETS operators DESTINATION rankops_torch)
 
 if(RANKOPS_TORCH_MARCH)
-  target_link_libraries(operators PRIVATE rankops::rankops)
   target_compile_options(operators PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-march=${RANKOPS_TORCH_MARCH}>)
   set_target_properties(operators PROPERTIES UNITY_BUILD ON)  # or each file compiles the kernels
 else()

@@ -41,8 +41,8 @@ $python -m pip install --quiet --no-deps --root-user-action ignore fbgemm-gpu-cp
 $python bench/training_step.py $programs/libbench_step.so $results/steps.json --filter "$filter"
 
 if [[ "pytorch/" =~ $filter || $filter =~ ^\^?pytorch ]]; then
-  install_pytorch_package
-  build/pytorch/environment/bin/python -B bench/modules.py $results/modules.json --filter "$filter"
+  install_pytorch_package "$root/build/bench/pytorch" -O2
+  build/bench/pytorch/environment/bin/python -B bench/modules.py $results/modules.json --filter "$filter"
 fi
 
 if [[ "scale/compile/" =~ $filter ]]; then

@@ -36,17 +36,17 @@ install_peers() {
     'onnxruntime-cpp=*=*cpu' matplotlib-base pip
 }
 
-# Makes build/pytorch/environment hold the peers and a wheel of the PyTorch package. Its kernels are
-# built for this processor alone, which takes half the time.
+# install_pytorch_package DIRECTORY FLAGS: makes DIRECTORY/environment hold the peers, and a wheel of
+# the PyTorch package that is built for this processor with these flags.
 install_pytorch_package() {
-  local work=$root/build/pytorch
+  local work=$1
   local pip=("$work/environment/bin/python" -m pip --quiet)
   "$root/build/peers/bin/python" -m venv --system-site-packages --without-pip "$work/environment"
   "${pip[@]}" install scikit-build-core==1.1.1
   rm -rf "$work/wheel"
   "${pip[@]}" wheel --no-build-isolation --no-deps "$root" --wheel-dir "$work/wheel" \
     -C build-dir="$work/build" -C cmake.define.RANKOPS_TORCH_MARCH=native \
-    -C cmake.define.CMAKE_CXX_FLAGS_RELEASE="-O2 -Wall -Wextra -Wconversion -Wshadow -Werror"
+    -C cmake.define.CMAKE_CXX_FLAGS_RELEASE="$2"
   "${pip[@]}" install --no-deps --force-reinstall "$work"/wheel/*.whl
 }
 

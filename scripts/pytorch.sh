@@ -1,13 +1,18 @@
 #!/usr/bin/env bash
-# Installs the PyTorch package into build/pytorch, tests it, and serves a model that it trained.
+# Installs the PyTorch package into build/pytorch and tests it. Then it trains the click model on two
+# processes, on the log in $1 or on synthetic pages, while a C++ program follows its feed.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 source "$root/scripts/common.sh"
+example=$root/docs/examples/pytorch
 work=$root/build/pytorch
 python=$work/environment/bin/python
 
+# Nothing here runs for long, so nothing is worth the time that optimising it takes.
+flags=(-O0 -Wall -Wextra -Wconversion -Wshadow -Werror)
+
 test_package() {
-  install_pytorch_package
+  install_pytorch_package "$work" "${flags[*]}"
   "$python" -m pip install --quiet pytest==9.0.2 safetensors==0.8.0
   "$python" -B -m pytest --quiet -p no:cacheprovider "$root/test/pytorch"
 }
@@ -31,7 +36,16 @@ test_package &
 package=$!
 trap wait EXIT
 compile_cuda_half
-build default --target score_pytorch_model
+"${CXX:-c++}" -std=c++20 "${flags[@]}" -I "$root/include" -isystem "$root/build/deps/include" \
+  "$example/score.cpp" -pthread -o "$work/score"
 wait $package
-"$python" -B "$root/docs/examples/pytorch/train.py" "$work/model"
-"$root/build/default/docs/examples/score_pytorch_model" "$work/model"
+
+rm -rf "$work/feeds"
+"$work/score" "$work/feeds" &
+server=$!
+GLOO_SOCKET_IFNAME=lo "$python" -B -m torch.distributed.run --standalone --local-addr 127.0.0.1 \
+  --nproc-per-node 2 "$example/train.py" "$work/feeds" ${1:+--data "$1"} || {
+  kill $server
+  exit 1
+}
+wait $server

@@ -11,8 +11,9 @@ from . import _autocast, _gradients, _shapes, optim
 from ._collectives import c_concat, c_split
 from ._embedding_bag import EmbeddingBag
 from ._keyed_embedding_bag import KeyedEmbeddingBag
+from ._publisher import Publisher
 
-__all__ = ["EmbeddingBag", "KeyedEmbeddingBag", "c_concat", "c_split", "optim"]
+__all__ = ["EmbeddingBag", "KeyedEmbeddingBag", "Publisher", "c_concat", "c_split", "optim"]
 
 torch.ops.load_library(str(Path(__file__).with_name("liboperators.so")))
 _shapes.register()

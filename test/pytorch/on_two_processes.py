@@ -3,12 +3,13 @@
 import copy
 import pickle
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import rankops_torch as ro
 import torch
 import torch.distributed as dist
-from support import KEYS, OPTIMIZERS, ROWS, Model, draw_bags, rows_of, train
+from support import KEYS, OPTIMIZERS, ROWS, Model, draw_bags, last_parts, rows_of, train
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
@@ -137,6 +138,26 @@ def test_the_state_of_one_process_is_spread_over_two():
         pickle.dumps(whole)
     with pytest.raises(ValueError, match="need an optimiser each"):
         ro.optim.SGD([whole, spread])
+
+
+def test_a_publish_is_all_or_nothing():
+    items, weight = ro.KeyedEmbeddingBag(2), torch.full([1], float(RANK))
+    publisher = ro.Publisher("feed")
+    publisher.add("items", items)
+    publisher.add("weight", weight)
+    with pytest.raises(ValueError, match="another group"):
+        publisher.add("other", ro.KeyedEmbeddingBag(2, group=ALONE))
+    items(KEYS[None])
+    with pytest.raises(RuntimeError, match="weight"):
+        publisher.publish()
+    weight.zero_()
+    items.assign_rows(KEYS[:1], torch.full([1, 2], torch.nan))
+    with pytest.raises(RuntimeError, match="finite"):
+        publisher.publish()
+    items.erase_rows(KEYS[:1])
+    assert publisher.publish() == 1
+    keys = torch.cat([part["items.keys"].view(torch.int64) for part in last_parts(Path("feed"))])
+    assert_close(keys.sort().values, KEYS[1:])
 
 
 @pytest.mark.parametrize("dtype", [torch.double, torch.bfloat16])

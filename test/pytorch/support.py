@@ -1,9 +1,11 @@
 """Batches, a small model, and the optimisers' rules in plain PyTorch."""
 
+import json
 from functools import partial
 
 import rankops_torch as ro
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 ROWS, WIDTH = 12, 5
@@ -45,6 +47,13 @@ def rows_of(keyed):
     """{key: row} of this process."""
     state = keyed.state_dict()
     return dict(zip(state["keys"].tolist(), state["rows"], strict=True))
+
+
+def last_parts(feed):
+    """The tensors in each rank's file of a feed's last version."""
+    manifest = json.loads((feed / "manifest.json").read_text("utf-8"))
+    parts = manifest["parts"][-manifest["sets"][-1]["parts"] :]
+    return [load_file(feed / part["file"]) for part in parts]
 
 
 class Model(nn.Module):

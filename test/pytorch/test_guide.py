@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import torch
+from support import last_parts
 
 GUIDE = (Path(__file__).parents[2] / "docs/guides/pytorch.md").read_text("utf-8")
 BLOCKS = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
@@ -22,3 +23,5 @@ def test_the_code_for_two_processes(tmp_path, torchrun):
     torchrun("train.py")
     shares = [torch.load(tmp_path / f"run-{rank}.pt")[0]["0.keys"] for rank in range(2)]
     assert sorted(torch.cat(shares).tolist()) == list(range(1000))
+    for part, keys in zip(last_parts(tmp_path / "feed"), shares, strict=True):
+        assert part["words.keys"].tolist() == keys.tolist()

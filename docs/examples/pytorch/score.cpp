@@ -1,102 +1,138 @@
-// Serves the model that train.py saved, without PyTorch, and compares its scores with PyTorch's.
+// Follows the feed of train.py without PyTorch, and compares its last scores with PyTorch's.
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <iostream>
-#include <rankops/checkpoint.hpp>
+#include <rankops/feed.hpp>
 #include <rankops/rankops.hpp>
+#include <thread>
 #include <vector>
 
 namespace {
 
 using namespace rankops;
+using namespace std::chrono_literals;
 
-constexpr Index items = 50, width = 8, pages = 64, positions = 3;  // as in train.py
-constexpr Index rows = pages * positions;
+constexpr Index positions = 10, width = 8, inputs = 2 * width + 2 + 1;  // as in train.py
 
 /// A vector, and the shape in which it is read.
 template <class T = float>
-struct Tensor {
-  explicit Tensor(const Shape& its_shape) : shape(its_shape) {
-    Index size = 1;
-    for (const Index extent : shape) size *= extent;
-    values.resize(static_cast<std::size_t>(size));
-  }
+struct Matrix {
+  Matrix(Index rows, Index columns, T value = 0)
+      : values(static_cast<std::size_t>(rows * columns), value), view(values, {rows, columns}) {}
+  Matrix(const Matrix&) = delete;
+  Matrix& operator=(const Matrix&) = delete;
 
-  View<T> view() { return {values, shape}; }
-
-  Shape shape;
-  AlignedVector<T> values;
+  std::vector<T> values;
+  View<T> view;
 };
 
-struct Model {
-  void load(Cpu& cpu, const std::filesystem::path& file) {
-    Checkpoint checkpoint;
-    checkpoint.add("table", table.view());
-    checkpoint.add("rank_param", rank_param.view());
-    checkpoint.add("weight", weight.view());
-    checkpoint.add("bias", bias.view());
-    checkpoint.load(cpu, file);
+/// The logits of whole pages. `keys` and `history` are [items, 2].
+std::vector<float> score(Cpu& cpu, const Snapshot& model, const View<const Index>& keys,
+                         const View<const float>& history) {
+  const Index items = keys.shape()[0];
+  const Matrix<> embedded(2 * items, width);
+  for (Index slot = 0; const char* const table : {"queries", "documents"}) {
+    keyed_bag_forward(cpu, {.table = model.table(table),
+                            .keys = keys.sliced(1, slot, slot + 1).reshaped({items}),
+                            .output = embedded.view.sliced(0, slot * items, (slot + 1) * items)});
+    ++slot;
   }
 
-  std::vector<float> score(Cpu& cpu, const IndexView<>& ids, const IndexView<>& rank_offset) {
-    Tensor<> embedded({rows, width}), hidden({rows, width});
-    std::vector<float> scores(rows);
-    c_embedding_forward(cpu, {.table = table.view(), .ids = ids, .output = embedded.view()});
-    rank_attention_forward(cpu, {.input = embedded.view(),
-                                 .rank_offset = rank_offset,
-                                 .rank_param = rank_param.view(),
-                                 .output = hidden.view(),
-                                 .activation = Activation::relu});
-    batch_fc_forward(cpu, {.input = {hidden.values, {1, rows, width}},
-                           .weight = weight.view(),
-                           .bias = bias.view(),
-                           .output = {scores, {1, rows, 1}}});
-    return scores;
+  // A row holds both slots, the history, a constant 1, and then what rank_attention makes of those.
+  const Matrix<> features(items, inputs + width, 1);
+  const auto slots = features.view.sliced(1, 0, 2 * width).reshaped({items, 2, width});
+  batch_fc_forward(cpu, {.input = embedded.view.reshaped({2, items, width}),
+                         .weight = model.tensor<float>("slot_weight"),
+                         .bias = model.tensor<float>("slot_bias"),
+                         .output = slots.transposed(0, 1),
+                         .activation = Activation::relu});
+  std::vector<Index> page, position;
+  for (Index item = 0; item < items; ++item) {
+    std::copy_n(history.data() + 2 * item, 2,
+                features.view.data() + item * (inputs + width) + 2 * width);
+    page.push_back(item / positions);
+    position.push_back(item % positions + 1);
   }
+  const Matrix<std::int32_t> rank_offset(items, 2 * positions + 1);
+  build_rank_offset(cpu, {.page = page, .position = position, .rank_offset = rank_offset.view});
+  rank_attention_forward(cpu, {.input = features.view.sliced(1, 0, inputs),
+                               .rank_offset = rank_offset.view,
+                               .rank_param = model.tensor<float>("rank_param"),
+                               .output = features.view.sliced(1, inputs, inputs + width),
+                               .activation = Activation::relu});
+  std::vector<float> logits(page.size());
+  batch_fc_forward(cpu, {.input = features.view.reshaped({1, items, inputs + width}),
+                         .weight = model.tensor<float>("top_weight"),
+                         .bias = model.tensor<float>("top_bias"),
+                         .output = {logits, {1, items, 1}}});
+  return logits;
+}
 
-  Tensor<> table{{items, width}};
-  Tensor<> rank_param{{positions * positions * width, width}};
-  Tensor<> weight{{1, width, 1}};
-  Tensor<> bias{{1, 1}};
-};
+/// A feed that has no version yet is no reason to stop.
+bool refreshed(Cpu& cpu, Subscriber& feed, std::string& last_error) {
+  try {
+    return feed.refresh(cpu);
+  } catch (const FileError& error) {
+    last_error = error.what();
+    return false;
+  }
+}
 
-/// Returns how many scores differ from PyTorch's by more than another processor's rounding might.
-int compare_scores(const std::filesystem::path& folder) {
-  Cpu cpu;
-  Model model;
-  model.load(cpu, folder / "model.safetensors");
+/// Follows the model until the trainer, which has then finished, has published the test pages too.
+void follow(Cpu& cpu, Subscriber& model, Subscriber& test) {
+  auto last_news = std::chrono::steady_clock::now();
+  std::string last_error;
+  for (bool finished = false; !finished; std::this_thread::sleep_for(50ms)) {
+    finished = refreshed(cpu, test, last_error);
+    if (refreshed(cpu, model, last_error)) {
+      const Snapshot now = model.snapshot();
+      std::cout << "version " << now.version() << " knows " << now.table("documents").size()
+                << " documents\n";
+      last_news = std::chrono::steady_clock::now();
+    }
+    if (std::chrono::steady_clock::now() > last_news + 5min) {
+      throw Error("there was no new version for five minutes: " + last_error);
+    }
+  }
+}
 
-  std::vector<Index> ids(rows);
-  Tensor<Index> rank_offset({rows, 2 * positions + 1});
-  std::vector<float> expected(rows);
-  Checkpoint batch;
-  batch.add("ids", ids);
-  batch.add("rank_offset", rank_offset.view());
-  batch.add("scores", expected);
-  batch.load(cpu, folder / "batch.safetensors");
-
-  const std::vector<float> scores = model.score(cpu, ids, rank_offset.view());
-  int wrong = 0;
+/// Returns whether no score differs from PyTorch's by more than other rounding might make it.
+bool has_same_scores(Cpu& cpu, const Snapshot& model, const Snapshot& test) {
+  const std::vector<float> scores =
+      score(cpu, model, test.tensor<Index>("keys"), test.tensor<float>("history"));
+  const float* const expected = test.tensor<float>("scores").data();
+  std::size_t same = 0;
   float largest = 0;
-  for (std::size_t row = 0; row < scores.size(); ++row) {
-    const float difference = std::abs(scores[row] - expected[row]);
-    if (!(difference <= 1e-4F)) ++wrong;
+  for (std::size_t item = 0; item < scores.size(); ++item) {
+    const float difference = std::abs(scores[item] - expected[item]);
+    if (difference <= 1e-4F) ++same;
     largest = std::max(largest, difference);
   }
-  std::cout << rows - wrong << " of " << rows
+  double loss = 0;
+  logistic_loss(cpu, {.logits = scores,
+                      .labels = test.tensor<float>("clicks"),
+                      .loss = {&loss, {1}},
+                      .scale = 1 / static_cast<double>(scores.size())});
+  std::cout << "version " << model.version() << " has a test log loss of " << loss << " in C++\n"
+            << same << " of " << scores.size()
             << " scores match PyTorch's; the largest difference is " << largest << '\n';
-  return wrong;
+  return same == scores.size();
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   if (argc != 2) {
-    std::cerr << "usage: score_pytorch_model FOLDER, which train.py wrote\n";
+    std::cerr << "usage: score_pytorch_model FOLDER, to which train.py publishes\n";
     return 2;
   }
   try {
-    return compare_scores(argv[1]) == 0 ? 0 : 1;
+    const std::filesystem::path folder = argv[1];
+    Cpu cpu;
+    Subscriber model(folder / "model"), test(folder / "test");
+    follow(cpu, model, test);
+    return has_same_scores(cpu, model.snapshot(), test.snapshot()) ? 0 : 1;
   } catch (const Error& error) {
     std::cerr << error.what() << '\n';
     return 1;

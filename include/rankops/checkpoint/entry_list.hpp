@@ -31,9 +31,11 @@ class EntryList {
                locator_of(name, array));
   }
 
-  /// Lists what `through_host` makes of a tensor on a GPU.
-  void add(std::string_view name, const BorrowedTensor& tensor, const EntryOptions& options = {}) {
-    add_tensor(entries_, name, tensor, options.sharded_axis);
+  /// Lists what `through_host` makes of a tensor on a GPU. With `locate`, each call asks that where
+  /// the tensor is now.
+  void add(std::string_view name, const BorrowedTensor& tensor, const EntryOptions& options = {},
+           TensorEntry::Locate locate = {}) {
+    add_tensor(entries_, name, tensor, options.sharded_axis, std::move(locate));
   }
 
   /// Lists a keyed table. A name that is not UTF-8 or clashes with another is a `ShapeError`.
