@@ -87,6 +87,31 @@ TEMPLATE_TEST_CASE("threads that share the terms of a few rows give the bits of 
   CHECK(on(4, Activation::relu) == on(1, Activation::relu));
 }
 
+TEMPLATE_TEST_CASE("batch_fc's gradients have the same bits however threads share the slots",
+                   "[batch_fc]", float, Bf16) {
+  using T = TestType;
+  Random random(2);
+  for (const Shape& size :
+       {Shape{1, 300, 70, 40}, Shape{1, 640, 118, 1}, Shape{2, 90, 33, 65}, Shape{41, 9, 20, 33}}) {
+    CAPTURE(size);
+    const auto input = reals<T>(random, {size[0], size[1], size[2]});
+    const auto weight = weights<T>(random, {size[0], size[2], size[3]});
+    const auto grad_output = reals<T>(random, {size[0], size[1], size[3]});
+    const auto output = reals<T>(random, grad_output.shape());
+    const auto on = [&](int threads) {
+      Cpu cpu({.threads = threads});
+      const Tensor<T> grad_input(input.shape());
+      const Tensor<T> grad_weight(weight.shape());
+      const Tensor<T> grad_bias({size[0], size[3]});
+      batch_fc_backward<T>(cpu,
+                           {input.view(), weight.view(), grad_output.view(), grad_input.view(),
+                            grad_weight.view(), grad_bias.view(), Activation::relu, output.view()});
+      return std::vector{grad_input.values(), grad_weight.values(), grad_bias.values()};
+    };
+    CHECK(on(3) == on(1));
+  }
+}
+
 /// Floats that 16 bits hold exactly give the same bits from weights of either width.
 TEMPLATE_TEST_CASE("batch_fc takes 16-bit weights with floats", "[batch_fc]", Fp16, Bf16) {
   const auto compare = [](Random& random, const Shape& size) {

@@ -68,27 +68,32 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
   const Index bias_at = inputs * outputs;  // in a partial result
   const Index groups = ceil_div(slots, together);
   SplitSums<Sum> sums(work, groups * rows, rows, inputs, bias_at + outputs);
+  // If that makes too few tasks, each group comes a second time, for grad_input alone.
+  const bool apart = grad_input.present() && !sums.may_split() &&
+                     groups * ceil_div(inputs, gemm_width<Sum>) < crew.size;
 
   const auto sum = [&](const SumPiece<Sum>& piece, int worker) {
     const auto& [group, terms, own, partial] = piece;
-    const Range own_slots = nth_range(group, together, slots);
+    const Range own_slots = nth_range(group % groups, together, slots);
     const Index slot = own_slots.begin;
     const Index count = own_slots.size();
     const bool whole = partial == nullptr;
+    const bool of_weights = group < groups;
+    const bool of_input = apart ? !of_weights : grad_input.present();
     const Part weight_part{slot, own, {0, outputs}};
     const Part bias_part{slot, {0, 1}, {0, outputs}};
     OuterSum<Stored<T>> outer{.n = outputs,
                               .pack = packs[worker],
                               .series = {count, input.stride, 0, 0, 0},
                               .cold = cold};
-    if (grad_weight.present()) {
+    if (of_weights && grad_weight.present()) {
       outer.m = own.size();
       outer.c = whole ? grad_weight.sums(weight_part, worker)
                       : AdjacentRows<Sum>{partial + own.begin * outputs, outputs};
       outer.accumulate = whole && grad_weight.accumulates();
       outer.series.c = grad_weight.step_from(weight_part);
     }
-    if (grad_bias.present() && own.begin == 0) {
+    if (of_weights && grad_bias.present() && own.begin == 0) {
       outer.b_total = whole ? grad_bias.sums(bias_part, worker).data : partial + bias_at;
       outer.accumulate_total = whole && grad_bias.accumulates();
       outer.series.bias = grad_bias.step_from(bias_part);
@@ -103,7 +108,7 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
       outer.b = grad.rows_of(0);
       outer.series.b = grad.stride;
       outer.later_terms = gate.is_open() ? end - part.rows.end : 0;
-      if (grad_input.present()) {
+      if (of_input) {
         run_kernel(Multiply<Stored<T>>{
             .m = outer.k,
             .n = own.size(),
@@ -122,15 +127,17 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
       outer.accumulate = outer.accumulate_total = true;
       row += outer.k;
     } while (row < end);
-    if (whole) grad_weight.commit(weight_part, worker, count);
-    if (whole && own.begin == 0) grad_bias.commit(bias_part, worker, count);
+    if (whole && outer.m > 0) grad_weight.commit(weight_part, worker, count);
+    if (whole && outer.b_total != nullptr) grad_bias.commit(bias_part, worker, count);
   };
   const auto finish = [&](Index slot, const Sum* total) {
-    if (grad_weight.present())
+    if (grad_weight.present()) {
       grad_weight.write({slot, {0, inputs}, {0, outputs}}, {total, outputs});
+    }
     if (grad_bias.present()) grad_bias.write({slot, {0, 1}, {0, outputs}}, {total + bias_at});
   };
-  sums.run(groups, crew, [rows](Index group) { return group * rows; }, sum, finish);
+  sums.run(
+      apart ? 2 * groups : groups, crew, [rows](Index group) { return group * rows; }, sum, finish);
 }
 
 }  // namespace rankops::detail

@@ -31,6 +31,8 @@ class SplitSums {
         places_(longest_group < 2 * spacing_ ? 0 : most_terms / spacing_),
         partials_(work.take<T>(places_ * partial_stride_)) {}
 
+  bool may_split() const { return places_ > 0; }
+
   /// Group g has terms [start_of(g), start_of(g + 1)). Calls sum(piece, worker) in parallel, and
   /// then finish(group, total) for each group that was cut.
   template <std::invocable<Index> StartOf, std::invocable<SumPiece<T>, int> Sum,
