@@ -4,7 +4,7 @@
 namespace rankops::bench {
 namespace {
 
-void add(const std::string& group, const TableSize& size) {
+void add_float(const std::string& group, const TableSize& size) {
   add_row(group + "/embedding_bag forward/" + label(size), [=](benchmark::State& state,
                                                                int threads) {
     Cpu cpu = context(threads);
@@ -68,7 +68,7 @@ void add_half(const std::string& type, const TableSize& size) {
 }  // namespace
 
 void add_embedding_bag_rows() {
-  for_tables(add);
+  for_tables(add_float);
   for (const TableSize& size :
        {TableSize{2'000'000, 64, 100'000, Spread::uniform}, main_tables[2]}) {
     add_half<Float16>("fp16", size);

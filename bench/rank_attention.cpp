@@ -48,15 +48,16 @@ double multiply_adds(const AttentionProblem<T>& p, Pass pass) {
   return static_cast<double>(pairs * p.inputs * p.outputs * (pass == Pass::forward ? 1 : 2));
 }
 
-std::string row_name(const std::string& group, Pass pass, const Shape& size,
-                     const std::string& kind = "") {
+std::string attention_row(const std::string& group, Pass pass, const Shape& size,
+                          const std::string& kind = "") {
   return group + "/rank_attention " + kind + name_of(pass) + "/" +
          label({size[0], size[1], size[2], size[3]});
 }
 
 template <class T = float>
-void add(const std::string& group, Pass pass, const Shape& size) {
-  const std::string name = row_name(group, pass, size) + (std::same_as<T, float> ? "" : " double");
+void add_attention(const std::string& group, Pass pass, const Shape& size) {
+  const std::string name =
+      attention_row(group, pass, size) + (std::same_as<T, float> ? "" : " double");
   add_row(name, [=](benchmark::State& state, int threads) {
     Cpu cpu = context(threads);
     AttentionProblem<T> p = paged_problem<T>(size);
@@ -75,8 +76,8 @@ void add(const std::string& group, Pass pass, const Shape& size) {
   });
 }
 
-void add_bf16(Pass pass, const Shape& size) {
-  add_row(row_name("main", pass, size, "bf16 "), [=](benchmark::State& state, int threads) {
+void add_bf16_attention(Pass pass, const Shape& size) {
+  add_row(attention_row("main", pass, size, "bf16 "), [=](benchmark::State& state, int threads) {
     Cpu cpu = context(threads);
     AttentionProblem<BFloat16> p = paged_problem<BFloat16>(size);
     AttentionProblem<float> wide = paged_problem<float>(size);
@@ -90,8 +91,8 @@ void add_bf16(Pass pass, const Shape& size) {
   });
 }
 
-void add_scaling(Pass pass, const Shape& size) {
-  add_row(row_name("scale", pass, size), [=](benchmark::State& state, int threads) {
+void add_tenfold_attention(Pass pass, const Shape& size) {
+  add_row(attention_row("scale", pass, size), [=](benchmark::State& state, int threads) {
     race_tenfold(state, threads, [&](Cpu& cpu, Index factor) -> Call {
       return [&cpu, pass, p = paged_problem<float>(size, factor)]() mutable {
         run(cpu, p, pass, p.outputs);
@@ -104,17 +105,18 @@ void add_scaling(Pass pass, const Shape& size) {
 
 void add_rank_attention_rows() {
   for (const Pass pass : {Pass::forward, Pass::backward}) {
-    add("main", pass, {4096, 128, 64, 3});
-    add("main", pass, {2048, 512, 256, 3});
-    add("main", pass, {4096, 32, 32, 10});
-    add("main", pass, {32, 128, 64, 3});
-    add_bf16(pass, {4096, 128, 64, 3});
-    for (const Index width : {1, 7, 17, 33, 100}) add("sweep", pass, {4096, width, width, 3});
-    add("sweep", pass, {4096, 64, 64, 1});
-    add("sweep", pass, {1, 128, 64, 3});
+    add_attention("main", pass, {4096, 128, 64, 3});
+    add_attention("main", pass, {2048, 512, 256, 3});
+    add_attention("main", pass, {4096, 32, 32, 10});
+    add_attention("main", pass, {32, 128, 64, 3});
+    add_bf16_attention(pass, {4096, 128, 64, 3});
+    for (const Index width : {1, 7, 17, 33, 100})
+      add_attention("sweep", pass, {4096, width, width, 3});
+    add_attention("sweep", pass, {4096, 64, 64, 1});
+    add_attention("sweep", pass, {1, 128, 64, 3});
     add<double>("sweep", pass, {4096, 128, 64, 3});
-    add_scaling(pass, {4096, 128, 64, 3});
-    add_scaling(pass, {2, 4, 4, 2});
+    add_tenfold_attention(pass, {4096, 128, 64, 3});
+    add_tenfold_attention(pass, {2, 4, 4, 2});
   }
 }
 

@@ -17,12 +17,19 @@ git ls-files -z '*.py' ':!test' |
   xargs -0 build/linters/bin/mypy --cache-dir build/mypy --ignore-missing-imports
 
 # The CUDA headers and test/operators are reached through the emulated tests, and most other tests
-# through the files that CMake joins them in. Generated files that only include one header, and
-# kernels.cpp for a second and third instruction set, would show nothing.
+# through the files that CMake joins them in. Generated files that only include one header would
+# show nothing.
 configure lint
 run-clang-tidy-19 -quiet -j "$jobs" -p build/lint \
   "^$root/(cmake|docs|test(?!/operators)|bench/gpu)/|/emulated_tests\.cpp$|/(cpu|mpi)_tests\.dir/Unity/"
 
-# The benchmarks are not part of that build, and bench/peers needs the peers' own headers.
-printf '%s\0' bench/*.cpp | xargs -0 -P "$jobs" -I {} clang-tidy-19 --quiet {} -- -std=c++20 -fopenmp \
-  -DRANKOPS_DISPATCH -I include -I bench -isystem build/deps/include $(mpicxx --showme:compile)
+# The benchmarks and the PyTorch package are not part of that build. Most of the time goes into the
+# library's templates, so files that can be are checked as one.
+install_peers
+join() { printf '#include "%s"\n' "$@"; }
+join $(grep -L 'int main' bench/*.cpp) >build/lint/benchmarks.cpp
+join python/src/*.cpp >build/lint/package.cpp
+printf '%s\n' build/lint/{benchmarks,package}.cpp $(grep -l 'int main' bench/*.cpp) |
+  xargs -P "$jobs" -I {} clang-tidy-19 --quiet {} -- -std=c++20 -fopenmp -DRANKOPS_DISPATCH -I "$root" \
+    -I "$root/include" -I "$root/bench" -isystem build/deps/include -isystem build/peers/include \
+    -DTORCH_TARGET_VERSION=0x020b000000000000 $(mpicxx --showme:compile)

@@ -41,6 +41,8 @@ foreach(isa sse2 avx2)
   target_compile_options(mixed_${isa} PRIVATE -O2 -m${isa})
   target_link_libraries(mixed_${isa} PRIVATE rankops::rankops rankops_warnings)
 endforeach()
+# clang-tidy checks a file once for each command that compiles it, and one is enough.
+set_property(TARGET mixed_sse2 rankops_kernels_baseline rankops_kernels_avx2 PROPERTY EXPORT_COMPILE_COMMANDS OFF)
 add_executable(isa_sse2_first $<TARGET_OBJECTS:mixed_sse2> $<TARGET_OBJECTS:mixed_avx2>)
 add_executable(isa_avx2_first $<TARGET_OBJECTS:mixed_avx2> $<TARGET_OBJECTS:mixed_sse2>)
 target_link_libraries(isa_sse2_first PRIVATE rankops::rankops)
