@@ -155,6 +155,9 @@ inline constexpr Index terms_ahead = 8;
 /// gains up to a tenth, but costs about 3% where they are in the second cache already.
 inline constexpr double least_cold_bytes = 2 << 20;
 
+/// A tile with fewer terms is over before its part of C would arrive.
+inline constexpr Index least_depth_to_prefetch = 48;
+
 /// Before each tile, at most this many pairs of cache lines are prefetched for that next step. More
 /// would hold up the tile's own loads.
 inline constexpr Index most_pieces_ahead = 16;

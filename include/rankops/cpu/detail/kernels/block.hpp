@@ -11,7 +11,7 @@ template <class T>
 class Block {
  public:
   [[gnu::always_inline]] Block(Index rows, Index depth, Index columns, const T* bias,
-                               const AdjacentRows<T>& c, Ending ending, bool prefetch_c)
+                               const AdjacentRows<T>& c, Ending ending, bool cold)
       : depth_(depth) {
     const Index widest = widest_tile(rows);
     for (Index start = 0; start < columns; ++count_) {
@@ -32,7 +32,7 @@ class Block {
       run.c_index = c.index;
       run.ending = ending;
       run.lookahead = nullptr;
-      run.prefetch_c = prefetch_c;
+      run.prefetch_c = cold && depth >= least_depth_to_prefetch;
       run.column_step = width * L::width;
       run.panels = {panels, 0, 0, run.column_step, run.column_step};
       start += run.columns;

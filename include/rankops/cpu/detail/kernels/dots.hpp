@@ -151,11 +151,12 @@ void scale_column(const Multiply<S, W> job) {
   using One = Scalar<Computed<S>>;
   const auto factor = One::load(job.b.data);
   const auto bias = job.bias != nullptr ? One::load(job.bias) : 0;
-  const Ending ending = ending_of(job, 0, 1);
-  for (Index row = 0; row < job.m; ++row) {
-    auto& c = *job.c[row];
-    c = ending(One::load(job.a[row]) * factor + bias, [&] { return c; });
-  }
+  ending_of(job, 0, 1).unswitch([&](Ending ending) __attribute__((always_inline)) {
+    for (Index row = 0; row < job.m; ++row) {
+      auto& c = *job.c[row];
+      c = ending(One::load(job.a[row]) * factor + bias, [&] { return c; });
+    }
+  });
 }
 
 template <class S, class W>

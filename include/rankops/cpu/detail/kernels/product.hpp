@@ -91,6 +91,14 @@ struct Ending {
     apply(sums, [&](int /*at*/) { return load_c(); });
     return sums[0];
   }
+
+  /// Calls body(this ending) with flags that the compiler knows, so that its loops test none.
+  template <class Body>
+  [[gnu::always_inline]] void unswitch(const Body& body) const {
+    if (accumulate) return body(Ending{true, activate});
+    if (activate) return body(Ending{false, true});
+    body(Ending{false, false});
+  }
 };
 
 /// For the sums of `depth` terms from `term` on.

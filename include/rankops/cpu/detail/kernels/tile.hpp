@@ -55,14 +55,14 @@ struct Panels {
   Ending ending;
   Series panels;         // how many, and how far apart
   Index column_step;     // 0 in a series
-  Lookahead* lookahead;  // or null
-  bool prefetch_c;
+  Lookahead* lookahead;  // for a transposed A, or null
+  bool prefetch_c;       // for a plain A
 };
 
 /// A whose rows lie along the sum.
 template <class T>
 struct PlainFactor {
-  static constexpr bool has_series = true;
+  static constexpr bool is_transposed = false;
   AdjacentRows<const T> rows{};
   Index first_row = 0;  // the row of C that the first of them belongs to
 
@@ -104,7 +104,7 @@ struct PlainFactor {
 /// A whose columns lie along the sum.
 template <class T>
 struct TransposedFactor {
-  static constexpr bool has_series = false;
+  static constexpr bool is_transposed = true;
   const T* data = nullptr;
   Index stride = 0;     // from term to term
   Index first_row = 0;  // the row of C that the first column belongs to
@@ -168,7 +168,7 @@ template <int Height, int Vectors, class T, class Tile>
     }
   }
   // Unrolling costs compile time, so only tiles that do most of the work get it.
-  if constexpr (!loads_whole_lines<T> && (Height == tile_rows(Vectors) || Height * Vectors >= 8)) {
+  if constexpr (!loads_whole_lines<T> && (Height == tile_rows(Vectors) || Height * Vectors >= 9)) {
     RANKOPS_UNROLL_BY_4
     for (Index k = begin; k < end; ++k) add_term(k);
   } else {
@@ -210,18 +210,18 @@ template <int Height, int Vectors, class T, class Factor>
         RANKOPS_UNROLL
         for (int row = 0; row < Height; ++row) sums[row][v] = start;
       }
-      if (panels.prefetch_c) {
+      if (!Factor::is_transposed && panels.prefetch_c) {
         RANKOPS_UNROLL
         for (int row = 0; row < Height; ++row) {
           prefetch_past(c[row] + at_c + last, c_ahead);
           if (Vectors > 2) prefetch_past(c[row] + at_c, 0);
         }
       }
-      if (panels.lookahead != nullptr) panels.lookahead->step();
+      if (Factor::is_transposed && panels.lookahead != nullptr) panels.lookahead->step();
       add_products(sums, a, b, panels.b_in_place ? last : (Vectors - 1) * L::width,
                    panels.b_row_stride, term, term + panels.depth, prefetch_b);
 
-      const auto store = [&](Ending ending) __attribute__((always_inline)) {
+      panels.ending.unswitch([&](Ending ending) __attribute__((always_inline)) {
         RANKOPS_UNROLL
         for (int row = 0; row < Height; ++row) {
           T* const out = c[row] + at_c;
@@ -234,18 +234,10 @@ template <int Height, int Vectors, class T, class Factor>
           RANKOPS_UNROLL
           for (int v = 0; v < Vectors; ++v) L::store(out + start_of(v), sums[row][v]);
         }
-      };
-      // With constant flags, the common endings test none of them for each row.
-      if (panels.ending.accumulate) {
-        store({true, panels.ending.activate});
-      } else if (panels.ending.activate) {
-        store({false, true});
-      } else {
-        store({false, false});
-      }
+      });
       if (left == 1) break;
       b += step.b;
-      if constexpr (Factor::has_series) term += step.a;
+      if constexpr (!Factor::is_transposed) term += step.a;
       at_c += step.c;
       at_bias += step.bias;
       columns -= panels.column_step;
