@@ -99,12 +99,4 @@ class EvolvingModel {
   float weight_[10] = {};
 };
 
-/// Publishes the steps 1 to 3 as the versions 1 to 3, from two ranks.
-inline void publish_sample(const std::filesystem::path& directory) {
-  run_ranks(2, [&](ThreadComm& comm) {
-    EvolvingModel model(comm, directory);
-    for (const Index step : {1, 2, 3}) model.go_to(step).publish();
-  });
-}
-
 }  // namespace rankops::test

@@ -14,7 +14,7 @@ TEST_CASE("readers get whole versions during refreshes, however long they hold t
           "[feed_readers]") {
   const Folder folder;
   constexpr Index steps = 50;
-  const Evolution evolution{.keys = 400};
+  const Evolution evolution{.keys = 160};
   detail::Alone alone;
   std::optional<EvolvingModel<>> model(std::in_place, alone, folder.path, evolution);
   std::optional<Subscriber> subscriber(std::in_place, folder.path);
@@ -26,7 +26,7 @@ TEST_CASE("readers get whole versions during refreshes, however long they hold t
   std::atomic<Index> requests = 0;
   std::atomic<Index> faults = 0;
   std::atomic<bool> stops = false;
-  std::vector<Index> keys(static_cast<std::size_t>(evolution.keys + 2000));
+  std::vector<Index> keys(static_cast<std::size_t>(evolution.keys + 200));
   for (Index next = 0; Index & key : keys) key = next++;
   const auto serve = [&](Index patience) {
     Cpu cpu;

@@ -6,6 +6,14 @@
 
 namespace rankops::test {
 
+/// Publishes the steps 1 to 3 as the versions 1 to 3, from two ranks.
+inline void publish_sample(const fs::path& directory) {
+  run_ranks(2, [&](ThreadComm& comm) {
+    EvolvingModel model(comm, directory);
+    for (const Index step : {1, 2, 3}) model.go_to(step).publish();
+  });
+}
+
 inline std::string served_bytes(const ServedTable& table, Key key) {
   const View<const std::uint8_t> row = table.row(key);
   return {reinterpret_cast<const char*>(row.data()),

@@ -53,14 +53,15 @@ inline BagRules check(const KeyedBagForwardArgs& args, bool strict) {
 struct KeyedBags {
   template <class S>
   void pool(Range bags) const {
-    const Index block =
-        greater(lesser(found_block_bytes / table.format.row_bytes(), index_block), located_rows);
     for (Index bag = bags.begin, end = 0; bag < bags.end; bag = end) {
-      const Index last = lesser(bag + block, bags.end);
-      for (end = bag + 1; end < last && start(end + 1) - start(bag) <= block;) ++end;
+      const Index last = lesser(bag + index_block, bags.end);
+      for (end = bag + 1; end < last && start(end + 1) - start(bag) <= index_block;) ++end;
       const Range positions{start(bag), start(end)};
-      positions.size() <= index_block ? void(pool_block<S>({bag, end}, positions, rules.mean))
-                                      : pool_long_bag<S>(bag, positions);
+      if (positions.size() <= index_block) {
+        pool_block<S>({bag, end}, positions, rules.mean);
+      } else {
+        pool_long_bag<S>(bag, positions);
+      }
     }
   }
 

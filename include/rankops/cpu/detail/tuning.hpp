@@ -58,9 +58,9 @@ inline constexpr Index located_rows = 256;
 /// as taking blocks of keys through one stage after another, and twice as fast as no prefetching.
 inline constexpr Index keys_ahead = 32;
 
-/// A keyed bag finds rows of this many bytes before it pools them. They must stay in the second
-/// cache, and each block has to fill the stages of its search anew.
-inline constexpr Index found_block_bytes = Index{128} << 10U;
+/// The search of a served table takes this many keys through each stage. On Zipf keys, such bursts
+/// were 1.3 times as fast as one key for each stage in turn, and longer ones lost on uniform keys.
+inline constexpr Index burst_keys = 32;
 
 /// The radix sort takes at most this many bits in a pass, so its cursors fit the first cache.
 inline constexpr Index most_digit_bits = 11;

@@ -92,7 +92,7 @@ class LiveTable {
     Index next = update.add_step(0, size_).second;
     const ServedChunks records = records_.chunks();
     index_->probe().for_each_record([&](RecordNumber record) {
-      if (records[record].is_tombstone) return;
+      if (records[record].is_tombstone()) return;
       std::memcpy(&update[next++], &records[record], to_size(records.record_bytes));
     });
     update.prepare();
@@ -161,7 +161,7 @@ class LiveTable {
     const auto key_at = [keys](Index at) { return keys[to_size(at)]; };
     probe.with_guesses(std::ssize(keys), 0, key_at, [&](Index at, ServedHead* /*guess*/) {
       const ServedProbe::Entry entry = probe.search(key_at(at));
-      if (entry.head == nullptr || entry.head->is_tombstone) return;
+      if (entry.head == nullptr || entry.head->is_tombstone()) return;
       const RecordNumber record = records_.in_turn(first_turn + std::ssize(generation.tombstones));
       probe.records[record].key = key_at(at);
       generation.tombstones.push_back(record);
@@ -183,9 +183,9 @@ class LiveTable {
             bool is_tombstone, Generation& generation) noexcept {
     ServedHead& head = probe.records[record];
     const bool is_known = entry.head != nullptr;
-    head = {head.key, is_tombstone, epoch_ & ServedHead::last_epoch,
+    head = {head.key, ServedHead::stamp_of(epoch_, is_tombstone),
             is_known ? RecordNumber{*entry.place} : no_older_record};
-    size_ += (is_tombstone ? 0 : 1) - (is_known && !entry.head->is_tombstone ? 1 : 0);
+    size_ += (is_tombstone ? 0 : 1) - (is_known && !entry.head->is_tombstone() ? 1 : 0);
     if (is_known) {
       generation.replaced.push_back(RecordNumber{head.older});
       *entry.place = record;

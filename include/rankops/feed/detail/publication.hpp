@@ -55,9 +55,9 @@ class Publication {
   void write(Cpu& cpu, AnyRanks& ranks, const Entries& entries,
              std::optional<SaveDirectory>& directory) {
     check_path("the directory", path_);
+    require_finite_tensors(entries);
     Manifest listed = checked_manifest(ranks, entries, cpu.strict());
     ranks.require_same("bits", {std::to_string(bits_)});
-    require_finite_tensors(entries, ranks.rank);
     watch(entries);
     ranks.meet();
 
@@ -111,11 +111,10 @@ class Publication {
     Index unknown_changes = 0;
   };
 
-  static void require_finite_tensors(const Entries& entries, int rank) {
+  static void require_finite_tensors(const Entries& entries) {
     std::vector<std::byte> buffer(piece_bytes);
     for (const auto& [name, tensor] : entries.tensors) {
-      if (is_real(tensor.type) && (rank == 0 || tensor.sharded_axis))
-        require_finite(name, tensor, buffer.data());
+      if (is_real(tensor.type)) require_finite(name, tensor, buffer.data());
     }
   }
 

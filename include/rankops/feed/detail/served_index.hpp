@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "rankops/core/hash.hpp"
+#include "rankops/cpu/detail/kernels/memory.hpp"
 #include "rankops/cpu/detail/runtime/pages.hpp"
 #include "rankops/cpu/detail/store/key_bucket.hpp"
-#include "rankops/cpu/detail/tuning.hpp"
 
 namespace rankops::detail {
 
@@ -42,11 +42,19 @@ inline constexpr RecordNumber no_older_record = ~RecordNumber{0};
 struct [[gnu::packed, gnu::may_alias]] ServedHead {
   static constexpr std::uint32_t last_epoch = (1U << 31U) - 1;
 
+  static std::uint32_t stamp_of(std::uint32_t epoch, bool is_tombstone) {
+    return epoch | (is_tombstone ? last_epoch + 1 : 0);
+  }
+
+  std::uint32_t epoch() const { return stamp & last_epoch; }
+
+  /// The key was dropped, and the row means nothing.
+  bool is_tombstone() const { return stamp > last_epoch; }
+
   std::byte* row() { return reinterpret_cast<std::byte*>(this + 1); }
 
   std::uint64_t key;
-  std::uint32_t is_tombstone : 1;  // the key was dropped, and the row means nothing
-  std::uint32_t epoch : 31;
+  std::uint32_t stamp;  // a tombstone's is above every epoch
   RecordNumber older;
 };
 
@@ -100,40 +108,45 @@ struct ServedProbe {
 
   /// The record that holds a key's row in this epoch, or null. `head` is its newest, or null.
   ServedHead* as_of(std::uint32_t epoch, ServedHead* head) const {
-    while (head != nullptr && head->epoch > epoch) {
+    while (head != nullptr && head->epoch() > epoch) {
       head = head->older != no_older_record ? &records[head->older] : nullptr;
     }
-    return head != nullptr && !head->is_tombstone ? head : nullptr;
+    return head != nullptr && !head->is_tombstone() ? head : nullptr;
   }
 
   /// Calls visit(i, guess) for each i < count, where `guess` is null or likely the newest record of
   /// key_at(i), and has been prefetched as far as its byte `reach`. A search waits for a bucket and
-  /// then for a record, so three stages work on different keys at once.
+  /// then for a record, so three stages work on different bursts of keys. The prefetches have loops
+  /// of their own, in which the processor can overlap their page walks.
   template <std::invocable<Index> KeyAt, std::invocable<Index, ServedHead*> Visit>
   void with_guesses(Index count, Index reach, const KeyAt key_at, const Visit visit) const {
     const ServedProbe probe = *this;
-    std::uint64_t hashes[keys_ahead];
-    ServedHead* guesses[keys_ahead];
-    const auto ask_for_bucket = [&](Index at) __attribute__((always_inline)) {
-      const std::uint64_t hash = hashes[to_size(at) % keys_ahead] = probe.hash_of(key_at(at));
-      __builtin_prefetch(probe.buckets + hash_below(hash, probe.size));
+    std::uint64_t hashes[burst_keys];
+    Bucket* homes[burst_keys];
+    ServedHead* guesses[burst_keys];
+    const auto size_from = [count](Index first) {
+      return first < 0 ? 0 : lesser(count - first, burst_keys);
     };
-    const auto ask_for_record = [&](Index at) __attribute__((always_inline)) {
-      const std::uint64_t hash = hashes[to_size(at) % keys_ahead];
-      Bucket& bucket = probe.buckets[hash_below(hash, probe.size)];
-      const Bucket::Entries entries = bucket.candidates(hash);
-      guesses[to_size(at) % keys_ahead] = nullptr;
-      if (entries == 0) return;
-      ServedHead* const guess = guesses[to_size(at) % keys_ahead] =
-          &probe.records[bucket.record_of(entries)];
-      __builtin_prefetch(guess);
-      __builtin_prefetch(reinterpret_cast<std::byte*>(guess) + reach);
-    };
-    const Index ahead = lesser(keys_ahead, count);
-    for (Index next = 0; next < count + 2 * ahead; ++next) {
-      if (const Index at = next - 2 * ahead; at >= 0) visit(at, guesses[to_size(at) % keys_ahead]);
-      if (is_below(next - ahead, count)) ask_for_record(next - ahead);
-      if (next < count) ask_for_bucket(next);
+    for (Index next = 0; next < count + 2 * burst_keys; next += burst_keys) {
+      const Index ready = next - 2 * burst_keys;
+      for (Index at = 0, end = size_from(ready); at < end; ++at) visit(ready + at, guesses[at]);
+
+      const Index guessed = size_from(next - burst_keys);
+      for (Index at = 0; at < guessed; ++at) {
+        const Bucket::Entries entries = homes[at]->candidates(hashes[at]);
+        guesses[at] = entries != 0 ? &probe.records[homes[at]->record_of(entries)] : nullptr;
+      }
+      for (Index at = 0; at < guessed; ++at) {
+        prefetch_past(guesses[at], 0);
+        prefetch_past(guesses[at], reach);
+      }
+
+      const Index hashed = size_from(next);
+      for (Index at = 0; at < hashed; ++at) {
+        hashes[at] = probe.hash_of(key_at(next + at));
+        homes[at] = probe.buckets + hash_below(hashes[at], probe.size);
+      }
+      for (Index at = 0; at < hashed; ++at) prefetch_past(homes[at], 0);
     }
   }
 

@@ -45,8 +45,7 @@ struct TableVersion {
     probe.with_guesses(
         count, lesser(probe.records.record_bytes - 1, cache_line), key_at,
         [=, &all_found, &probe, own = epoch](Index at, ServedHead* head) {
-          if (head == nullptr || head->key != key_at(at) || head->epoch > own || head->is_tombstone)
-              [[unlikely]] {
+          if (head == nullptr || head->key != key_at(at) || head->stamp > own) [[unlikely]] {
             head = probe.as_of(own, probe.search(key_at(at)).head);
             if (head == nullptr) {
               all_found = false;
