@@ -96,6 +96,10 @@ if(RANKOPS_SANITIZE STREQUAL "thread")
   files_that_match(threaded_tests "\\[threads\\]|(on|run)_ranks\\(" ${RANKOPS_OPERATOR_TESTS} ${cpu_only_tests})
   add_cpu_tests(${threaded_tests})
   add_test_of_each_file(${threaded_tests})
+  add_executable(feed_readers feed/readers.cpp)
+  target_link_libraries(feed_readers PRIVATE quick_tests rankops::checkpoint)
+  set_source_files_properties(feed/readers.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  add_test(NAME feed.readers COMMAND feed_readers)
   return()
 endif()
 
@@ -148,6 +152,11 @@ set_tests_properties(example.keyed PROPERTIES ENVIRONMENT "${RANKOPS_MPI_ENVIRON
 add_test(NAME example.resumed COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_keyed>
   -DMODEL=${CMAKE_CURRENT_BINARY_DIR}/resumed_model -P ${CMAKE_CURRENT_SOURCE_DIR}/example/resumed_loss.cmake)
 set_tests_properties(example.resumed PROPERTIES PROCESSORS 3)
+set_target_properties(live_clicks PROPERTIES EXCLUDE_FROM_ALL OFF)
+target_compile_options(live_clicks PRIVATE -O1)  # its time is in the kernels, and this compiles sooner
+add_test(NAME example.live COMMAND live_clicks)
+set_tests_properties(example.live PROPERTIES PROCESSORS 3 PASS_REGULAR_EXPRESSION
+  "version 12: [^\n]*\n[0-9]+ requests, of which 0 failed\n[^\n]*\ntest log loss: 0\\.3[0-3][0-9]+\n$")
 add_test(NAME example.own_communicator COMMAND own_communicator)
 set_tests_properties(example.own_communicator PROPERTIES PASS_REGULAR_EXPRESSION "^sums: 6 6 6\n$")
 

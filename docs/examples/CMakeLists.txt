@@ -8,6 +8,9 @@ target_link_libraries(train_clicks PRIVATE click_log rankops::rankops)
 add_executable(train_keyed clicks/keyed.cpp)
 target_link_libraries(train_keyed PRIVATE click_log rankops::checkpoint rankops::dispatch)
 
+add_executable(live_clicks EXCLUDE_FROM_ALL clicks/live.cpp)
+target_link_libraries(live_clicks PRIVATE click_log rankops::checkpoint rankops::dispatch)
+
 add_executable(own_communicator own_communicator.cpp)
 target_link_libraries(own_communicator PRIVATE rankops::rankops)
 

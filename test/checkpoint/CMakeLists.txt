@@ -9,11 +9,15 @@ foreach(call close flock fsync mkdir open pread rename unlink write)
 endforeach()
 
 foreach(name round_trips refusals damage hostile failures keyed_life warm_start kills
-             feed feed_failures feed_kills feed_readers)
+             feed feed_failures feed_readers)
   add_test(NAME checkpoint.${name} COMMAND checkpoint_tests [${name}])
 endforeach()
 
-if(TARGET rankops::mpi)
+# A sanitizer reports nothing from a process that is killed, and MPI has its own tests under it.
+if(NOT RANKOPS_SANITIZE)
+  add_test(NAME checkpoint.feed_kills COMMAND checkpoint_tests [feed_kills])
+endif()
+if(TARGET rankops::mpi AND NOT RANKOPS_SANITIZE)
   target_link_libraries(checkpoint_tests PRIVATE rankops::mpi)
   target_compile_definitions(checkpoint_tests PRIVATE RANKOPS_TEST_MPIEXEC="${MPIEXEC_EXECUTABLE}")
   add_test(NAME checkpoint.mpi COMMAND checkpoint_tests [mpi],[feed_mpi])
@@ -21,8 +25,8 @@ if(TARGET rankops::mpi)
   add_test(NAME checkpoint.mpi_trials
     COMMAND ${MPIEXEC_EXECUTABLE} -n 3 $<TARGET_FILE:checkpoint_tests> trials-on-mpi mpi_trials)
   set_tests_properties(checkpoint.mpi checkpoint.mpi_kills checkpoint.mpi_trials PROPERTIES
-    ENVIRONMENT "${RANKOPS_MPI_ENVIRONMENT};ASAN_OPTIONS=detect_leaks=0" PROCESSORS 2)
-else()
+    ENVIRONMENT "${RANKOPS_MPI_ENVIRONMENT}" PROCESSORS 2)
+elseif(NOT RANKOPS_SANITIZE)
   rankops_add_skipped_test(checkpoint.mpi "MPI is missing")
 endif()
 
