@@ -80,7 +80,11 @@ class RowSort {
     RANKOPS_UNROLL
     for (int k = 0; k < Count; ++k) places[k] = next[keyed[k].key]++;
     RANKOPS_UNROLL
-    for (int k = 0; k < Count; ++k) to[places[k]] = keyed[k].entry;
+    for (int k = 0; k < Count; ++k) {
+      to[places[k]] = keyed[k].entry;
+      // The keys' runs are too many for the processor to see that each is written in order.
+      __builtin_prefetch(to + places[k] + cache_line / bytes_of<Entry>, 1);
+    }
   }
 
   /// Sorts the entries of item(0 .. count) by key. Returns how many lie before the last key.
