@@ -40,7 +40,7 @@ $python -m pip install --quiet --no-deps --root-user-action ignore fbgemm-gpu-cp
   echo "missing peer: FBGEMM, whose package did not install"
 $python bench/training_step.py $programs/libbench_step.so $results/steps.json --filter "$filter"
 
-if [[ "pytorch/" =~ $filter || $filter =~ ^\^?pytorch ]]; then
+if [[ "pytorch/" =~ $filter || $filter =~ pytorch|EmbeddingBag ]]; then
   install_pytorch_package "$root/build/bench/pytorch" -O2
   build/bench/pytorch/environment/bin/python -B bench/modules.py $results/modules.json --filter "$filter"
 fi
