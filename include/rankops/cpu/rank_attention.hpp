@@ -68,7 +68,8 @@ void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host, U>
        .to = pairs.own,
        .blocks = blocks,
        .as_dots = suits_dots(blocks.first, nominal_rows, sizes.inputs, sizes.outputs),
-       .activation = args.activation, .cold = is_cold(args.input, args.rank_param, args.output)},
+       .activation = args.activation,
+       .cold = is_cold(args.input, args.rank_param, args.output)},
       output, crew, packs);
   write_input_help(work, offsets, args.input, args.input_help);
   write_ins_rank(offsets, args.ins_rank);
@@ -91,8 +92,8 @@ void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>&
   const auto input = picked_rows(work, args.input, pairs.peer);
   const auto turned_blocks = read_weights(work, args.rank_param, sizes.inputs).transposed();
   const Crew crew = crew_for_pairs(work, sizes);
-  const ReluGate<Stored<T>> gate(work, args.activation, crew.size, lesser(sizes.rows * sizes.max_rank, gemm_depth),
-                                 sizes.outputs);
+  const ReluGate<Stored<T>> gate(work, args.activation, crew.size,
+                                 lesser(sizes.rows * sizes.max_rank, gemm_depth), sizes.outputs);
   const PairRows<Stored<T>> grad_output{picked_rows(work, args.grad_output, pairs.own),
                                         picked_rows(work, needed_output(args), pairs.own), &gate};
   const PairOutput<T> grad_input(work, args.grad_input, pairs, sizes, crew.size, sizes.inputs);
@@ -116,7 +117,8 @@ void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>&
        .source = grad_output,
        .to = pairs.peer,
        .blocks = turned_blocks,
-       .as_dots = suits_dots(turned_blocks.first, pairs_per_block, sizes.outputs, sizes.inputs), .cold = cold},
+       .as_dots = suits_dots(turned_blocks.first, pairs_per_block, sizes.outputs, sizes.inputs),
+       .cold = cold},
       grad_input, crew, packs);
   if (grad_param.present()) {
     sum_block_gradients(pairs, sizes, input, grad_output, grad_param, sums, crew, packs, cold);

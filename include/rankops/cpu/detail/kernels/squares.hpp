@@ -51,11 +51,13 @@ class Squares {
   }
 
   /// The same for rows of any `length` from `side` on. The last square repeats some elements.
-  [[gnu::noinline]] static void transpose_rows(const T* from, Index from_stride, Index length, T* to, Index to_stride) {
+  [[gnu::noinline]] static void transpose_rows(const T* from, Index from_stride, Index length,
+                                               T* to, Index to_stride) {
     for (; length >= side; length -= side, from += side, to += side * to_stride) {
       transpose(from, from_stride, to, to_stride);
     }
-    if (length > 0) transpose(from + length - side, from_stride, to + (length - side) * to_stride, to_stride);
+    if (length > 0)
+      transpose(from + length - side, from_stride, to + (length - side) * to_stride, to_stride);
   }
 
   /// The sum of the lanes of each of `side` vectors. All are added up in the same order.

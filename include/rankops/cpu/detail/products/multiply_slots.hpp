@@ -97,7 +97,8 @@ void multiply_slots(Workspace& work, const BatchFcForwardArgs<Weight, Host, T>& 
       .bias = bias.first.data,
       .as_dots = suits_dots(weight.first, nominal_rows, inputs, outputs),
       .series = {slots, input.stride, weight.stride, 0, bias.stride},
-      .activation = args.activation, .cold = is_cold(args.input, args.weight, args.output)};
+      .activation = args.activation,
+      .cold = is_cold(args.input, args.weight, args.output)};
   const Cycles cost = static_cast<Cycles>(slots) * cycles_to_multiply(rows, outputs, inputs);
   const Crew crew = work.crew_for(cost);
   if (rows <= most_few_rows && slots < crew.size && slots * (inputs / gemm_depth) >= crew.size &&
