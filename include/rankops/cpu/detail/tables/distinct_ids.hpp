@@ -89,10 +89,10 @@ class IdNumbering {
   /// Takes the scratch for a batch of `most_ids`, of which `most_distinct` differ.
   IdNumbering(Workspace& work, Index most_ids, Index most_distinct)
       : work_(work), most_distinct_(most_distinct), numbers_(work.take<Index>(most_ids)) {
-    for (Index half = 0; half < (is_shared(most_ids) ? 2 : 1); ++half) {
-      buckets_[half] = work.take<std::byte>(NumberedIds<Index>::buckets_for(most_distinct) *
+    for (Index part = 0; part < (is_shared(most_ids) ? 2 : 1); ++part) {
+      buckets_[part] = work.take<std::byte>(NumberedIds<Index>::buckets_for(most_distinct) *
                                             (is_narrow() ? 4 : 8));
-      found_[half] = work.take<Index>(most_distinct + 2) + 1;
+      found_[part] = work.take<Index>(most_distinct + 2) + 1;
     }
     if (is_shared(most_ids)) joined_ = work.take<Index>(most_distinct + 1) + 1;
   }
@@ -112,14 +112,14 @@ class IdNumbering {
   template <class Number, class IsLeftOut>
   Index number(const Index* ids, Index count, const IsLeftOut& is_left_out) const {
     const Index middle = is_shared(count) ? ceil_div(count, 2) : count;
-    const auto table = [&](Index half) {
-      return NumberedIds<Number>(buckets_[half], lesser(middle, most_distinct_), found_[half]);
+    const auto table = [&](Index part) {
+      return NumberedIds<Number>(buckets_[part], lesser(middle, most_distinct_), found_[part]);
     };
     Index distinct[2] = {};
-    work_.for_each(middle < count ? 2 : 1, 2, [&](Index half, int /*worker*/) {
-      const Range own = nth_range(half, middle, count);
-      distinct[half] =
-          table(half).fill(ids + own.begin, own.size(), numbers_ + own.begin, is_left_out);
+    work_.for_each(middle < count ? 2 : 1, 2, [&](Index part, int /*worker*/) {
+      const Range own = nth_range(part, middle, count);
+      distinct[part] =
+          table(part).fill(ids + own.begin, own.size(), numbers_ + own.begin, is_left_out);
     });
     if (middle == count) return distinct[0];
 
