@@ -44,6 +44,9 @@ target_link_libraries(bench_operators PRIVATE bench_peers)
 add_executable(bench_checkpoint checkpoint.cpp)
 target_link_libraries(bench_checkpoint PRIVATE bench_race rankops::checkpoint)
 
+add_executable(bench_feed feed.cpp)
+target_link_libraries(bench_feed PRIVATE bench_peers rankops::checkpoint)
+
 add_library(bench_step MODULE step_library.cpp)
 target_link_libraries(bench_step PRIVATE rankops::dispatch)
 

@@ -1,10 +1,8 @@
 // Saves and loads 2 GiB, against plain system calls on as many bytes. The files lie in the working
 // directory, so that its file system is the one that is measured.
-#include <chrono>
-#include <fstream>
 #include <rankops/checkpoint.hpp>
 
-#include "race.hpp"
+#include "meters.hpp"
 
 namespace rankops::bench {
 namespace {
@@ -65,28 +63,6 @@ void forget(const fs::path& path) {
   ::close(file);
 }
 
-/// By how much the resident memory rises during a call.
-double peak_kib_of(const Call& call) {
-  const auto peak = [] {
-    std::ifstream status("/proc/self/status");
-    std::string word;
-    while (status >> word && word != "VmHWM:") continue;
-    double kib = 0;
-    status >> kib;
-    return kib;
-  };
-  std::ofstream("/proc/self/clear_refs") << "5";  // resets the peak
-  const double before = peak();
-  call();
-  return peak() - before;
-}
-
-double seconds_of(const Call& call) {
-  const auto start = std::chrono::steady_clock::now();
-  call();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
 /// One turn takes seconds, so there are three rounds, and each has all three races. The row's time
 /// is that of a save.
 void race_files(benchmark::State& state, const Checkpoint& checkpoint, Values& values) {
@@ -101,10 +77,6 @@ void race_files(benchmark::State& state, const Checkpoint& checkpoint, Values& v
     samples[name].push_back(seconds_of(rival) / seconds);
     return seconds;
   };
-  const auto median = [](std::vector<double>& three) {
-    std::ranges::sort(three);
-    return three[1];
-  };
   const auto load = [&] { checkpoint.load(cpu, saved); };
   const auto read = [&] { read_plainly(memory); };
   for ([[maybe_unused]] const auto once : state) {
@@ -118,9 +90,9 @@ void race_files(benchmark::State& state, const Checkpoint& checkpoint, Values& v
       forget(plain);
       turns("of read, from the disk", load, read);
     }
-    state.SetIterationTime(median(saves));
+    state.SetIterationTime(quantile(saves, 0.5));
   }
-  for (auto& [name, ratios] : samples) state.counters[name] = median(ratios);
+  for (auto& [name, ratios] : samples) state.counters[name] = quantile(ratios, 0.5);
   state.counters["extra KiB"] = extra_kib;
 }
 

@@ -24,9 +24,11 @@ if matches $programs/bench_operators; then
     $programs/bench_operators --benchmark_filter="$filter" --benchmark_out=$results/operators.json
 fi
 
-if matches $programs/bench_checkpoint; then
-  (cd $results && "$root/$programs/bench_checkpoint" --benchmark_filter="$filter" --benchmark_out=checkpoint.json)
-fi
+for name in checkpoint feed; do
+  if matches $programs/bench_$name; then
+    (cd $results && "$root/$programs/bench_$name" --benchmark_filter="$filter" --benchmark_out=$name.json)
+  fi
+done
 
 if [[ ! -x $programs/bench_collectives ]]; then
   echo "missing peer: MPI, so the collectives are not measured"

@@ -43,7 +43,9 @@ Contender bag_step(TableProblem& problem, const Buffer<float>& grad_output,
 Contender onnx_runtime_page(const PageProblem& problem, int threads, Index& next_page,
                             Buffer<float>& scores);
 
-/// `boost::unordered_flat_map`, one key at a time.
+/// `boost::unordered_flat_map`, one key at a time. The numbering gives key_at(id) that id.
+using Numbering = std::function<void(const std::uint64_t* keys, Index count, Index* ids)>;
+Numbering boost_numbering(Index known, std::uint64_t (*key_at)(Index), int threads);
 Contender boost_find(FindProblem& problem);
 
 }  // namespace rankops::bench
