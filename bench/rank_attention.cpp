@@ -114,7 +114,7 @@ void add_rank_attention_rows() {
       add_attention("sweep", pass, {4096, width, width, 3});
     add_attention("sweep", pass, {4096, 64, 64, 1});
     add_attention("sweep", pass, {1, 128, 64, 3});
-    add<double>("sweep", pass, {4096, 128, 64, 3});
+    add_attention<double>("sweep", pass, {4096, 128, 64, 3});
     add_tenfold_attention(pass, {4096, 128, 64, 3});
     add_tenfold_attention(pass, {2, 4, 4, 2});
   }
