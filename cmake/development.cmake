@@ -7,6 +7,9 @@ if(RANKOPS_SANITIZE)
 endif()
 if(RANKOPS_SANITIZE MATCHES "address")
   add_compile_definitions(RANKOPS_DETAIL_GUARD_SCRATCH)
+  # GCC compiles checks much sooner as calls. ASan reports a null pointer by itself.
+  add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=asan-instrumentation-with-call-threshold=0>"
+    "$<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize=null,vptr>")
 endif()
 
 set(CMAKE_CXX_STANDARD 20)

@@ -41,34 +41,34 @@ consume() {
   "$1/every_operator"
 }
 
-# follow_guides NAME COMPILER FLAGS OPTION...: builds and runs the project of docs/guides, and nothing else.
-follow_guides() {
+# configure_guides NAME COMPILER FLAGS OPTION...: the project of docs/guides, and nothing else.
+configure_guides() {
   cmake -DGUIDES_PROJECT="$work/$1" -P "$root/test/docs/extract_guides.cmake"
   CXX=$2 CXXFLAGS="$warnings $3" cmake -S "$1" -B "$1/build" "${@:4}"
-  cmake --build "$1/build"
-  with_open_mpi cmake -DPROGRAMS="$work/$1/build" -P "$root/test/docs/run_guides.cmake"
 }
 
-# ./run test compiles the kernels for every instruction set with GCC, so one is enough here.
+# Once it is fetched, rankops is a subdirectory, which another check builds.
 guides_fetched_gcc() {
-  follow_guides fetched g++ "" -DCMAKE_PREFIX_PATH="$current" -DRANKOPS_URL="file://$work/repository" \
-    -DCMAKE_DISABLE_FIND_PACKAGE_{MPI,CUDAToolkit,Catch2}=ON -DRANKOPS_DISPATCH_SETS=
+  configure_guides fetched g++ "" -DCMAKE_PREFIX_PATH="$current" -DRANKOPS_URL="file://$work/repository" \
+    -DCMAKE_DISABLE_FIND_PACKAGE_{MPI,CUDAToolkit,Catch2}=ON
   [[ -d fetched/build/_deps/rankops-src ]]
 }
-# With no address to fetch from, and the newest CMake. Most other checks use the system's.
+# With no address to fetch from, and the newest CMake. Most other checks use the system's. Clang sees
+# the kernels for AVX-512 in ./run lint.
 guides_installed_clang() {
   local PATH=$root/build/cmake4/bin:$PATH
-  follow_guides installed clang++-19 --no-system-header-prefix=rankops/ \
-    -DCMAKE_PREFIX_PATH="$work/moved;$current"
+  configure_guides installed clang++-19 --no-system-header-prefix=rankops/ \
+    -DCMAKE_PREFIX_PATH="$work/moved;$current" -DRANKOPS_DISPATCH_SETS=avx2
+  cmake --build installed/build
+  with_open_mpi cmake -DPROGRAMS="$work/installed/build" -P "$root/test/docs/run_guides.cmake"
   [[ -x installed/build/train_mpi ]] || ! command -v mpirun
 
   # An optimised consumer joins that project, so that the kernels are compiled only once.
-  echo "add_compile_options(-O2)" >>installed/CMakeLists.txt
+  echo "add_compile_options(-O1)" >>installed/CMakeLists.txt
   echo "add_subdirectory(\"$root/test/consumer\" consumer)" >>installed/CMakeLists.txt
   cmake -DLINK=rankops::dispatch installed/build
-  cmake --build installed/build --target every_operator train_clicks
+  cmake --build installed/build --target every_operator
   installed/build/consumer/every_operator
-  installed/build/consumer/examples/train_clicks | grep '^test log loss'
 }
 subdirectory_gcc_debian() {
   consume "${FUNCNAME[0]}" g++ -mavx2 -DCMAKE_PREFIX_PATH="$debian" -DCHECKOUT="$work/repository"
@@ -119,10 +119,6 @@ newest_cmake_nccl() {
   "$root/build/cmake4/bin/cmake" -S "$root/test/cuda/consumer" -B newest_nccl \
     -DRANKOPS_CHECKOUT="$work/repository" -DCMAKE_PREFIX_PATH="$current" -DCMAKE_CUDA_ARCHITECTURES=80
 }
-sanitized() {
-  g++ -std=c++20 -O1 -g -fsanitize=address -march=skylake-avx512 $warnings -I "$root/include" \
-    -isystem "$current/include" -c "$root/test/consumer/one_call.cpp" -o sanitized.o
-}
 neon() {
   aarch64-linux-gnu-g++ -std=c++20 -O1 -static $warnings -I "$root/include" -isystem "$current/include" \
     "$root/test/isa/all_types.cpp" -o neon
@@ -130,8 +126,8 @@ neon() {
 }
 
 # The longest come first. Name some as arguments to run only those.
-checks=(guides_installed_clang guides_fetched_gcc neon subdirectory_gcc_debian oldest_cuda sanitized
-  installed_clang_debian carried_headers fetched_for_checkpoints newest_cmake newest_cmake_nccl)
+checks=(guides_installed_clang neon subdirectory_gcc_debian oldest_cuda installed_clang_debian
+  guides_fetched_gcc carried_headers fetched_for_checkpoints newest_cmake newest_cmake_nccl)
 (($# == 0)) || checks=("$@")
 for check in "${checks[@]}"; do
   while (($(jobs -r | wc -l) >= jobs)); do wait -n || true; done

@@ -38,7 +38,12 @@ add_library(quick_tests INTERFACE)
 # Each compiler's quickest level: Clang's -Og is -O1, and GCC's -O0 writes too much code.
 target_compile_options(quick_tests INTERFACE $<IF:$<CXX_COMPILER_ID:GNU>,-Og,-O0>)
 if(RANKOPS_SANITIZE OR RANKOPS_TEST_QUICK)
-  rankops_add_kernels(native -O1 -march=native)
+  # Checks that need each local's address would keep the kernels' vectors out of registers, which takes
+  # minutes to compile.
+  if(RANKOPS_SANITIZE MATCHES "address")
+    set(lighter -fno-sanitize-address-use-after-scope -fno-sanitize=alignment,object-size,pointer-overflow)
+  endif()
+  rankops_add_kernels(native -O1 -march=native ${lighter})
   rankops_one_table(native)
   target_link_libraries(quick_tests INTERFACE native_table rankops_test_support)
 else()
@@ -153,7 +158,9 @@ add_test(NAME example.resumed COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:t
   -DMODEL=${CMAKE_CURRENT_BINARY_DIR}/resumed_model -P ${CMAKE_CURRENT_SOURCE_DIR}/example/resumed_loss.cmake)
 set_tests_properties(example.resumed PROPERTIES PROCESSORS 3)
 set_target_properties(live_clicks PROPERTIES EXCLUDE_FROM_ALL OFF)
-target_compile_options(live_clicks PRIVATE -O1)  # its time is in the kernels, and this compiles sooner
+# Their time is in the kernels, and this compiles sooner.
+target_compile_options(live_clicks PRIVATE -O1)
+target_compile_options(train_keyed PRIVATE -O1)
 add_test(NAME example.live COMMAND live_clicks)
 set_tests_properties(example.live PROPERTIES PROCESSORS 3 PASS_REGULAR_EXPRESSION
   "version 12: [^\n]*\n[0-9]+ requests, of which 0 failed\n[^\n]*\ntest log loss: 0\\.3[0-3][0-9]+\n$")

@@ -28,7 +28,7 @@ if(RANKOPS_TEST_CUDA)
 
   add_library(rankops_older_gpus OBJECT older_gpus.cu)
   target_link_libraries(rankops_older_gpus PRIVATE rankops::cuda)
-  set_target_properties(rankops_older_gpus PROPERTIES CUDA_ARCHITECTURES "75-real;80-real")
+  set_target_properties(rankops_older_gpus PROPERTIES CUDA_ARCHITECTURES 75-real)  # ./run portability has sm_80
 endif()
 
 if(RANKOPS_SANITIZE)

@@ -38,7 +38,7 @@ endif()
 
 foreach(isa sse2 avx2)
   add_library(mixed_${isa} OBJECT mixed_flags.cpp)
-  target_compile_options(mixed_${isa} PRIVATE -O2 -m${isa})
+  target_compile_options(mixed_${isa} PRIVATE -O1 -m${isa})
   target_link_libraries(mixed_${isa} PRIVATE rankops::rankops rankops_warnings)
 endforeach()
 # clang-tidy checks a file once for each command that compiles it, and one is enough.
