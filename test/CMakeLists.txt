@@ -91,7 +91,7 @@ function(add_test_of_each_file)
   list(TRANSFORM ARGN REPLACE "^.*/|\\.cpp$" "" OUTPUT_VARIABLE names)
   list(REMOVE_DUPLICATES names)
   foreach(name IN LISTS names)
-    add_test(NAME cpu.${name} COMMAND cpu_tests --filenames-as-tags "[#${name}]")
+    add_test(NAME cpu.${name} COMMAND cpu_tests --filenames-as-tags "[#${name}]~[.]")
   endforeach()
   # Their ranks meet very often, which takes many times as long beside another test.
   set_tests_properties(cpu.keyed_ranks cpu.keyed_threads PROPERTIES PROCESSORS 3)
