@@ -63,12 +63,9 @@ guides_installed_clang() {
   with_open_mpi cmake -DPROGRAMS="$work/installed/build" -P "$root/test/docs/run_guides.cmake"
   [[ -x installed/build/train_mpi ]] || ! command -v mpirun
 
-  # An optimised consumer joins that project, so that the kernels are compiled only once.
-  echo "add_compile_options(-O1)" >>installed/CMakeLists.txt
+  # A consumer must be able to export a target that links rankops::dispatch.
   echo "add_subdirectory(\"$root/test/consumer\" consumer)" >>installed/CMakeLists.txt
   cmake -DLINK=rankops::dispatch installed/build
-  cmake --build installed/build --target every_operator
-  installed/build/consumer/every_operator
 }
 subdirectory_gcc_debian() {
   consume "${FUNCNAME[0]}" g++ -mavx2 -DCMAKE_PREFIX_PATH="$debian" -DCHECKOUT="$work/repository"

@@ -53,6 +53,10 @@ endif()
 # Written once, against whichever back end RANKOPS_TEST_BACKEND names.
 file(GLOB RANKOPS_OPERATOR_TESTS CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/operators/*.cpp)
 file(GLOB cpu_only_tests CONFIGURE_DEPENDS comm/*.cpp core/*.cpp cpu/*.cpp example/*.cpp)
+if(RANKOPS_SANITIZE)
+  # These take long to compile, and reach no memory of the library's that the others do not.
+  list(FILTER cpu_only_tests EXCLUDE REGEX "/example/[^/]*$")
+endif()
 
 # Sets `result` to those of the files that have a line that matches `pattern`.
 function(files_that_match result pattern)

@@ -127,6 +127,8 @@ TEST_CASE("a Pulled gives up the memory that a transfer in flight may use", "[ke
     Table table({.width = 2});
     Pulled<> pulled;
     pull_rows(cpu, comm, table, pulled, {.keys = view_of_keys(keys_from(0, 30))});
+    push_rows(cpu, comm, table, pulled, Adagrad{1});  // after which the scratch is one block
+    pull_rows(cpu, comm, table, pulled, {.keys = view_of_keys(keys_from(0, 30))});
     comm.watch = [&](Index /*bytes*/, std::span<const Transfer> transfers) {
       if (transfers.empty()) return;
       in_flight[inner.rank()] = transfers;
@@ -134,7 +136,7 @@ TEST_CASE("a Pulled gives up the memory that a transfer in flight may use", "[ke
       throw InFlightError("lost");
     };
     expect_error<InFlightError>([&] { push_rows(cpu, comm, table, pulled, Adagrad{1}); }, {"lost"});
-    expect(!pulled.rows().present() && table.steps() == 0, "the Pulled is empty");
+    expect(!pulled.rows().present() && table.steps() == 1, "the Pulled is empty");
   }));
   for (const Transfer& transfer : kept)
     std::memset(transfer.receive, 0, detail::to_size(transfer.receive_bytes));
