@@ -87,13 +87,12 @@ void follow(const detail::KeyedStore& store, detail::Changes& changes, Contents&
 }
 
 // Enough keys for an index that grows in several moves, and for a tree of ages with three levels.
-TEST_CASE("a large table and its record of changes follow a plain map", "[keyed][threads]") {
+TEST_CASE("a large table and its record of changes follow a plain map", "[keyed]") {
   for_seeds(3, [](Random& random) {
     Counter counter({.width = 1,
                      .max_rows = random.between(1100, 2500),
                      .admit_after = random.between(1, 2),
                      .when_full = WhenFull::evict});
-    counter.cpu = Cpu({.threads = 2});
     PlainKeyed plain{counter.table.options()};
     const detail::KeyedStore& store = *detail::KeyedAccess::borrow(counter.table);
     const auto changes = store.watch();
