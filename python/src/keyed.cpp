@@ -192,15 +192,15 @@ void push_tables(const TensorList& handles, const std::vector<double>& settings,
 void assign_rows(const Tensor& handle, const Tensor& keys, const Tensor& rows,
                  const GroupArgument& group) {
   KeyedStore& store = *held_by<Table>(handle).store;
-  in_step(group, "assign_rows", [&](GroupCall& ranks) {
-    detail::assign(ranks, store, keys_of(keys), {packed<std::byte>(rows), store.format().weights});
+  ProcessGroup comm(group);
+  run<OnCpu>(keyed_op, rows, [&]<class T>(OnCpu& /*on*/, const HostTensors<T>& call) {
+    detail::assign<T>(OnCpu::context(), comm, store, {keys_of(keys), call.read("rows", rows)});
   });
 }
 
 Index erase_rows(const Tensor& handle, const Tensor& keys, const GroupArgument& group) {
-  return in_step(group, "erase_rows", [&](GroupCall& ranks) {
-    return detail::erase(ranks, *held_by<Table>(handle).store, keys_of(keys));
-  });
+  ProcessGroup comm(group);
+  return detail::erase(OnCpu::context(), comm, *held_by<Table>(handle).store, {keys_of(keys)});
 }
 
 Index evict_rows(const Tensor& handle, Index idle_steps) {

@@ -4,7 +4,7 @@
 // compare their calls whatever `check_ranks` says. If one rank refuses a call or runs out of
 // memory, the others throw a `CommError`, and no table and no `Pulled` changes. So it is when ranks
 // differ in a table's types, options or steps. A table that holds another rank's keys is a
-// `ShapeError`.
+// `ShapeError`. In a call on several tables, a refusal names its table's place in the list.
 #pragma once
 
 #include <span>
@@ -33,6 +33,8 @@ class Pull {
   template <detail::KnownOptimizer Optimizer, RealElement T>
   Pull(const KeyedTable<Optimizer, T>&& temporary, Pulled<T>&, const PullRowsArgs&) = delete;
 
+  explicit Pull(const detail::PullCall& call) : call_(call) {}
+
  private:
   friend detail::KeyedAccess;
 
@@ -48,6 +50,8 @@ class Push {
        const std::type_identity_t<Optimizer>& optimizer)
       : call_{detail::KeyedAccess::borrow(table), &detail::KeyedAccess::state(pulled), optimizer,
               detail::KeyedStep<Optimizer, detail::Stored<T>>::prepare} {}
+
+  explicit Push(const detail::PushCall& call) : call_(call) {}
 
  private:
   friend detail::KeyedAccess;
@@ -73,9 +77,9 @@ void pull_rows(Cpu& cpu, C& comm, std::span<const Pull> pulls) {
 /// one step on its row, also if that sum is zero. Keys that had no row at the pull, or have none
 /// now, are skipped. All tables change, or none.
 ///
-/// A gradient that is NaN or huge is a `ValueError`. It is a `ShapeError` if a table is named
-/// twice, if an optimiser's setting is wrong, or if a `Pulled` is not from its table, was pushed
-/// already, or is older than a load.
+/// A gradient that is NaN or huge is a `ValueError` that names its key. It is a `ShapeError` if a
+/// table is named twice, if an optimiser's setting is wrong, or if a `Pulled` is not from its
+/// table, was pushed already, or is older than a load.
 template <Communicator C>
 void push_rows(Cpu& cpu, C& comm, std::span<const Push> pushes) {
   using namespace detail;
@@ -102,17 +106,12 @@ void push_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table, const Pulled<
 
 /// Sets the weights of these keys, which get their rows at once, and sets their optimiser state to
 /// zero. Of equal keys the last wins, in rank order. `rows` of another shape than [keys..., D] is a
-/// `ShapeError`, and a full table an `Error`.
+/// `ShapeError`, a row with NaN or an infinity under `strict` a `ValueError`, and a full table an
+/// `Error`.
 template <Communicator C, detail::KnownOptimizer Optimizer, RealElement T>
 void assign_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table,
                  const AssignRowsArgs<std::type_identity_t<T>>& args) {
-  using namespace detail;
-  in_step(cpu, comm, "assign_rows", /*check_ranks=*/true, [&](Ranks<C>& ranks) {
-    check(args, table.options().width);
-    const auto rows = matrix_of(staged_input<T>(ranks.work, args.rows, Need::even_rows));
-    assign(ranks, *KeyedAccess::borrow(table).writable(), args.keys,
-           byte_rows(rows.data, rows.row_stride));
-  });
+  detail::assign<T>(cpu, comm, *detail::KeyedAccess::borrow(table).writable(), args);
 }
 
 /// Drops these keys, with their optimiser state or their count, on whichever ranks own them.
@@ -120,11 +119,7 @@ void assign_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table,
 /// `ShapeError`.
 template <Communicator C, detail::KnownOptimizer Optimizer, RealElement T>
 Index erase_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table, const EraseRowsArgs& args) {
-  using namespace detail;
-  return in_step(cpu, comm, "erase_rows", /*check_ranks=*/true, [&](Ranks<C>& ranks) {
-    check(args);
-    return detail::erase(ranks, *KeyedAccess::borrow(table).writable(), args.keys);
-  });
+  return detail::erase(cpu, comm, *detail::KeyedAccess::borrow(table).writable(), args);
 }
 
 // These two are templates so that only a file which calls them has to compile them.

@@ -1,7 +1,11 @@
 // Assigning and erasing: keys go to their owners, and nothing comes back.
 #pragma once
 
+#include <limits>
+
 #include "rankops/cpu/detail/keyed/requests.hpp"
+#include "rankops/cpu/detail/ranks/in_step.hpp"
+#include "rankops/cpu/detail/tables/check_gradient.hpp"
 #include "rankops/cpu/detail/tables/lookup.hpp"
 
 namespace rankops::detail {
@@ -20,6 +24,27 @@ inline const std::byte* last_rows(Workspace& work, const AskedKeys& asked,
   return packed;
 }
 
+/// Throws a `ValueError` for the first key whose row holds NaN or an infinity.
+template <class S>
+void require_finite_rows(Workspace& work, const char* op, const IndexView<Host>& keys,
+                         Matrix<const S> rows, Index width) {
+  using Real = Computed<S>;
+  using Bits = std::conditional_t<sizeof(Real) == sizeof(float), std::uint32_t, std::uint64_t>;
+  using Compared = std::conditional_t<sizeof(Real) == sizeof(float), float, double>;
+  // It compares bits, which -ffast-math cannot reason away.
+  const auto are_finite = [&](Range part) {
+    const Real largest = largest_magnitude(rows.from(part.begin, 0), part.size(), width);
+    return std::bit_cast<Bits>(static_cast<Compared>(largest)) <=
+           std::bit_cast<Bits>(std::numeric_limits<Compared>::max());
+  };
+  const Cycles cost = cycles_to_move(keys.size(), width * bytes_of<S>) / 2;
+  if (!any_range(work, keys.size(), cost, [&](Range part) { return !are_finite(part); })) return;
+  Index at = 0;
+  while (are_finite({at, at + 1})) ++at;
+  fail<ValueError>(op, "the row of key ", static_cast<std::uint64_t>(value_at(keys, at).bits),
+                   " holds NaN or an infinity, but a row must be finite");
+}
+
 template <Communicator C>
 Request request_edit(Ranks<C>& ranks, const AllToAll<C>& exchange, const KeyedStore& table,
                      const IndexView<Host>& keys) {
@@ -31,8 +56,8 @@ Request request_edit(Ranks<C>& ranks, const AllToAll<C>& exchange, const KeyedSt
 }
 
 template <Communicator C>
-void assign(Ranks<C>& ranks, KeyedStore& table, const IndexView<Host>& keys,
-            AdjacentRows<const std::byte> rows) {
+void assign_bytes(Ranks<C>& ranks, KeyedStore& table, const IndexView<Host>& keys,
+                  AdjacentRows<const std::byte> rows) {
   Workspace& work = ranks.work;
   const Index bytes = table.format().weights;
   const AllToAll<C> exchange(ranks);
@@ -54,13 +79,28 @@ void assign(Ranks<C>& ranks, KeyedStore& table, const IndexView<Host>& keys,
   table.commit(work, served, newcomers, {ranks.rank, ranks.size}, records);
 }
 
+/// T is the table's element type.
+template <class T, Communicator C>
+void assign(Cpu& cpu, C& comm, KeyedStore& table, const AssignRowsArgs<T>& args) {
+  in_step(cpu, comm, "assign_rows", /*check_ranks=*/true, [&](Ranks<C>& ranks) {
+    const Index width = table.options().width;
+    check(args, width);
+    const auto rows = matrix_of(staged_input<T>(ranks.work, args.rows, Need::even_rows));
+    if (cpu.strict()) require_finite_rows(ranks.work, ranks.op, args.keys, rows, width);
+    assign_bytes(ranks, table, args.keys, byte_rows(rows.data, rows.row_stride));
+  });
+}
+
 /// Returns how many rows this rank dropped.
 template <Communicator C>
-Index erase(Ranks<C>& ranks, KeyedStore& table, const IndexView<Host>& keys) {
-  const NamedKeys served = request_edit(ranks, AllToAll<C>(ranks), table, keys).served;
-  Index* const scratch = ranks.work.template take<Index>(served.most);
-  ranks.agree();
-  return table.erase(served.keys, served.count, scratch);
+Index erase(Cpu& cpu, C& comm, KeyedStore& table, const EraseRowsArgs& args) {
+  return in_step(cpu, comm, "erase_rows", /*check_ranks=*/true, [&](Ranks<C>& ranks) {
+    check(args);
+    const NamedKeys served = request_edit(ranks, AllToAll<C>(ranks), table, args.keys).served;
+    Index* const scratch = ranks.work.template take<Index>(served.most);
+    ranks.agree();
+    return table.erase(served.keys, served.count, scratch);
+  });
 }
 
 }  // namespace rankops::detail

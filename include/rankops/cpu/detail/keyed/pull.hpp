@@ -161,8 +161,8 @@ class TablePull {
                      [&](Range range) { in_index_blocks(range, copy_block); });
   }
 
-  // Gradients that are too large for the cache are zeroed with streaming stores. A lookup in a
-  // table without rows does just that.
+  // Gradients that are too large for the cache are zeroed with streaming stores. `look_up` has
+  // those, and writes zeros for every id if its table has no rows.
   void zero_gradients() const {
     const Index row_bytes = table_.format().gradient;
     const Index bytes = asked_.count() * row_bytes;
@@ -200,12 +200,12 @@ void pull(Ranks<C>& ranks, Index count, const CallAt& call_at) {
     }
   });
   const AllToAll<C> exchange(ranks);
-  const std::span<Request> requests = work.make<Request>(count, [&](Index at) {
+  const auto requests = for_each_table<Request>(work, ranks.op, count, [&](Index at) {
     return Request{checked_keys(work, ranks.op, call_at(at), placement, ranks.cpu.strict())};
   });
   const std::uint64_t ticket = send_keys(ranks, exchange, requests);
 
-  const std::span<TablePull> pulls = work.make<TablePull>(count, [&](Index at) {
+  const auto pulls = for_each_table<TablePull>(work, ranks.op, count, [&](Index at) {
     return TablePull(work, ranks.op, call_at(at), requests[to_size(at)], placement);
   });
   Shipment* const replies = work.take<Shipment>(2 * count);

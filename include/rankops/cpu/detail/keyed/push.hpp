@@ -162,8 +162,11 @@ class KeyedStep final : public ReadyStep {
     if (all_safe(work, grouped_.terms, pulled.distinct, pulled.width)) return;
     for (Index row = 0; row < pulled.distinct; ++row) {
       if (!pulled.arrays.found[row]) continue;
-      if (const auto bad = first_unsafe(grouped_.terms, row, pulled.width))
-        bad->refuse(op, "grad_rows()");
+      const auto bad = first_unsafe(grouped_.terms, row, pulled.width);
+      if (!bad) continue;
+      fail<ValueError>(op, "grad_rows() holds ", bad->value, " at position ", bad->position,
+                       ", for key ", pulled.arrays.keys[row],
+                       ", but a gradient must lie within +-2^", gradient_exponent<Real>);
     }
   }
 
@@ -190,7 +193,7 @@ template <Communicator C, std::invocable<Index> CallAt>
 void push(Ranks<C>& ranks, Index count, const CallAt& call_at) {
   Workspace& work = ranks.work;
   require_different(work, ranks.op, "table", count, [&](Index at) { return &*call_at(at).table; });
-  const auto steps = work.make<const ReadyStep*>(count, [&](Index at) {
+  const auto steps = for_each_table<const ReadyStep*>(work, ranks.op, count, [&](Index at) {
     const PushCall& call = call_at(at);
     require_own_pull(ranks.op, *call.table, *call.pulled, {ranks.rank, ranks.size});
     return call.prepare(work, ranks.op, call, ranks.cpu.strict());

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
+#include <string_view>
 
 #include "rankops/comm/agreed_values.hpp"
 #include "rankops/cpu/detail/store/keyed_store.hpp"
@@ -28,6 +30,34 @@ template <KnownOptimizer Optimizer>
 void list_settings(AgreedValues& values, const Optimizer& optimizer) {
   using Fields = std::array<double, sizeof optimizer / sizeof(double)>;
   values.add("the optimiser's settings", std::span<const double>(std::bit_cast<Fields>(optimizer)));
+}
+
+/// Throws an E with the message of `error`, in which the table's place follows the call's name.
+template <class E>
+[[noreturn, gnu::cold]] void refuse_table(const char* op, Index place, const E& error) {
+  std::string_view cause = error.what();
+  if (cause.starts_with(op)) cause.remove_prefix(std::strlen(op) + std::strlen(": "));
+  fail<E>(op, "table ", place, " of the list: ", cause);
+}
+
+/// The objects make_one(0) to make_one(count − 1), one for each table of a call. If there are
+/// several, a refusal names its table's place in the list.
+template <class T, std::invocable<Index> MakeOne>
+std::span<T> for_each_table(Workspace& work, const char* op, Index count, const MakeOne& make_one) {
+  return work.make<T>(count, [&](Index at) {
+    if (count == 1) return make_one(at);
+    try {
+      return make_one(at);
+    } catch (const ShapeError& error) {
+      refuse_table(op, at, error);
+    } catch (const IndexError& error) {
+      refuse_table(op, at, error);
+    } catch (const ValueError& error) {
+      refuse_table(op, at, error);
+    } catch (const Error& error) {
+      refuse_table(op, at, error);
+    }
+  });
 }
 
 /// Throws if two of the `count` entries of a call have one address_of(i). `what` names that object.
