@@ -71,6 +71,7 @@ inline namespace RANKOPS_ISA {
 /// The arithmetic that rules may use beside + − · /, on one value. The CPU's vectors have the same.
 template <class T>
 struct OneLane {
+  using Real = T;
   using Vector = T;
   static constexpr Index width = 1;
 
@@ -84,6 +85,16 @@ struct OneLane {
   }
   RANKOPS_HOST_DEVICE static T clamp(T value, T low, T high) {
     return value < low ? low : value > high ? high : value;
+  }
+  RANKOPS_HOST_DEVICE static T if_positive(T value, T then, T otherwise) {
+    return value > 0 ? then : otherwise;
+  }
+  /// A NaN stays one.
+  RANKOPS_HOST_DEVICE static T not_negative(T value) { return value < 0 ? 0 : value; }
+  RANKOPS_HOST_DEVICE static T size(T value) { return std::fabs(value); }
+  /// The lesser of |value| and `limit`, and `limit` for a NaN.
+  RANKOPS_HOST_DEVICE static T size_up_to(T value, T limit) {
+    return size(value) < limit ? size(value) : limit;
   }
 };
 
