@@ -15,7 +15,8 @@ struct SmallFeed {
   }
 
   void assign(Key key, float value) {
-    assign_rows(cpu, table, {view_of_keys({key}), {&value, {1, 2}, {0, 0}}});
+    Cpu lax({.strict = false});  // which lets a row be NaN
+    assign_rows(lax, table, {view_of_keys({key}), {&value, {1, 2}, {0, 0}}});
   }
 
   Snapshot served() {
@@ -148,7 +149,8 @@ TEST_CASE("one rank's bad row, or other bits, stop the publish on all", "[feed]"
     EvolvingModel model(comm, folder.path);
     model.go_to(0).publish();
     const float bad = NAN;
-    assign_rows(model.cpu, comm, model.table, {view_of_keys({1}), {&bad, {1, 4}, {0, 0}}});
+    Cpu lax({.strict = false});
+    assign_rows(lax, comm, model.table, {view_of_keys({1}), {&bad, {1, 4}, {0, 0}}});
     try {
       model.publish();
     } catch (const ValueError&) {
