@@ -88,23 +88,20 @@ inline RowGroups group_gradients(Workspace& work, const KeyedStore& table,
 template <class S>
 class RecordRows {
  public:
-  explicit RecordRows(const KeyedStore& table)
-      : records_(table.rows()),
-        state_offset_(table.format().state_offset),
+  explicit RecordRows(KeyedStore& table)
+      : rows_(table.rows_to_step()),
         width_(table.options().width),
         needs_keys_(HalfBits<S> && table.options().rounding == Rounding::stochastic) {}
 
-  TrainedRow<S> operator()(Index number) const {
-    std::byte* const record = records_[number];
-    return {reinterpret_cast<S*>(record + sizeof(RecordHead)),
-            reinterpret_cast<Computed<S>*>(record + state_offset_),
-            needs_keys_ ? static_cast<Index>(reinterpret_cast<RecordHead*>(record)->key) : 0};
+  TrainedRow<S> operator()(Index record) const {
+    const RowsInPlace::Row row = rows_[record];
+    return {reinterpret_cast<S*>(row.weights), reinterpret_cast<Computed<S>*>(row.state),
+            needs_keys_ ? static_cast<Index>(row.head->key) : 0};
   }
   TrainedStrides strides() const { return {.between_states = width_}; }
 
  private:
-  RecordMap records_;
-  Index state_offset_;
+  RowsInPlace rows_;
   Index width_;
   bool needs_keys_;
 };
@@ -140,12 +137,11 @@ class KeyedStep final : public ReadyStep {
   void begin(Workspace& work, const RowGroups& groups) const { step_.begin(work, groups); }
 
   void take(const GroupedTerms<Real>& grouped, Range part, int worker) const {
-    const RecordMap map = table_.rows();
+    const RowsInPlace rows = table_.rows_to_step();
     const Index* const records = grouped.groups.rows;
-    const Index this_step = table_.steps() + 1;
     in_index_blocks(part, [&](Range block) {
       step_.take(grouped, block, worker);
-      for (Index at = block.begin; at < block.end; ++at) map.head(records[at]).last_use = this_step;
+      for (Index at = block.begin; at < block.end; ++at) rows.note_use(records[at]);
     });
   }
 

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <span>
 
+#include "rankops/cpu/detail/store/rows_in_place.hpp"
 #include "rankops/cpu/detail/store/waiting_keys.hpp"
 #include "rankops/cpu/detail/tables/distinct_ids.hpp"
 
@@ -147,7 +148,19 @@ class KeyedStore {
     rows_.watchers().note_changed(count, [records](Index at) { return records[at]; });
   }
 
-  /// Ends a push, which has stepped these rows and set their `last_use` to `steps()` + 1.
+  /// Sets the optimiser's state of these rows, which lies packed in `state`. It skips `no_record`.
+  void overwrite_state(const Index* records, Index count, const std::byte* state) noexcept {
+    const RowsInPlace changed = rows_to_step();
+    for (Index at = 0; at < count && format_.state > 0; ++at, state += format_.state) {
+      if (records[at] == no_record) continue;
+      std::memcpy(changed[records[at]].state, state, to_size(format_.state));
+    }
+  }
+
+  /// For a push, which steps rows where they lie, and ends with `count_step`.
+  RowsInPlace rows_to_step() { return {rows(), format_, steps_ + 1}; }
+
+  /// Ends a push, which has stepped these rows and noted their use.
   void count_step(const Index* records, Index count) noexcept {
     ++steps_;
     rows_.note_uses(records, count);
