@@ -26,6 +26,9 @@ struct CudaOptions {
   /// Lets `batch_fc` and `rank_attention` multiply floats on tensor cores as three TF32 terms, with
   /// nearly float's accuracy. An infinite input then gives NaN. Not together with `tf32`.
   bool tf32x3 = false;
+
+  /// Gives all of the context's device memory. Set both of its functions, or neither.
+  DeviceAllocator allocator{};
 };
 
 namespace detail::on_gpu {
@@ -43,8 +46,12 @@ class Cuda {
     if (options.tf32 && options.tf32x3) {
       detail::fail<ShapeError>("Cuda", "tf32 and tf32x3 exclude each other");
     }
+    if ((options.allocator.allocate == nullptr) != (options.allocator.release == nullptr)) {
+      detail::fail<ShapeError>("Cuda", "an allocator needs both allocate and release");
+    }
     require_gpu();
     Resources& shared = *resources_;
+    shared.scratch.allocator = options.allocator;
     shared.stream = stream;
     check_status("Cuda", "cudaGetDevice", cudaGetDevice(&shared.device));
     require_own_stream();
@@ -55,7 +62,7 @@ class Cuda {
     };
     read(shared.multiprocessors, cudaDevAttrMultiProcessorCount);
     read(shared.most_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin);
-    shared.fault_log = allocate("Cuda", sizeof(FaultLog));
+    shared.fault_log = allocate("Cuda", options.allocator, sizeof(FaultLog));
     clear_faults();
   }
 

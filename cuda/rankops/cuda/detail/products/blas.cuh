@@ -50,7 +50,7 @@ std::optional<BlasMatrix> blas_matrix(const Lines<T>& matrix, Index rows, Index 
 inline cublasHandle_t blas_handle(Call& call) {
   Resources& shared = call.resources();
   if (shared.blas) return shared.blas.get();
-  shared.blas_workspace = allocate(call.op(), blas_workspace_bytes);
+  shared.blas_workspace = allocate(call.op(), shared.scratch.allocator, blas_workspace_bytes);
   cublasHandle_t handle = nullptr;
   call.check("cublasCreate", cublasCreate(&handle));
   decltype(shared.blas) owner(handle);

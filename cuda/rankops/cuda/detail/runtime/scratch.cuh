@@ -7,16 +7,35 @@
 #include "rankops/core/index.hpp"
 #include "rankops/cuda/detail/runtime/status.cuh"
 
+namespace rankops {
+
+/// Takes the place of `cudaMalloc` and `cudaFree`, where a framework's cache holds the card. Memory
+/// is asked for on the context's device, and is used on its stream.
+struct DeviceAllocator {
+  void* (*allocate)(std::size_t bytes) = nullptr;  ///< aligned to 256 bytes; throws if it fails
+  void (*release)(void* memory) = nullptr;
+};
+
+}  // namespace rankops
+
 namespace rankops::detail::on_gpu {
 
 struct FreeOnDevice {
-  void operator()(void* memory) const { static_cast<void>(cudaFree(memory)); }
+  void operator()(void* memory) const {
+    if (release != nullptr) return release(memory);
+    static_cast<void>(cudaFree(memory));
+  }
+
+  void (*release)(void* memory) = nullptr;
 };
 
 using DeviceMemory = std::unique_ptr<void, FreeOnDevice>;
 
 /// Aligned to 256 bytes.
-inline DeviceMemory allocate(const char* op, Index bytes) {
+inline DeviceMemory allocate(const char* op, const DeviceAllocator& allocator, Index bytes) {
+  if (allocator.allocate != nullptr) {
+    return DeviceMemory(allocator.allocate(to_size(bytes)), FreeOnDevice{allocator.release});
+  }
   void* memory = nullptr;
   check_status(op, "cudaMalloc", cudaMalloc(&memory, to_size(bytes)));
   return DeviceMemory(memory);
@@ -42,7 +61,7 @@ class ScratchPool {
     if (best == nullptr) {
       // Doubling bounds what a slowly growing batch leaves behind.
       const Index size = greater(bytes, 2 * outgrown);
-      buffers_.push_back({.memory = allocate(op, size), .bytes = size});
+      buffers_.push_back({.memory = allocate(op, allocator, size), .bytes = size});
       best = &buffers_.back();
     }
     best->borrower = borrower;
@@ -54,6 +73,8 @@ class ScratchPool {
       if (buffer.borrower == borrower) buffer.borrower = nullptr;
     }
   }
+
+  DeviceAllocator allocator;  // of all the context's memory
 
  private:
   struct Buffer {
