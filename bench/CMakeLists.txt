@@ -1,15 +1,16 @@
 # Ours is built as users build it: -O2, no -march, through rankops::dispatch. The glue around the
 # peers gets every flag that helps it.
 set(RANKOPS_PEERS "" CACHE PATH "A conda prefix with PyTorch, Boost, oneDNN, ONNX Runtime and OpenBLAS")
+set(RANKOPS_PRODUCT_PEERS ${PROJECT_SOURCE_DIR}/build/product_peers CACHE PATH
+  "A prefix with LIBXSMM 2, and with OpenVINO's wheel unpacked")
 find_package(benchmark REQUIRED)
 find_library(TORCH_LIBRARY torch_cpu HINTS ${RANKOPS_PEERS}/lib REQUIRED)
 find_library(C10_LIBRARY c10 HINTS ${RANKOPS_PEERS}/lib REQUIRED)
 find_library(ONNX_RUNTIME_LIBRARY onnxruntime HINTS ${RANKOPS_PEERS}/lib REQUIRED)
 find_library(ONEDNN_LIBRARY dnnl HINTS ${RANKOPS_PEERS}/lib)
 find_library(OPENBLAS_LIBRARY NAMES libopenblas.so.0 openblas HINTS ${RANKOPS_PEERS}/lib)
-find_library(XSMM_LIBRARY xsmm)
-# LIBXSMM refers to a BLAS. Its stand-in, xsmmnoblas, would replace the sgemm that PyTorch calls.
-find_library(BLAS_LIBRARY blas HINTS ${RANKOPS_PEERS}/lib REQUIRED)
+find_library(XSMM_LIBRARY xsmm HINTS ${RANKOPS_PRODUCT_PEERS}/lib NO_DEFAULT_PATH REQUIRED)
+find_package(OpenVINO REQUIRED COMPONENTS Runtime HINTS ${RANKOPS_PRODUCT_PEERS}/openvino/cmake)
 # The peers' own C++ and OpenMP run-times have to be found first.
 set(CMAKE_BUILD_RPATH ${RANKOPS_PEERS}/lib)
 
@@ -20,25 +21,21 @@ target_link_libraries(bench_race PUBLIC rankops::dispatch benchmark::benchmark)
 target_link_options(bench_race INTERFACE -fopenmp)
 
 add_library(bench_peers STATIC peers/boost.cpp peers/fbgemm.cpp peers/libxsmm.cpp peers/linear.cpp
-  peers/onednn.cpp peers/onnx_runtime.cpp peers/openblas.cpp peers/pytorch.cpp)
-target_include_directories(bench_peers SYSTEM PRIVATE ${RANKOPS_PEERS}/include)
+  peers/onednn.cpp peers/onnx_runtime.cpp peers/openblas.cpp peers/openvino.cpp peers/pytorch.cpp)
+target_include_directories(bench_peers SYSTEM PRIVATE ${RANKOPS_PEERS}/include ${RANKOPS_PRODUCT_PEERS}/include)
 target_compile_options(bench_peers PRIVATE -O3 -march=native -fopenmp)
 target_compile_definitions(bench_peers PRIVATE RANKOPS_BENCH_OPENBLAS="${OPENBLAS_LIBRARY}")
 target_link_libraries(bench_peers PUBLIC bench_race
-  PRIVATE ${TORCH_LIBRARY} ${C10_LIBRARY} ${ONNX_RUNTIME_LIBRARY} ${CMAKE_DL_LIBS})
+  PRIVATE ${TORCH_LIBRARY} ${C10_LIBRARY} ${ONNX_RUNTIME_LIBRARY} ${XSMM_LIBRARY} openvino::runtime ${CMAKE_DL_LIBS})
 target_link_options(bench_peers INTERFACE LINKER:--allow-shlib-undefined
   LINKER:--export-dynamic-symbol=mkl_serv_get_cpu_true) # see peers/linear.cpp
 if(ONEDNN_LIBRARY)
   target_compile_definitions(bench_peers PRIVATE RANKOPS_BENCH_ONEDNN)
   target_link_libraries(bench_peers PRIVATE ${ONEDNN_LIBRARY})
 endif()
-if(XSMM_LIBRARY)
-  target_compile_definitions(bench_peers PRIVATE RANKOPS_BENCH_LIBXSMM)
-  target_link_libraries(bench_peers PRIVATE ${XSMM_LIBRARY} ${BLAS_LIBRARY})
-endif()
 
 add_executable(bench_operators main.cpp batch_fc.cpp c_embedding.cpp embedding_bag.cpp rank_attention.cpp unzip.cpp
-  keyed.cpp keyed_life.cpp memory.cpp quantized.cpp serving.cpp update.cpp)
+  keyed.cpp keyed_life.cpp memory.cpp packed_fc.cpp quantized.cpp serving.cpp update.cpp)
 target_link_libraries(bench_operators PRIVATE bench_peers)
 
 add_executable(bench_checkpoint checkpoint.cpp)

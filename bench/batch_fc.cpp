@@ -157,6 +157,7 @@ void add_batch_fc_rows() {
     add_bf16("main", pass, {8, 1024, 256, 256});
     add_bf16("main", pass, {1, 2048, 1024, 512});
     add_bf16("sweep", pass, {26, 1, 256, 256});
+    for (const Index width : {56, 72, 280}) add_bf16("sweep", pass, {4, 1024, width, width});
     add_relu(pass, {1, 640, 70, 70});
     add_relu(pass, {1, 640, 70, 128});
     add_relu(pass, {1, 640, 118, 1});

@@ -13,6 +13,7 @@ int main(int argc, char** argv) {
   benchmark::AddCustomContext("kernels of oneDNN", onednn_kernels());
   benchmark::AddCustomContext("kernels of OpenBLAS", openblas_kernels());
   add_batch_fc_rows();
+  add_packed_fc_rows();
   add_rank_attention_rows();
   add_c_embedding_rows();
   add_embedding_bag_rows();

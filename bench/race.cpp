@@ -109,11 +109,11 @@ class Turns {
 
 }  // namespace
 
-void race(benchmark::State& state, const Call& ours, const std::vector<Contender>& rivals,
-          const std::vector<Output>& outputs, const Agree& agree) {
+double race(benchmark::State& state, const Call& ours, const std::vector<Contender>& rivals,
+            const std::vector<Output>& outputs, const Agree& agree) {
   if (const std::string name = first_to_differ(ours, rivals, outputs, agree); !name.empty()) {
     state.SkipWithError(("the results of " + name + " differ from ours").c_str());
-    return;
+    return 0;
   }
   struct Entry {
     std::string name;
@@ -130,8 +130,8 @@ void race(benchmark::State& state, const Call& ours, const std::vector<Contender
       missing += (missing.empty() ? "missing: " : ", ") + rival.name;
     }
   }
+  std::vector<double> our_times;
   for ([[maybe_unused]] const auto once : state) {
-    std::vector<double> our_times;
     for (int round = 0; round < rounds; ++round) {
       our_times.push_back(our_turns.take());
       for (Entry& entry : entries) {
@@ -143,6 +143,7 @@ void race(benchmark::State& state, const Call& ours, const std::vector<Contender
   agree(0);
   for (const Entry& entry : entries) state.counters[entry.name] = median(entry.ratios);
   state.SetLabel(missing);
+  return median(our_times);
 }
 
 Call fastest_of(const std::vector<Call>& forms) {

@@ -43,8 +43,9 @@ struct Output {
 using Agree = std::function<Index(Index)>;
 
 /// Reports our median time, and for each rival the median over the rounds of its time over ours.
-void race(benchmark::State& state, const Call& ours, const std::vector<Contender>& rivals,
-          const std::vector<Output>& outputs, const Agree& agree = std::identity());
+/// Returns the first, in seconds.
+double race(benchmark::State& state, const Call& ours, const std::vector<Contender>& rivals,
+            const std::vector<Output>& outputs, const Agree& agree = std::identity());
 
 /// Of several ways to do one job, the one that is quickest here.
 Call fastest_of(const std::vector<Call>& forms);

@@ -26,6 +26,7 @@ PEERS = {
     "LIBXSMM",
     "ONNX Runtime",
     "OpenBLAS",
+    "OpenVINO",
     "PyTorch",
     "SparseAdam",
     "linear",

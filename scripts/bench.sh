@@ -10,6 +10,7 @@ programs=build/bench/bench
 python=build/peers/bin/python
 
 install_peers
+install_product_peers
 build bench
 rm -rf $results && mkdir -p $results
 

@@ -36,6 +36,14 @@ install_peers() {
     'onnxruntime-cpp=*=*cpu' matplotlib-base pip
 }
 
+# After install_peers: those that only the products race, in a prefix that CI does not need. OpenVINO's
+# wheel has its C++ headers too, and comes without the package that would send telemetry.
+install_product_peers() {
+  conda_prefix product_peers libxsmm=2
+  [[ -d $root/build/product_peers/openvino ]] || "$root/build/peers/bin/python" -m pip install --quiet \
+    --no-deps --root-user-action ignore --target "$root/build/product_peers" 'openvino==2026.4.*'
+}
+
 # install_pytorch_package DIRECTORY FLAGS: makes DIRECTORY/environment hold the peers, and a wheel of
 # the PyTorch package that is built for this processor with these flags.
 install_pytorch_package() {

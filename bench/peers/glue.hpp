@@ -46,6 +46,21 @@ inline void copy_gated(const FcProblem<float>& p, Index first, Index count, floa
   }
 }
 
+/// One slot's transposed weights as codes up to ±63, with a scale for each output. Without VNNI the
+/// peers' sums saturate on larger codes, so their manuals advise this. It costs them no time.
+struct SevenBitWeights {
+  SevenBitWeights(const FcProblem<float>& p, Index slot) {
+    for (Index output = 0; output < p.outputs; ++output) {
+      const std::span own(&p.weight[(slot * p.outputs + output) * p.inputs], p.inputs);
+      scales.push_back(std::max(std::ranges::max(own), -std::ranges::min(own)) / 63);
+      for (const float weight : own) codes.push_back(std::lround(weight / scales.back()));
+    }
+  }
+
+  std::vector<std::int8_t> codes;
+  std::vector<float> scales;
+};
+
 template <class T>
 void add_rows(const T* __restrict from, Index rows, Index columns, float* __restrict sum) {
   for (Index row = 0; row < rows; ++row) {

@@ -1,16 +1,5 @@
 #include "peers/glue.hpp"
-
-#if !defined(RANKOPS_BENCH_LIBXSMM)
-
-namespace rankops::bench {
-
-Contender libxsmm_fc(FcProblem<float>&, Pass, Weights) { return {"LIBXSMM", {}}; }
-std::string libxsmm_kernels() { return "missing"; }
-
-}  // namespace rankops::bench
-
-#else
-
+// Second, because it changes macros that the standard library reads.
 #include <libxsmm.h>
 
 namespace rankops::bench {
@@ -23,24 +12,55 @@ constexpr Index band = 96;
 
 /// LIBXSMM is column-major, so each product appears transposed. A's and C's columns lie `stride`
 /// apart.
-libxsmm_smmfunction kernel(Index m, Index n, Index k, Index stride, float beta,
-                           int flags = LIBXSMM_GEMM_FLAG_NONE) {
-  const int no_prefetch = LIBXSMM_GEMM_PREFETCH_NONE;
-  const auto lda = static_cast<libxsmm_blasint>(stride);
-  const auto ldb = static_cast<libxsmm_blasint>(flags == LIBXSMM_GEMM_FLAG_TRANS_B ? n : k);
-  return libxsmm_smmdispatch(m, n, k, &lda, &ldb, &lda, nullptr, &beta, &flags, &no_prefetch);
-}
+class Product {
+ public:
+  Product(Index m, Index n, Index k, Index stride, bool adds, int flags = LIBXSMM_GEMM_FLAG_NONE) {
+    constexpr libxsmm_datatype f32 = LIBXSMM_DATATYPE_F32;
+    const Index ldb = flags == LIBXSMM_GEMM_FLAG_TRANS_B ? n : k;
+    kernel_ = libxsmm_dispatch_gemm(
+        libxsmm_create_gemm_shape(m, n, k, stride, ldb, stride, f32, f32, f32, f32),
+        flags | (adds ? 0 : LIBXSMM_GEMM_FLAG_BETA_0), LIBXSMM_GEMM_PREFETCH_NONE);
+  }
 
-void transpose(const float* from, Index rows, Index columns, float* to) {
-  libxsmm_otrans(to, from, sizeof(float), columns, rows, columns, rows);
-}
+  void operator()(const float* a, const float* b, float* c) const {
+    libxsmm_gemm_param operands;
+    operands.a.primary = const_cast<float*>(a);
+    operands.b.primary = const_cast<float*>(b);
+    operands.c.primary = c;
+    kernel_(&operands);
+  }
+
+ private:
+  libxsmm_gemmfunction kernel_;
+};
+
+class Transposition {
+ public:
+  Transposition(Index rows, Index columns) {
+    constexpr libxsmm_datatype f32 = LIBXSMM_DATATYPE_F32;
+    kernel_ = libxsmm_dispatch_meltw_unary(
+        LIBXSMM_MELTW_TYPE_UNARY_TRANSFORM_NORM_TO_NORMT,
+        libxsmm_create_meltw_unary_shape(columns, rows, columns, rows, f32, f32, f32),
+        LIBXSMM_MELTW_FLAG_UNARY_NONE);
+  }
+
+  void operator()(const float* from, float* to) const {
+    libxsmm_meltw_unary_param operands;
+    operands.in.primary = const_cast<float*>(from);
+    operands.out.primary = to;
+    kernel_(&operands);
+  }
+
+ private:
+  libxsmm_meltwfunction_unary kernel_;
+};
 
 /// A task takes one of a slot's `row_parts` × `column_parts` equal parts.
 Call forward(Problem& p, Index row_parts, Index column_parts, bool threaded) {
   const Index rows = p.rows / row_parts;
   const Index columns = p.outputs / column_parts;
-  const auto whole = kernel(columns, band, p.inputs, p.outputs, 1);
-  const auto last = kernel(columns, (rows - 1) % band + 1, p.inputs, p.outputs, 1);
+  const auto whole = Product(columns, band, p.inputs, p.outputs, true);
+  const auto last = Product(columns, (rows - 1) % band + 1, p.inputs, p.outputs, true);
   const auto multiply = [=, &p](Index slot, Index first_row, Index column) {
     for (Index row = 0; row < rows; row += band) {
       const Index at = slot * p.rows + first_row + row;
@@ -64,14 +84,15 @@ Call forward(Problem& p, Index row_parts, Index column_parts, bool threaded) {
   };
 }
 
-// Its kernels cannot read A transposed. So weights stored as [O, I] are turned in each call, or
-// else the rows are, before and after.
+// Weights that are stored as [O, I] are turned in each call, or else the rows are, before and
+// after.
 Call forward_turning_weights(Problem& p, bool threaded) {
-  return [&p, threaded, multiply = kernel(p.outputs, p.rows, p.inputs, p.outputs, 1)] {
+  return [&p, threaded, multiply = Product(p.outputs, p.rows, p.inputs, p.outputs, true),
+          turn = Transposition(p.outputs, p.inputs)] {
     for_tasks(p.slots, threaded, [&](Index slot) {
       thread_local Buffer<float> w;
       w.resize(p.inputs * p.outputs);
-      transpose(&p.weight[slot * p.inputs * p.outputs], p.outputs, p.inputs, w.data());
+      turn(&p.weight[slot * p.inputs * p.outputs], w.data());
       float* const y = &p.output[slot * p.rows * p.outputs];
       fill_with_bias(&p.bias[slot * p.outputs], p.rows, p.outputs, p.outputs, y);
       multiply(w.data(), &p.input[slot * p.rows * p.inputs], y);
@@ -80,16 +101,17 @@ Call forward_turning_weights(Problem& p, bool threaded) {
 }
 
 Call forward_turning_rows(Problem& p, bool threaded) {
-  return [&p, threaded, multiply = kernel(p.rows, p.outputs, p.inputs, p.rows, 0)] {
+  return [&p, threaded, multiply = Product(p.rows, p.outputs, p.inputs, p.rows, false),
+          turn = Transposition(p.rows, p.inputs), turn_back = Transposition(p.outputs, p.rows)] {
     for_tasks(p.slots, threaded, [&](Index slot) {
       thread_local Buffer<float> turned;
       turned.resize(p.rows * (p.inputs + p.outputs));
       float* const x = turned.data();
       float* const product = x + p.rows * p.inputs;
-      transpose(&p.input[slot * p.rows * p.inputs], p.rows, p.inputs, x);
+      turn(&p.input[slot * p.rows * p.inputs], x);
       multiply(x, &p.weight[slot * p.inputs * p.outputs], product);
       float* const y = &p.output[slot * p.rows * p.outputs];
-      transpose(product, p.outputs, p.rows, y);
+      turn_back(product, y);
       for (Index row = 0; row < p.rows; ++row) {
         add_rows(&p.bias[slot * p.outputs], 1, p.outputs, y + row * p.outputs);
       }
@@ -100,9 +122,9 @@ Call forward_turning_rows(Problem& p, bool threaded) {
 struct GradientKernels {
   const Problem& p;
   Index rows;
-  libxsmm_smmfunction grad_input = kernel(p.inputs, rows, p.outputs, p.inputs, 0);
-  libxsmm_smmfunction grad_weight =
-      kernel(p.outputs, p.inputs, rows, p.outputs, 1, LIBXSMM_GEMM_FLAG_TRANS_B);
+  Product grad_input = Product(p.inputs, rows, p.outputs, p.inputs, false);
+  Product grad_weight =
+      Product(p.outputs, p.inputs, rows, p.outputs, true, LIBXSMM_GEMM_FLAG_TRANS_B);
 };
 
 /// A task takes one of a slot's equal `parts` of rows. All but the first sum into `spare`.
@@ -110,6 +132,7 @@ Call backward(Problem& p, Index parts, bool threaded) {
   const Index rows = p.rows / parts;
   const Index weights = p.inputs * p.outputs;
   return [=, &p, whole = GradientKernels{p, band}, last = GradientKernels{p, (rows - 1) % band + 1},
+          turn = Transposition(p.inputs, p.outputs),
           spare = Buffer<float>(p.slots * (parts - 1) * (weights + p.outputs))]() mutable {
     const auto spare_of = [&](Index slot, Index part) {
       return &spare[(slot * (parts - 1) + part - 1) * (weights + p.outputs)];
@@ -121,7 +144,7 @@ Call backward(Problem& p, Index parts, bool threaded) {
       float* const db = part == 0 ? &p.grad_bias[slot * p.outputs] : dw + weights;
       thread_local Buffer<float> w;
       w.resize(weights);
-      transpose(&p.weight[slot * weights], p.inputs, p.outputs, w.data());
+      turn(&p.weight[slot * weights], w.data());
       std::fill_n(dw, weights, 0);
       std::fill_n(db, p.outputs, 0);
       for (Index row = 0; row < rows; row += band) {
@@ -177,5 +200,3 @@ std::string libxsmm_kernels() {
 }
 
 }  // namespace rankops::bench
-
-#endif

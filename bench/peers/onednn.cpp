@@ -6,6 +6,7 @@ namespace rankops::bench {
 
 Contender onednn_fc(FcProblem<float>&, Pass) { return {"oneDNN", {}}; }
 Contender onednn_fc(FcProblem<BFloat16>&, Pass) { return {"oneDNN", {}}; }
+Contender onednn_packed(FcProblem<float>&, Precision) { return {"oneDNN", {}}; }
 std::string onednn_kernels() { return "missing"; }
 
 }  // namespace rankops::bench
@@ -128,7 +129,50 @@ Call backward(FcProblem<T>& p) {
   };
 }
 
+/// One slot, from weights in the layout that oneDNN picks. In bf16 each call first rounds its
+/// input.
+Call packed_slot(FcProblem<float>& p, Index slot, dnnl::memory::data_type type) {
+  dnnl::memory input = memory(&p.input[slot * p.rows * p.inputs], {p.rows, p.inputs}, Tag::ab);
+  dnnl::memory plain =
+      memory(&p.weight[slot * p.inputs * p.outputs], {p.inputs, p.outputs}, Tag::ba);
+  const dnnl::memory bias = memory(&p.bias[slot * p.outputs], {1, p.outputs}, Tag::ab);
+  const dnnl::memory y = memory(&p.output[slot * p.rows * p.outputs], {p.rows, p.outputs}, Tag::ab);
+  const bool rounds = type != dnnl::memory::data_type::f32;
+  dnnl::memory x = rounds ? dnnl::memory({{p.rows, p.inputs}, type, Tag::ab}, engine()) : input;
+  const dnnl::matmul::primitive_desc any_layout(engine(), x.get_desc(),
+                                                {{p.inputs, p.outputs}, type, Tag::any},
+                                                bias.get_desc(), y.get_desc());
+  dnnl::memory w(any_layout.weights_desc(), engine());
+  dnnl::stream stream(engine());
+  dnnl::reorder(plain, w).execute(stream, plain, w);
+  const Call multiply = matmul(x, w, y, Bias::own, bias, p.activation);
+  if (!rounds) return multiply;
+  return [=, round = dnnl::reorder(input, x)]() mutable {
+    round.execute(stream, input, x);
+    multiply();
+  };
+}
+
 }  // namespace
+
+Contender onednn_packed(FcProblem<float>& p, Precision precision) {
+  using Type = dnnl::memory::data_type;
+  const int threads = omp_get_max_threads();
+  if (p.slots > 1) omp_set_num_threads(1);  // a primitive keeps the threads that it was made for
+  std::vector<Call> slots;
+  try {
+    for (Index slot = 0; slot < p.slots; ++slot) {
+      slots.push_back(
+          packed_slot(p, slot, precision == Precision::float32 ? Type::f32 : Type::bf16));
+    }
+  } catch (const dnnl::error& error) {
+    if (error.status != dnnl_unimplemented) throw;
+  }
+  omp_set_num_threads(threads);
+  if (slots.empty()) return {"oneDNN", {}};  // it has no bf16 products for this processor
+  return {"oneDNN",
+          [slots] { for_tasks(std::ssize(slots), true, [&](Index slot) { slots[slot](); }); }};
+}
 
 Contender onednn_fc(FcProblem<float>& p, Pass pass) {
   return {"oneDNN", pass == Pass::forward ? forward(p) : backward(p)};

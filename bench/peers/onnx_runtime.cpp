@@ -1,9 +1,10 @@
-// The model that scores a page, as an ONNX graph that runs through ONNX Runtime's C++ interface.
+// The model that scores a page, and int8 layers, as ONNX graphs that run through ONNX Runtime's C++
+// interface.
 #include <onnxruntime/core/session/onnxruntime_cxx_api.h>
 
 #include <memory>
 
-#include "peers/peers.hpp"
+#include "peers/glue.hpp"
 
 namespace rankops::bench {
 namespace {
@@ -44,9 +45,9 @@ class GraphWriter {
   std::string list(const Extents& values) { return constant(values.data(), {std::ssize(values)}); }
 
   std::string node(const char* kind, const std::vector<std::string>& inputs,
-                   std::vector<Ort::OpAttr> attributes = {}) {
+                   std::vector<Ort::OpAttr> attributes = {}, const char* domain = "") {
     const std::string name = fresh_name();
-    Ort::Node made(kind, "", name, inputs, {name}, attributes);
+    Ort::Node made(kind, domain, name, inputs, {name}, attributes);
     graph_.AddNode(made);
     return name;
   }
@@ -62,12 +63,12 @@ class GraphWriter {
     return node("Reshape", {value, list(shape)});
   }
 
-  Ort::Model finish(const std::string& output, const Extents& shape) {
+  Ort::Model finish(const std::vector<std::string>& names, const Extents& shape) {
     std::vector<Ort::ValueInfo> outputs;
-    outputs.push_back(describe<float>(output, shape));
+    for (const std::string& name : names) outputs.push_back(describe<float>(name, shape));
     graph_.SetInputs(inputs_);
     graph_.SetOutputs(outputs);
-    Ort::Model model({{"", 21}});
+    Ort::Model model({{"", 21}, {"com.microsoft", 1}});
     model.AddGraph(graph_);
     return model;
   }
@@ -84,6 +85,55 @@ class GraphWriter {
   Ort::Graph graph_;
   std::vector<Ort::ValueInfo> inputs_;
   int names_ = 0;
+};
+
+Ort::Session session_of(const Ort::Model& model, int threads) {
+  static const Ort::Env environment(ORT_LOGGING_LEVEL_ERROR);
+  Ort::SessionOptions options;
+  options.SetIntraOpNumThreads(threads).SetGraphOptimizationLevel(ORT_ENABLE_ALL);
+  options.AddConfigEntry("session.force_spinning_stop", "1");  // or it would spin in our turns
+  return {environment, model, options};
+}
+
+/// The operator into which its dynamic quantiser fuses a layer, once for each slot.
+class Int8Layers {
+ public:
+  Int8Layers(FcProblem<float>& p, int threads) {
+    GraphWriter graph;
+    for (Index slot = 0; slot < p.slots; ++slot) {
+      const SevenBitWeights weights(p, slot);
+      std::vector<std::int8_t> codes(weights.codes.size());
+      for (Index at = 0; at < std::ssize(codes); ++at) {
+        codes[at] = weights.codes[at % p.outputs * p.inputs + at / p.outputs];
+      }
+      input_names_.push_back(
+          graph.input<float>("input " + std::to_string(slot), {p.rows, p.inputs}));
+      const std::string sums =
+          graph.node("DynamicQuantizeMatMul",
+                     {input_names_.back(), graph.constant(codes.data(), {p.inputs, p.outputs}),
+                      graph.constant(weights.scales.data(), {p.outputs}), "",
+                      graph.constant(&p.bias[slot * p.outputs], {p.outputs})},
+                     {}, "com.microsoft");
+      output_names_.push_back(graph.node("Relu", {sums}));
+    }
+    session_ = session_of(graph.finish(output_names_, {p.rows, p.outputs}), threads);
+    binding_ = Ort::IoBinding(session_);
+    for (Index slot = 0; slot < p.slots; ++slot) {
+      binding_.BindInput(input_names_[slot].c_str(),
+                         tensor(&p.input[slot * p.rows * p.inputs], {p.rows, p.inputs}));
+      binding_.BindOutput(output_names_[slot].c_str(),
+                          tensor(&p.output[slot * p.rows * p.outputs], {p.rows, p.outputs}));
+    }
+  }
+
+  void run() { session_.Run(options_, binding_); }
+
+ private:
+  std::vector<std::string> input_names_;
+  std::vector<std::string> output_names_;
+  Ort::RunOptions options_;
+  Ort::Session session_{nullptr};
+  Ort::IoBinding binding_{nullptr};
 };
 
 /// ONNX has no bags, so these are the ways to sum gathered rows.
@@ -127,12 +177,7 @@ class Server {
     const std::string rows = graph.node(
         "Gather", {graph.input<float>("table", table_shape), graph.input<Index>("ids", ids_shape)});
     output_name_ = write_layers(graph, write_bags(graph, rows));
-
-    static const Ort::Env environment(ORT_LOGGING_LEVEL_ERROR);
-    Ort::SessionOptions options;
-    options.SetIntraOpNumThreads(threads).SetGraphOptimizationLevel(ORT_ENABLE_ALL);
-    options.AddConfigEntry("session.force_spinning_stop", "1");  // or it would spin in our turns
-    session_ = Ort::Session(environment, graph.finish(output_name_, {P::items, 1}), options);
+    session_ = session_of(graph.finish({output_name_}, {P::items, 1}), threads);
   }
 
   void score(Index page) {
@@ -218,6 +263,14 @@ Contender onnx_runtime_page(const P& p, int threads, Index& next_page, Buffer<fl
       const auto server = std::make_shared<Server>(p, *table, form, own, scores);
       forms.push_back([table, server, &next_page] { server->score(next_page++); });
     }
+  }
+  return {"ONNX Runtime", fastest_of(forms)};
+}
+
+Contender onnx_runtime_int8(FcProblem<float>& p, int threads) {
+  std::vector<Call> forms;
+  for (int own = 1; own <= threads; ++own) {
+    forms.push_back([layers = std::make_shared<Int8Layers>(p, own)] { layers->run(); });
   }
   return {"ONNX Runtime", fastest_of(forms)};
 }

@@ -3,6 +3,7 @@
 
 #include "peers/peers.hpp"
 #include "rankops/core/half.hpp"
+#include "rankops/ops/packed_fc.hpp"
 
 namespace rankops::bench {
 
@@ -14,8 +15,12 @@ Contender onednn_fc(FcProblem<float>& problem, Pass pass);
 Contender onednn_fc(FcProblem<BFloat16>& problem, Pass pass);
 Contender openblas_fc(FcProblem<float>& problem, Pass pass);
 
-/// With a ReLU, and with transposed weights that it rounds to fp16.
+// These apply a ReLU, and pack the weights beforehand, which they take as transposed.
 Contender fbgemm_fp16(FcProblem<float>& problem);
+Contender fbgemm_int8(FcProblem<float>& problem);
+Contender onednn_packed(FcProblem<float>& problem, Precision precision);
+Contender onnx_runtime_int8(FcProblem<float>& problem, int threads);
+Contender openvino_fc(FcProblem<float>& problem, Precision precision, int threads);
 
 /// What `torch.nn.functional.linear` runs for each slot, and `baddbmm` on all at once.
 Contender pytorch_linear(FcProblem<float>& problem, Weights weights);

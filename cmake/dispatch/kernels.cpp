@@ -1,13 +1,9 @@
 // Compiled once for each instruction set, each time into a table with another name.
+#include "compiled.hpp"
 #include "rankops/cpu/detail/kernels/table.hpp"
 
 namespace rankops::detail {
 namespace {
-
-template <class... Jobs>
-constexpr Kernels<Jobs...> compiled(const Kernels<Jobs...>* /*type*/) {
-  return {Kernel<Jobs>{[](const Jobs& job) { execute(job); }}...};
-}
 
 template <class... Groups>
 constexpr KernelTable compiled(const KernelGroups<Groups...>* /*type*/) {

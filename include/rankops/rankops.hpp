@@ -10,6 +10,7 @@
 #include "rankops/cpu/c_embedding.hpp"
 #include "rankops/cpu/embedding_bag.hpp"
 #include "rankops/cpu/keyed.hpp"
+#include "rankops/cpu/packed_fc.hpp"
 #include "rankops/cpu/quantized.hpp"
 #include "rankops/cpu/rank_attention.hpp"
 #include "rankops/cpu/scores.hpp"

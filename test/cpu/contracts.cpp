@@ -73,6 +73,16 @@ class Workload {
       batch_fc_forward(cpu, args);
       batch_fc_backward(cpu, back);
     });
+    if constexpr (std::same_as<T, float>) {
+      Cpu packer;
+      for (const Precision precision : {Precision::float16, Precision::int8}) {
+        calls_.emplace_back([=, weight = PackedWeights(packer, args.weight, precision),
+                             result = output(args.output.shape())](Cpu& cpu) {
+          packed_fc_forward(cpu,
+                            {args.input, weight, args.bias, result, Activation::gelu, args.output});
+        });
+      }
+    }
   }
 
   void add_rank_attention(const Shape& size) {

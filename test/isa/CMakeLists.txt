@@ -1,7 +1,8 @@
 # Instruction sets, and programs whose files were built with different flags.
 set(kernel_objects $<TARGET_OBJECTS:rankops_kernels_baseline>)
 if(TARGET rankops_kernels_avx2)
-  list(APPEND kernel_objects $<TARGET_OBJECTS:rankops_kernels_avx2> $<TARGET_OBJECTS:rankops_kernels_avx512>)
+  list(APPEND kernel_objects $<TARGET_OBJECTS:rankops_kernels_avx2> $<TARGET_OBJECTS:rankops_kernels_avx512>
+    $<TARGET_OBJECTS:rankops_kernels_avx512_dots>)
 endif()
 add_test(NAME isa.weak_symbols COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=${kernel_objects}"
   -P ${CMAKE_CURRENT_SOURCE_DIR}/weak_symbols.cmake)
@@ -35,6 +36,16 @@ check_source_runs(CXX "int main() { return !__builtin_cpu_supports(\"avx512f\");
 if(RANKOPS_HOST_HAS_AVX512)
   add_operator_tests_on(avx2 avx2)
 endif()
+
+# The kernels for BF16 and VNNI run on any processor if plain loops stand in for their lanes. SSE3
+# only gives them a namespace of their own.
+rankops_add_kernels(stand_in_dots -O1 -march=x86-64 -msse3 -fno-strict-aliasing ${RANKOPS_WARNINGS} -Wno-psabi)
+target_include_directories(rankops_kernels_stand_in_dots BEFORE PRIVATE stand_ins)
+add_executable(operator_tests_stand_ins stand_in_table.cpp $<TARGET_OBJECTS:operator_objects>
+  $<TARGET_OBJECTS:rankops_kernels_baseline> $<TARGET_OBJECTS:rankops_kernels_stand_in_dots>)
+target_compile_definitions(operator_tests_stand_ins PRIVATE RANKOPS_DISPATCH)
+target_link_libraries(operator_tests_stand_ins PRIVATE rankops_test_support)
+add_test(NAME isa.stand_ins COMMAND operator_tests_stand_ins [batch_fc],[rank_attention],[activations],[packed_fc])
 
 foreach(isa sse2 avx2)
   add_library(mixed_${isa} OBJECT mixed_flags.cpp)

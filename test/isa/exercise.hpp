@@ -63,6 +63,25 @@ void exercise_products(Cpu& cpu, Index m, Index k, Index n) {
   }
 }
 
+/// Every line holds ±1 or only zeros, so it is exact as codes too, but for its scale.
+template <std::same_as<float> T>
+void exercise_packed(Cpu& cpu, Index m, Index k, Index n) {
+  static Numbers<T> x(3), w(5), y(1);
+  for (const Precision precision :
+       {Precision::float32, Precision::float16, Precision::bfloat16, Precision::int8}) {
+    packed_fc_forward(cpu, {x.view({1, m, k}),
+                            PackedWeights(cpu, w.view({1, k, n}), precision),
+                            {},
+                            y.view({1, m, n}),
+                            Activation::gelu});
+    for (Index at = 0; at < m * n; ++at) {
+      double sum = 0;
+      for (Index l = 0; l < k; ++l) sum += x[at / n * k + l] * w[l * n + at % n];
+      require_equal("packed_fc", y[at], sum * __builtin_erfc(-sum * 0.7071067811865475) / 2, 1e-5);
+    }
+  }
+}
+
 template <class T>
 void exercise_rows(Cpu& cpu, Index d) {
   static Numbers<T> table(5), rows(1), bags(1), grad_table(1), grad_weights(1);
@@ -144,6 +163,9 @@ void exercise() {
       (exercise_products<Types>(cpu, rows, 14 - rows, width), ...);
     }
     (exercise_products<Types>(cpu, 1 + width % 17, width, 1 + width % 5), ...);
+    // Only one program compiles the packed kernels, as that takes long.
+    if constexpr (sizeof...(Types) > 1)
+      exercise_packed<float>(cpu, 1 + width % 11, 1 + width % 29, width);
     (exercise_rows<Types>(cpu, width), ...);
     (exercise_rows<Types>(cpu, 100 + width), ...);
     exercise_quantized(cpu, 1 + width, 8);

@@ -1,5 +1,5 @@
 // batch_fc on CUDA: cuBLAS for wide slots, and for narrow ones our kernels, which apply the bias
-// and the activation as they store.
+// and a ReLU as they store.
 #pragma once
 
 #include "rankops/cuda/detail/products/activation.cuh"
@@ -99,31 +99,34 @@ void batch_fc_forward(Cuda& gpu, const BatchFcForwardArgs<T, Device>& args) {
   using namespace detail::on_gpu;
   detail::check(args);
   Call call(gpu, "batch_fc_forward");
-  const auto& [input, weight, bias, output, activation] = args;
+  const auto& [input, weight, bias, output, activation, pre_activation] = args;
+  const DeviceView<T>& sums = pre_activation.present() ? pre_activation : output;
+  const bool rectifies = detail::tiles_rectify(activation, pre_activation.present());
   const Shape& shape = output.shape();
   const EvenProduct<Stored<T>> product{
       .a = matrices_of(input),
       .b = matrices_of(weight),
-      .c = {.lines = matrices_of(output), .bias = slot_lines(bias), .activation = activation},
+      .c = {.lines = matrices_of(sums), .bias = slot_lines(bias), .rectifies = rectifies},
       .groups = shape[0],
       .rows = shape[1],
       .columns = shape[2],
       .depth = input.shape()[2]};
-  const auto blas = blas_if_best(call, product);
-  if (!blas) {
+  if (const auto blas = blas_if_best(call, product)) {
+    if (bias.present()) {
+      const DeviceView<const T> for_each_row(bias.data(), shape,
+                                             {bias.stride(0), 0, bias.stride(1)});
+      copy_rows(call, rows_of(for_each_row), rows_of(sums));
+    }
+    blas->run(call, bias.present());
+  } else {
     multiply(call, in_pieces(product, has_long_sum(call.tuning(), product)));
-    return;
+    if (rectifies) return;
   }
-  if (bias.present()) {
-    const DeviceView<const T> for_each_row(bias.data(), shape, {bias.stride(0), 0, bias.stride(1)});
-    copy_rows(call, rows_of(for_each_row), rows_of(output));
-  }
-  blas->run(call, bias.present());
-  activate_in_place(call, rows_of(output), activation);
+  activate(call, rows_of(sums), rows_of(output), activation);
 }
 
-/// Queues the gradients that are asked for. With an activation it needs the forward pass's
-/// `output`, and scratch of that size.
+/// Queues the gradients that are asked for. An activation needs scratch of the output's size,
+/// and the forward pass's `output` for relu and sigmoid, or its `pre_activation` for gelu and silu.
 ///
 /// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
 /// shape is a `ShapeError`, and nothing is queued.

@@ -170,12 +170,14 @@ Lines<Stored<T>> row_blocks(const DeviceView<T>& view, Index block_rows = 0) {
 
 template <class T, Form F, class Sums = Pack<SumType<T>, F::lanes>>
 __global__ void sum_peers(RowsIn<const SumType<T>, F> products, Listed peers, Index max_rank,
-                          RowsIn<T, F> output, Activation activation) {
+                          RowsIn<T, F> output, Activation activation, RowsIn<T, F> pre_activation,
+                          bool keeps_sums) {
   for (const Cell cell : ThreadCells(output.count, output.width)) {
     Sums sum{};
     for (Index pair = cell.row * max_rank; pair < (cell.row + 1) * max_rank; ++pair) {
       if (peers(pair) >= 0) sum += Sums(products(pair, cell.column));
     }
+    if (keeps_sums) deliver(pre_activation[cell], sum, false);
     deliver(output[cell], activated(sum, activation), false);
   }
 }
@@ -205,13 +207,15 @@ void rank_attention_forward(Cuda& gpu, const RankAttentionForwardArgs<T, Device>
   const auto products =
       plan.forward_products(row_blocks(args.input), row_blocks(args.rank_param, sizes.inputs));
   const auto output = rows_of(args.output);
+  const bool keeps_sums = args.pre_activation.present();
+  const auto pre_activation = keeps_sums ? rows_of(args.pre_activation) : output;
   with_best_form<vector_lanes<T>>(
       [&]<Form F>(F form) {
         call.launch(sum_peers<Stored<T>, F>, threads_for(output.size() / F::lanes),
                     products.in(form), plan.peers(), sizes.max_rank, output.in(form),
-                    args.activation);
+                    args.activation, pre_activation.in(form), keeps_sums);
       },
-      products, output);
+      products, output, pre_activation);
   if (args.input_help.size() > 0) {
     gather_rows(call, rows_of(args.input), rows_of(args.input_help).split(sizes.max_rank),
                 plan.peers());
@@ -222,7 +226,7 @@ void rank_attention_forward(Cuda& gpu, const RankAttentionForwardArgs<T, Device>
 }
 
 /// Queues the gradients that are asked for. For grad_input it needs scratch for N · R rows of width
-/// D. With an activation it needs the forward pass's `output`.
+/// D. relu and sigmoid need the forward pass's `output`, and gelu and silu its `pre_activation`.
 ///
 /// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
 /// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for a

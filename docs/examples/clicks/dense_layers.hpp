@@ -32,6 +32,8 @@ class DenseLayers {
   Comm& comm_;
 
  public:
+  using FcArgs = rankops::BatchFcForwardArgs<T, Machine::Space>;
+
   DenseLayers(Machine& machine, Comm& comm) : machine_(machine), comm_(comm) {
     randomise(fc_weight.value, 2, [&](Index at) {
       return at / own_columns.size * width + own_columns.start + at % own_columns.size;
@@ -43,6 +45,14 @@ class DenseLayers {
   /// Returns the sum of the items' losses. `embedded` is [slots, N, width]. The gradients will be
   /// those of that sum divided by `batch_rows`.
   double forward(const Items<T>& items, const View<const T>& embedded, Index batch_rows) {
+    const auto fc = [&](const FcArgs& args) { rankops::batch_fc_forward(machine_.context, args); };
+    return forward(items, embedded, batch_rows, fc, fc);
+  }
+
+  /// The same with other ways to run the slots' layer and the last one.
+  template <std::invocable<FcArgs> SlotFc, std::invocable<FcArgs> HeadFc>
+  double forward(const Items<T>& items, const View<const T>& embedded, Index batch_rows,
+                 const SlotFc& slot_fc, const HeadFc& head_fc) {
     using namespace rankops;
     auto& context = machine_.context;
     const Index n = items.count;
@@ -50,11 +60,11 @@ class DenseLayers {
     const auto own_hidden = own_hidden_.resized({slots, n, own_columns.size});
     const auto rank_offset = rank_offset_.resized({n, 2 * max_position + 1});
 
-    batch_fc_forward<T>(context, {.input = embedded,
-                                  .weight = fc_weight.value.view(),
-                                  .bias = fc_bias.value.view(),
-                                  .output = own_hidden,
-                                  .activation = Activation::relu});
+    slot_fc(FcArgs{.input = embedded,
+                   .weight = fc_weight.value.view(),
+                   .bias = fc_bias.value.view(),
+                   .output = own_hidden,
+                   .activation = Activation::relu});
     c_concat_forward<T>(context, comm_, {.input = own_hidden, .output = hidden_of(features)});
 
     unzip_forward<T>(context, {.input = items.history,
@@ -70,10 +80,10 @@ class DenseLayers {
                                         .output = features.sliced(1, attention_at, feature_count),
                                         .activation = Activation::relu});
 
-    batch_fc_forward<T>(context, {.input = features.reshaped({1, n, feature_count}),
-                                  .weight = head_weight.value.view(),
-                                  .bias = head_bias.value.view(),
-                                  .output = logits.resized({1, n, 1})});
+    head_fc(FcArgs{.input = features.reshaped({1, n, feature_count}),
+                   .weight = head_weight.value.view(),
+                   .bias = head_bias.value.view(),
+                   .output = logits.resized({1, n, 1})});
     clicks_ = items.click.reshaped({1, n, 1});
     logistic_loss<T>(context, {.logits = logits.view(),
                                .labels = clicks_,

@@ -21,7 +21,10 @@ class Model {
   }
 
   /// Returns the sum of the items' losses.
-  double forward(const Items<T>& items) {
+  double forward(const Items<T>& items) { return dense.forward(items, embed(items), items.count); }
+
+  /// The items' rows of the table, as [slots, N, width].
+  View<const T> embed(const Items<T>& items) {
     const View<T> embedded = embedded_.resized({slots, items.count, width});
     rankops::c_embedding_forward<Stored, T>(machine_.context, {.table = table.view(),
                                                                .ids = items.ids,
@@ -29,7 +32,7 @@ class Model {
                                                                .start_index = own_rows.start,
                                                                .vocab_size = vocab_size_});
     rankops::all_reduce_sum<T>(machine_.context, comm_, {.input = embedded, .output = embedded});
-    return dense.forward(items, embedded, items.count);
+    return embedded;
   }
 
   /// After `forward`: the gradients of the mean loss.

@@ -1,9 +1,29 @@
-// The trained click model, served on the CPU from a table of 8-bit or 4-bit rows.
+// The trained click model, served on the CPU from a table of 8-bit or 4-bit rows, or from int8
+// layers.
 #pragma once
 
 #include "model.hpp"
 
 namespace clicks {
+
+/// Takes the place of a `batch_fc_forward`, with a packed copy of its weights.
+class Int8Layer {
+ public:
+  Int8Layer(Machine& machine, const Parameter<float>& weight)
+      : cpu_(machine.context), weight_(cpu_, weight.value.view(), rankops::Precision::int8) {}
+
+  void operator()(const rankops::BatchFcForwardArgs<float>& args) const {
+    rankops::packed_fc_forward(cpu_, {.input = args.input,
+                                      .weight = weight_,
+                                      .bias = args.bias,
+                                      .output = args.output,
+                                      .activation = args.activation});
+  }
+
+ private:
+  rankops::Cpu& cpu_;
+  rankops::PackedWeights weight_;
+};
 
 /// It uses the dense layers of the model that it is made from, but no longer that model's table.
 template <rankops::Communicator<Machine::Context> Comm>

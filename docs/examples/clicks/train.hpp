@@ -26,7 +26,8 @@ struct Job {
   ClickLog test;
   bool bf16 = false;
   rankops::Rounding rounding = rankops::Rounding::nearest;
-  int bits = 0;  // of the table that the test pages are scored from, if that is quantised
+  int bits = 0;       // of the table that the test pages are scored from, if that is quantised
+  bool int8 = false;  // whether they are scored from int8 weights in the two batch_fc layers
 };
 
 /// Without a folder, the pages are synthetic.
@@ -39,11 +40,13 @@ inline void read_logs(Job& job, const char* folder, bool speaks) {
 
 inline Job read_job(int argc, char** argv, bool speaks) {
   using namespace std::string_view_literals;
-  constexpr const char* usage = "the arguments are [--bf16 [--stochastic] | --bits 8|4] [DIR]";
+  constexpr const char* usage =
+      "the arguments are [--bf16 [--stochastic] | --bits 8|4 | --int8] [DIR]";
   const option options[] = {{"bf16", no_argument, nullptr, 'b'},
                             {"stochastic", no_argument, nullptr, 's'},
 #if !defined(CLICKS_ON_CUDA)
                             {"bits", required_argument, nullptr, 'q'},
+                            {"int8", no_argument, nullptr, 'i'},
 #endif
                             {}};
   Job job;
@@ -51,12 +54,14 @@ inline Job read_job(int argc, char** argv, bool speaks) {
     if (found == '?') throw std::runtime_error(usage);
     if (found == 'b') job.bf16 = true;
     if (found == 's') job.rounding = rankops::Rounding::stochastic;
+    if (found == 'i') job.int8 = true;
     if (found == 'q') {
       if (optarg != "8"sv && optarg != "4"sv) throw std::runtime_error(usage);
       job.bits = std::stoi(optarg);
     }
   }
-  if (argc > optind + 1 || (job.bf16 && job.bits != 0)) throw std::runtime_error(usage);
+  if (argc > optind + 1 || job.bf16 + (job.bits != 0) + job.int8 > 1)
+    throw std::runtime_error(usage);
   read_logs(job, argv[optind], speaks);
   return job;
 }
@@ -134,6 +139,15 @@ void train_table_of(Comm& comm, const Job& job) {
       QuantizedModel served(machine, comm, model, job.bits);
       run_test(machine, comm, model.dense, job.test,
                [&](const Batch& batch) { return served.forward(test[batch]); });
+      return;
+    }
+    if (job.int8) {
+      const Int8Layer slot_fc(machine, model.dense.fc_weight);
+      const Int8Layer head_fc(machine, model.dense.head_weight);
+      run_test(machine, comm, model.dense, job.test, [&](const Batch& batch) {
+        const Items<float> items = test[batch];
+        return model.dense.forward(items, model.embed(items), items.count, slot_fc, head_fc);
+      });
       return;
     }
   }

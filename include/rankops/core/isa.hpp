@@ -51,6 +51,16 @@
 #define RANKOPS_DETAIL_EXTRA
 #endif
 
+#if defined(__AVX512BF16__) && defined(__AVX512VNNI__)
+#define RANKOPS_DETAIL_DOTS _bf16_vnni
+#elif defined(__AVX512BF16__)
+#define RANKOPS_DETAIL_DOTS _bf16
+#elif defined(__AVX512VNNI__)
+#define RANKOPS_DETAIL_DOTS _vnni
+#else
+#define RANKOPS_DETAIL_DOTS
+#endif
+
 #if defined(RANKOPS_DISPATCH)
 #define RANKOPS_DETAIL_ROLE dispatching_
 #elif defined(RANKOPS_DETAIL_DISPATCHED_KERNELS)
@@ -59,14 +69,14 @@
 #define RANKOPS_DETAIL_ROLE isa_
 #endif
 
-#define RANKOPS_DETAIL_PASTE(a, b, c, d, e) a##b##c##d##e
+#define RANKOPS_DETAIL_PASTE(a, b, c, d, e, f) a##b##c##d##e##f
 #define RANKOPS_DETAIL_JOIN(...) RANKOPS_DETAIL_PASTE(__VA_ARGS__)
 #define RANKOPS_DETAIL_QUOTE(name) #name
 #define RANKOPS_DETAIL_NAME(name) RANKOPS_DETAIL_QUOTE(name)
 
 #define RANKOPS_ISA                                                                 \
   RANKOPS_DETAIL_JOIN(RANKOPS_DETAIL_ROLE, RANKOPS_DETAIL_BASE, RANKOPS_DETAIL_FMA, \
-                      RANKOPS_DETAIL_F16C, RANKOPS_DETAIL_EXTRA)
+                      RANKOPS_DETAIL_F16C, RANKOPS_DETAIL_EXTRA, RANKOPS_DETAIL_DOTS)
 
 // On member templates the tag makes nvcc 13.0 warn, and no CPU kernel is built by nvcc.
 #if defined(__NVCC__)

@@ -7,7 +7,8 @@
 namespace rankops {
 
 /// output[s] = activation(input[s] · weight[s] + bias[s]). A row's bits do not depend on the other
-/// rows. `output` must not overlap another tensor.
+/// rows. `pre_activation`, if it is given, gets the sums before the activation. Outputs must not
+/// overlap other tensors.
 ///
 /// Throws a `ShapeError` for a missing tensor or a wrong shape, and has then written nothing.
 template <RealElement T = float, detail::ActivationFor<T> U = T>
@@ -20,11 +21,11 @@ void batch_fc_forward(Cpu& cpu, const BatchFcForwardArgs<T, Host, U>& args) {
 }
 
 /// grad_input[s] = grad_output[s] · weight[s]ᵀ; grad_weight[s] = input[s]ᵀ · grad_output[s];
-/// grad_bias[s] = the sum of the rows of grad_output[s]. With a ReLU, grad_output counts as zero
-/// where `output` is not above 0. Gradients must not overlap other tensors.
+/// grad_bias[s] = the sum of the rows of grad_output[s]. An activation first multiplies
+/// grad_output by its derivative. Gradients must not overlap other tensors.
 ///
 /// Throws a `ShapeError` for a missing tensor or a wrong shape, and has then written nothing.
-/// `output` is only required with an activation.
+/// relu and sigmoid require `output`, and gelu and silu require `pre_activation`.
 template <RealElement T = float>
 void batch_fc_backward(Cpu& cpu, const BatchFcBackwardArgs<T, Host>& args) {
   using namespace detail;

@@ -52,34 +52,34 @@ void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host, U>
   Workspace work(cpu);
   const RankOffsets offsets = read_rank_offsets(work, args.rank_offset, sizes);
   const RankPairs pairs = group_pairs(work, "rank_attention_forward", args.rank_offset, offsets,
-                                      sizes, Destination::own_row);
+                                      sizes, AddedTo::own_row);
   const auto input = picked_rows(work, args.input, pairs.peer);
   const auto blocks = read_weights(work, args.rank_param, sizes.inputs);
   const Crew crew = crew_for_pairs(work, sizes);
-  const PairOutput<U> output(work, args.output, pairs, sizes, crew.size, sizes.outputs);
+  const PairOutput<U> output(work, args.output, pairs, sizes, crew.size, sizes.outputs,
+                             ending_of(args));
   const WorkerBuffers<Sum> packs(work, crew.size, pack_size<Sum>(sizes.inputs, sizes.outputs));
 
-  multiply_pairs<Stored<T>>(
-      work, pairs,
-      {.rows = sizes.rows,
-       .source_columns = sizes.inputs,
-       .target_columns = sizes.outputs,
-       .source = {input},
-       .to = pairs.own,
-       .blocks = blocks,
-       .as_dots = suits_dots(blocks.first, nominal_rows, sizes.inputs, sizes.outputs),
-       .activation = args.activation,
-       .cold = is_cold(args.input, args.rank_param, args.output)},
-      output, crew, packs);
+  multiply_pairs<Stored<T>>(work, pairs,
+                            {.rows = sizes.rows,
+                             .source_columns = sizes.inputs,
+                             .target_columns = sizes.outputs,
+                             .source = {input},
+                             .to = pairs.own,
+                             .blocks = blocks,
+                             .usual_pairs = nominal_rows,
+                             .cold = is_cold(args.input, args.rank_param, args.output)},
+                            output, crew, packs);
   write_input_help(work, offsets, args.input, args.input_help);
   write_ins_rank(offsets, args.ins_rank);
 }
 
 /// Over the peers that count: grad_input[j] += grad_output[i] · B(r, f)ᵀ, and
-/// grad B(r, f) += input[j]ᵀ · grad_output[i]. With a ReLU, grad_output counts as zero where
-/// `output` is not above 0. Gradients must not overlap other tensors.
+/// grad B(r, f) += input[j]ᵀ · grad_output[i]. An activation first multiplies grad_output by
+/// its derivative. Gradients must not overlap other tensors.
 ///
-/// Throws what the forward pass throws, and a `ShapeError` for an activation without `output`.
+/// Throws what the forward pass throws, and a `ShapeError` if the activation lacks the
+/// tensor that it needs: `output` for relu and sigmoid, and `pre_activation` for gelu and silu.
 template <RealElement T = float>
 void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>& args) {
   using namespace detail;
@@ -88,38 +88,39 @@ void rank_attention_backward(Cpu& cpu, const RankAttentionBackwardArgs<T, Host>&
   Workspace work(cpu);
   const RankPairs pairs =
       group_pairs(work, "rank_attention_backward", args.rank_offset,
-                  read_rank_offsets(work, args.rank_offset, sizes), sizes, Destination::peer_row);
+                  read_rank_offsets(work, args.rank_offset, sizes), sizes, AddedTo::peer_row);
   const auto input = picked_rows(work, args.input, pairs.peer);
   const auto turned_blocks = read_weights(work, args.rank_param, sizes.inputs).transposed();
   const Crew crew = crew_for_pairs(work, sizes);
-  const ReluGate<Stored<T>> gate(work, args.activation, crew.size,
-                                 lesser(sizes.rows * sizes.max_rank, gemm_depth), sizes.outputs);
+  const SumGradients<Stored<T>> grad_sums(work, args.activation, crew.size,
+                                          lesser(sizes.rows * sizes.max_rank, gemm_depth),
+                                          sizes.outputs);
   const PairRows<Stored<T>> grad_output{picked_rows(work, args.grad_output, pairs.own),
-                                        picked_rows(work, needed_output(args), pairs.own), &gate};
+                                        picked_rows(work, kept_tensor(args), pairs.own),
+                                        &grad_sums};
   const PairOutput<T> grad_input(work, args.grad_input, pairs, sizes, crew.size, sizes.inputs);
   const ProductOutput<T> grad_param(work, args.grad_rank_param, crew.size,
-                                    lesser(sizes.inputs, gemm_width<Sum>) * sizes.outputs,
+                                    lesser(sizes.inputs, gemm_width<Sum>) * sizes.outputs, {},
                                     sizes.inputs);
   const Index most_pairs = grad_param.present() ? sizes.rows * sizes.max_rank : 0;
   const WorkerBuffers<Sum> packs(
       work, crew.size,
       greater(pack_size<Sum>(sizes.outputs, sizes.inputs),
-              pack_size<Sum>(lesser(most_pairs, gemm_depth), sizes.outputs)));
+              pack_size<Sum>(lesser(most_pairs, gemm_depth),
+                             sizes.outputs == 1 ? sizes.inputs + 1 : sizes.outputs)));
   SplitSums<Sum> sums(work, most_pairs, most_pairs, sizes.inputs, sizes.inputs * sizes.outputs);
 
   const bool cold = is_cold(args.input, args.rank_param, args.grad_output);
-  const Index pairs_per_block = pairs.count() / greater(pairs.blocks, 1);
-  multiply_pairs<Stored<T>>(
-      work, pairs,
-      {.rows = sizes.rows,
-       .source_columns = sizes.outputs,
-       .target_columns = sizes.inputs,
-       .source = grad_output,
-       .to = pairs.peer,
-       .blocks = turned_blocks,
-       .as_dots = suits_dots(turned_blocks.first, pairs_per_block, sizes.outputs, sizes.inputs),
-       .cold = cold},
-      grad_input, crew, packs);
+  multiply_pairs<Stored<T>>(work, pairs,
+                            {.rows = sizes.rows,
+                             .source_columns = sizes.outputs,
+                             .target_columns = sizes.inputs,
+                             .source = grad_output,
+                             .to = pairs.peer,
+                             .blocks = turned_blocks,
+                             .usual_pairs = pairs.count() / greater(pairs.blocks, 1),
+                             .cold = cold},
+                            grad_input, crew, packs);
   if (grad_param.present()) {
     sum_block_gradients(pairs, sizes, input, grad_output, grad_param, sums, crew, packs, cold);
   }

@@ -12,9 +12,22 @@ namespace rankops::detail {
 
 enum class Role : std::uint8_t { input, optional_input, output, optional_output };
 
-/// The role of the forward pass's output in a backward pass.
-constexpr Role role_of_output(Activation activation) {
-  return activation == Activation::none ? Role::optional_input : Role::input;
+/// The role of a tensor of the forward pass in a backward pass.
+constexpr Role role_of(Kept tensor, Activation activation) {
+  return kept_by(activation) == tensor ? Role::input : Role::optional_input;
+}
+
+/// The tensor from which a backward pass takes the derivative. It is absent without an activation.
+template <class Args>
+auto kept_tensor(const Args& args) {
+  const Kept kept = kept_by(args.activation);
+  if (kept == Kept::nothing) return decltype(args.output){};
+  return kept == Kept::output ? args.output : args.pre_activation;
+}
+
+inline void check_activation(const char* op, Activation activation) {
+  require(name_of(activation) != nullptr, op, "activation must be one of Activation's enumerators",
+          "activation", static_cast<int>(activation));
 }
 
 /// A named argument, with its element type and memory space erased.

@@ -20,6 +20,7 @@ struct RankAttentionForwardArgs {
   View<U, Space> ins_rank{};                 ///< [N′ >= N, 1], optional: r
   Index max_rank = dynamic;                  ///< R; checked when given
   Activation activation = Activation::none;  ///< applied to the sum
+  View<U, Space> pre_activation{};           ///< [N, O], optional: the sums before the activation
 };
 
 template <class T = float, MemorySpace Space = Host>
@@ -32,7 +33,8 @@ struct RankAttentionBackwardArgs {
   Grad<T, Space> grad_rank_param{};    ///< [R·R·D, O], optional
   Index max_rank = dynamic;            ///< R; checked when given
   Activation activation = Activation::none;
-  View<const T, Space> output{};  ///< [N, O], the forward pass's; required with an activation
+  View<const T, Space> output{};          ///< [N, O], the forward pass's; for relu and sigmoid
+  View<const T, Space> pre_activation{};  ///< [N, O], the forward pass's; for gelu and silu
 };
 
 template <MemorySpace Space>
@@ -160,17 +162,20 @@ void check_padded(const char* op, const char* name, const View<T, Space>& view,
 template <class T, class Space, class U>
 RankAttentionSizes check(const RankAttentionForwardArgs<T, Space, U>& args) {
   constexpr const char* op = "rank_attention_forward";
-  const auto& [input, rank_offset, rank_param, output, input_help, ins_rank, max_rank, activation] =
-      args;
+  const auto& [input, rank_offset, rank_param, output, input_help, ins_rank, max_rank, activation,
+               pre_activation] = args;
+  check_activation(op, activation);
   check_operands(op, {{Role::input, "input", input},
                       {Role::input, "rank_offset", rank_offset},
                       {Role::input, "rank_param", rank_param},
                       {Role::output, "output", output},
                       {Role::optional_output, "input_help", input_help},
-                      {Role::optional_output, "ins_rank", ins_rank}});
+                      {Role::optional_output, "ins_rank", ins_rank},
+                      {Role::optional_output, "pre_activation", pre_activation}});
   const RankAttentionShapes shapes =
       rank_attention_shape(input.shape(), rank_offset.shape(), rank_param.shape(), max_rank);
   check_shape(op, "output", output, shapes.output);
+  check_shape(op, "pre_activation", pre_activation, shapes.output);
   check_padded(op, "input_help", input_help, shapes.input_help);
   check_padded(op, "ins_rank", ins_rank, shapes.ins_rank);
   return rank_attention_sizes(input.shape(), rank_offset.shape(), rank_param.shape(), max_rank);
@@ -180,17 +185,20 @@ template <class T, class Space>
 RankAttentionSizes check(const RankAttentionBackwardArgs<T, Space>& args) {
   constexpr const char* op = "rank_attention_backward";
   const auto& [input, rank_offset, rank_param, grad_output, grad_input, grad_param, max_rank,
-               activation, output] = args;
+               activation, output, pre_activation] = args;
+  check_activation(op, activation);
   check_operands(op, {{Role::input, "input", input},
                       {Role::input, "rank_offset", rank_offset},
                       {Role::input, "rank_param", rank_param},
                       {Role::input, "grad_output", grad_output},
-                      {role_of_output(activation), "output", output},
+                      {role_of(Kept::output, activation), "output", output},
+                      {role_of(Kept::pre_activation, activation), "pre_activation", pre_activation},
                       {Role::optional_output, "grad_input", grad_input},
                       {Role::optional_output, "grad_rank_param", grad_param}});
   const RankAttentionGradShapes shapes = rank_attention_grad_shape(
       input.shape(), rank_offset.shape(), rank_param.shape(), grad_output.shape(), max_rank);
   check_shape(op, "output", output, grad_output.shape());
+  check_shape(op, "pre_activation", pre_activation, grad_output.shape());
   check_shape(op, "grad_input", grad_input.view(), shapes.grad_input);
   check_shape(op, "grad_rank_param", grad_param.view(), shapes.grad_rank_param);
   return rank_attention_sizes(input.shape(), rank_offset.shape(), rank_param.shape(), max_rank);

@@ -111,9 +111,9 @@ inline constexpr Index gemm_width = 1024 / bytes_of<T>;
 inline constexpr Index dot_depth = 1024;
 
 /// Dot products spare a B with adjacent columns its transposition, but add up lanes for each row
-/// of A. They need `least_dot_terms`, and `dot_terms_per_row` more for each row.
-inline constexpr Index least_dot_terms = 16;
-inline constexpr Index dot_terms_per_row = 8;
+/// of A. They need `least_dot_words`, and `dot_words_per_row` more for each row.
+inline constexpr Index least_dot_words = 16;
+inline constexpr Index dot_words_per_row = 8;
 
 /// A forward pass makes that choice as if it had this many rows, since no bit may depend on the
 /// batch.
@@ -137,6 +137,9 @@ inline constexpr Index shortest_split_sum = 2 * gemm_depth;
 /// Rows of A that stay in cache together. It is a multiple of every full tile's height.
 inline constexpr Index band_rows = 48;
 
+/// Threads cut the columns of weights at multiples of this, so that they share no cache line.
+inline constexpr Index strip_step = 32;
+
 /// Up to this many rows, streaming a large B past them is quicker than packing it. That needs rows
 /// of B with enough vectors to pay for setting up each pass, and for one row of A, enough terms.
 inline constexpr Index most_few_rows = 16;
@@ -147,6 +150,11 @@ inline constexpr Index least_terms_for_one_row = 24;
 /// A B that fits the first cache is read where it lies for up to this many rows of A. With more,
 /// an aligned copy pays.
 inline constexpr Index most_rows_in_place = 96;
+
+/// Rows pass packed weights in bands of up to this many bytes and so many times `band_rows`. A band
+/// shares the second cache with a block of weights, and each band reads all weights again.
+inline constexpr Index packed_band_bytes = Index{512} << 10U;
+inline constexpr Index most_packed_bands = 4;
 
 /// How many terms ahead the tile prefetches B, on the processors that need it.
 inline constexpr Index terms_ahead = 8;

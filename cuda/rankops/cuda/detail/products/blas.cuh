@@ -20,7 +20,7 @@ struct EvenProduct {
   Index columns;
   Index depth;
 
-  /// Cᵀ = Bᵀ · Aᵀ, without the bias and the activation.
+  /// Cᵀ = Bᵀ · Aᵀ, without the bias and the ReLU.
   EvenProduct transposed() const {
     return {b.transposed(), a.transposed(), {c.lines.transposed(), c.adds}, groups, columns,
             rows,           depth};
@@ -88,7 +88,7 @@ class BlasProduct {
     return BlasProduct(product, *blas_a, *blas_b, *blas_c);
   }
 
-  /// Ignores the bias and the activation.
+  /// Ignores the bias and the ReLU.
   void run(Call& call, bool adds) const {
     const auto& [a, b, c, groups, rows, columns, depth] = product_;
     const SumType<T> one = 1;

@@ -66,9 +66,9 @@ struct Factor {
 };
 
 template <class Sum, int N>
-__device__ Pack<Sum, N> activated(Pack<Sum, N> sums, Activation activation) {
-  if (activation == Activation::none) return sums;
-  for (int lane = 0; lane < N; ++lane) sums[lane] = relu(sums[lane]);
+__device__ Pack<Sum, N> rectified_if(bool rectifies, Pack<Sum, N> sums) {
+  if (!rectifies) return sums;
+  for (int lane = 0; lane < N; ++lane) sums[lane] = ReluRule::value<OneLane<Sum>>(sums[lane]);
   return sums;
 }
 
@@ -76,18 +76,17 @@ __device__ Pack<Sum, N> activated(Pack<Sum, N> sums, Activation activation) {
 template <class Out>
 class ResultRow {
  public:
-  __device__ ResultRow(const Lines<Out>& lines, Index group, Index row, bool adds,
-                       Activation activation)
+  __device__ ResultRow(const Lines<Out>& lines, Index group, Index row, bool adds, bool rectifies)
       : first_(lines.address(group, row, 0)),
         step_(lines.step),
         has_quads_(lines.template has_packs<quad>()),
         adds_(adds),
-        activation_(activation) {}
+        rectifies_(rectifies) {}
 
   /// Writes the first four of `columns`, or all if they are fewer.
   __device__ void store(Range columns, Quad<SumType<Out>> sums) const {
     const Index count = columns.end - columns.begin;
-    sums = activated(sums, activation_);
+    sums = rectified_if(rectifies_, sums);
     if (count >= quad && has_quads_) {
       deliver(*reinterpret_cast<Quad<Out>*>(first_ + columns.begin), sums, adds_);
       return;
@@ -104,7 +103,7 @@ class ResultRow {
   Index step_;
   bool has_quads_;
   bool adds_;
-  Activation activation_;
+  bool rectifies_;
 };
 
 /// C, row by row. Sums go either to `lines`, rounded, or to `unrounded`, which only 16-bit T have.
@@ -114,7 +113,7 @@ struct Result {
   bool adds = false;
   Lines<const T> bias{};  // one line for each group, or no data
   Lines<SumType<T>> unrounded{};
-  Activation activation = Activation::none;  // applied after the bias
+  bool rectifies = false;  // after the bias
 
   static Result of_sums(const Lines<SumType<T>>& sums) {
     if constexpr (HalfElement<T>) {
@@ -142,17 +141,17 @@ struct Result {
   template <class Use>
   __device__ void with_row(Index group, Index at, const Use& use) const {
     if (HalfElement<T> && unrounded.data != nullptr) {
-      use(ResultRow<SumType<T>>(unrounded, group, at, adds, activation));
+      use(ResultRow<SumType<T>>(unrounded, group, at, adds, rectifies));
     } else {
-      use(ResultRow<T>(lines, group, at, adds, activation));
+      use(ResultRow<T>(lines, group, at, adds, rectifies));
     }
   }
 
-  /// One element of `lines`, with its bias and activation.
+  /// One element of `lines`, with its bias and ReLU.
   __device__ void store(Index group, Index at, Index column, SumType<T> sum) const {
     Quad<SumType<T>> biased = bias_at(group, {column, column + 1});
     biased[0] += sum;
-    deliver(*lines.address(group, at, column), activated(biased, activation)[0], adds);
+    deliver(*lines.address(group, at, column), rectified_if(rectifies, biased)[0], adds);
   }
 };
 

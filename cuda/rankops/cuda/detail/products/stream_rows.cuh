@@ -1,5 +1,5 @@
 // Products with many rows on tensor cores: a block keeps some columns of B in shared memory, and
-// its warps stream rows of A past them. The bias and the activation are applied as it stores.
+// its warps stream rows of A past them. The bias and a ReLU are applied as it stores.
 #pragma once
 
 #include "rankops/cuda/detail/products/fragments.cuh"

@@ -1,4 +1,4 @@
-// Kernels that treat each element alone: conversions, activations and sums of whole buffers.
+// Kernels that treat each element alone: conversions, and sums of whole buffers.
 #pragma once
 
 #include "rankops/cpu/detail/kernels/lanes.hpp"
@@ -13,24 +13,6 @@ struct Convert {
   Matrix<const From> source{};
   Matrix<To> target{};
   bool accumulate = false;
-};
-
-/// Applies the ReLU in place, to sums that several products have just added up in the cache.
-template <class T>
-struct ActivateRows {
-  Index rows = 0;
-  Index columns = 0;
-  AdjacentRows<T> sums{};
-};
-
-/// Copies rows of a gradient side by side, with zeros where the ReLU's output is not above 0.
-template <class S>
-struct GateRows {
-  Index rows = 0;
-  Index columns = 0;
-  AdjacentRows<const S> grad{};
-  AdjacentRows<const S> output{};
-  S* target = nullptr;
 };
 
 /// target = parts[0] + parts[1] + ..., in that order and rounded once; or target += that sum.
@@ -59,32 +41,6 @@ void execute(const Convert<From, To>& shared_job) {
       const auto value = lanes.load(element<L>(job.source, row, column));
       lanes.store(out, job.accumulate ? L::add(lanes.load(out), value) : value);
     });
-  }
-}
-
-template <class T>
-void execute(const ActivateRows<T>& shared_job) {
-  const ActivateRows<T> job = shared_job;
-  for (Index row = 0; row < job.rows; ++row) {
-    T* const sums = job.sums[row];
-    across_row<T>(job.columns, true, [&](auto lanes, Index at) {
-      lanes.store(sums + at, relu(lanes.load(sums + at)));
-    });
-  }
-}
-
-template <class S>
-void execute(const GateRows<S>& shared_job) {
-  const GateRows<S> job = shared_job;
-  const bool one_run = job.grad.is_one_run(job.columns) && job.output.is_one_run(job.columns);
-  for (Index row = 0; row < (one_run ? 1 : job.rows); ++row) {
-    const S* const grad = job.grad[row];
-    const S* const output = job.output[row];
-    S* const target = job.target + row * job.columns;
-    across_row<Computed<S>>(
-        one_run ? job.rows * job.columns : job.columns, true, [&](auto lanes, Index at) {
-          lanes.store(target + at, gated(lanes.load(grad + at), lanes.load(output + at)));
-        });
   }
 }
 

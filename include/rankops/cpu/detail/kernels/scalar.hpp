@@ -4,7 +4,6 @@
 #include <concepts>
 
 #include "rankops/cpu/detail/kernels/memory.hpp"
-#include "rankops/ops/activation.hpp"
 #include "rankops/ops/rounding.hpp"
 #include "rankops/ops/step_rule.hpp"
 
@@ -12,6 +11,8 @@ namespace rankops::detail::inline RANKOPS_ISA {
 
 template <class T>
 struct Scalar : OneLane<T> {
+  static constexpr int registers = vector_registers;
+
   static T total(T value) { return value; }
 
   /// Rounds as the vector lanes do, at every level of optimisation, so bits do not depend on

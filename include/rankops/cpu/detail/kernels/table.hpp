@@ -3,10 +3,9 @@
 
 #include "rankops/cpu/detail/kernels/elementwise.hpp"
 #include "rankops/cpu/detail/kernels/gather.hpp"
-#include "rankops/cpu/detail/kernels/gemm.hpp"
 #include "rankops/cpu/detail/kernels/magnitude.hpp"
-#include "rankops/cpu/detail/kernels/outer_sum.hpp"
 #include "rankops/cpu/detail/kernels/pool.hpp"
+#include "rankops/cpu/detail/kernels/products/table.hpp"
 #include "rankops/cpu/detail/kernels/quantize.hpp"
 #include "rankops/cpu/detail/kernels/scan.hpp"
 #include "rankops/cpu/detail/kernels/scatter.hpp"
@@ -15,28 +14,16 @@
 
 namespace rankops::detail {
 
-template <class Job>
-struct Kernel {
-  void (*run)(const Job&);
-};
-
-template <class... Jobs>
-struct Kernels : Kernel<Jobs>... {};
-
-template <class T>
-using MatrixKernels = Kernels<Multiply<T>, OuterSum<T>, ScatterAdd<T>, ActivateRows<T>>;
-
 template <class T>
 using ScoreKernels = Kernels<AnyBadExample<T>, SumLosses<T>, CountExamples<T>>;
 
 template <class S>
 using RowKernels =
-    Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>, GateRows<S>, QuantizeRows<S>,
+    Kernels<PoolRows<S>, DotRows<S>, SumParts<S>, Convert<S, S>, QuantizeRows<S>,
             LargestMagnitude<S>, PoolRows<Quantized<8>, S>, PoolRows<Quantized<4>, S>>;
 
 template <HalfBits S>
-using HalfKernels = Kernels<Convert<S, float>, Convert<float, S>, PoolRows<S, float>, Multiply<S>,
-                            Multiply<float, S>, OuterSum<S>>;
+using HalfKernels = Kernels<Convert<S, float>, Convert<float, S>, PoolRows<S, float>>;
 
 template <class... Each>
 using StepKernels =
@@ -49,11 +36,12 @@ struct KernelGroups : Groups... {
   const char* isa;
 };
 
-using KernelTable =
-    KernelGroups<Kernels<GatherRows, WidenIndices, AnyOutside, AnyBadStep>, MatrixKernels<float>,
-                 MatrixKernels<double>, ScoreKernels<float>, ScoreKernels<double>,
-                 RowKernels<float>, RowKernels<double>, RowKernels<Fp16Bits>, RowKernels<Bf16Bits>,
-                 HalfKernels<Fp16Bits>, HalfKernels<Bf16Bits>, Optimizers::Into<StepKernels>>;
+using KernelTable = KernelGroups<Kernels<GatherRows, WidenIndices, AnyOutside, AnyBadStep,
+                                         ScatterAdd<float>, ScatterAdd<double>>,
+                                 ProductKernels, Bf16Kernels, Int8Kernels, ScoreKernels<float>,
+                                 ScoreKernels<double>, RowKernels<float>, RowKernels<double>,
+                                 RowKernels<Fp16Bits>, RowKernels<Bf16Bits>, HalfKernels<Fp16Bits>,
+                                 HalfKernels<Bf16Bits>, Optimizers::Into<StepKernels>>;
 
 template <class S>
 inline constexpr bool has_no_lanes =

@@ -7,26 +7,6 @@
 
 namespace rankops::detail {
 
-/// A single column would fill one lane of each vector, so it is summed as a row instead.
-template <class S>
-void sum_outer_products(OuterSum<S> job) {
-  job.as_dots =
-      job.n == 1 && job.b.stride == 1 && (job.m == 0 || (job.m == 1 && job.a.stride == 1));
-  if (job.n != 1 || job.m < 2 || job.c.stride != 1) return run_kernel(job);
-  run_kernel(
-      OuterSum<S>{.m = 1,
-                  .n = job.m,
-                  .k = job.k,
-                  .a = job.b,
-                  .b = job.a,
-                  .c = job.c,
-                  .accumulate = job.accumulate,
-                  .pack = job.pack,
-                  .series = {job.series.count, job.series.b, job.series.a, job.series.c, 0}});
-  job.m = 0;
-  sum_outer_products(job);
-}
-
 /// How many slots one task takes. Small ones share their set-up, and are too short to be split.
 template <class Sum>
 Index slots_together(Index slots, Index rows, Index inputs, Index outputs, Crew crew) {
@@ -47,7 +27,7 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
   const auto input = read_rows(work, args.input);
   const auto turned_weight = read_weights(work, args.weight).transposed();
   const auto grad_output = read_rows(work, args.grad_output);
-  const auto output = read_rows(work, needed_output(args));
+  const auto kept = read_rows(work, kept_tensor(args));
   const Crew crew =
       work.crew_for(2 * static_cast<Cycles>(slots) * cycles_to_multiply(rows, outputs, inputs));
   const bool cold = is_cold(args.input, args.weight, args.grad_output);
@@ -64,7 +44,8 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
       work, crew.size,
       greater(greater(pack_size<Sum>(outputs, inputs), together > 1 ? first_cache_room<Sum> : 0),
               pack_size<Sum>(band, outputs == 1 ? inputs + 1 : outputs)));
-  const ReluGate<Stored<T>> gate(work, args.activation, crew.size, together * band, outputs);
+  const SumGradients<Stored<T>> grad_sums(work, args.activation, crew.size, together * band,
+                                          outputs);
   const Index bias_at = inputs * outputs;  // in a partial result
   const Index groups = ceil_div(slots, together);
   SplitSums<Sum> sums(work, groups * rows, rows, inputs, bias_at + outputs);
@@ -102,12 +83,12 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
     const Index end = terms.end - group * rows;
     do {
       const Part part{slot, {row, lesser(row + band, end)}, own};
-      const auto grad = gate.pass(grad_output, output, own_slots, part.rows, worker);
+      const auto grad = grad_sums.of(grad_output, kept, own_slots, part.rows, worker);
       outer.k = part.rows.size();
       outer.a = input.rows_of(slot).from(row, own.begin);
       outer.b = grad.rows_of(0);
       outer.series.b = grad.stride;
-      outer.later_terms = gate.is_open() ? end - part.rows.end : 0;
+      outer.later_terms = grad_sums.are_copies() ? 0 : end - part.rows.end;
       if (of_input) {
         run_kernel(Multiply<Stored<T>>{
             .m = outer.k,
@@ -118,23 +99,25 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
             .c = grad_input.sums(part, worker),
             .accumulate = grad_input.accumulates(),
             .pack = outer.pack,
-            .as_dots = suits_dots(turned_weight.first, rows, outputs, inputs),
             .series = {count, grad.stride, turned_weight.stride, grad_input.step_from(part), 0},
-            .cold = cold});
-        grad_input.commit(part, worker, count);
+            .destination = grad_input.destination(part),
+            .cold = cold,
+            .usual_rows = rows,
+            .all_columns = inputs});
       }
-      if (outer.m > 0 || outer.b_total != nullptr) sum_outer_products(outer);
+      if (outer.m > 0 || outer.b_total != nullptr) run_kernel(outer);
       outer.accumulate = outer.accumulate_total = true;
       row += outer.k;
     } while (row < end);
-    if (whole && outer.m > 0) grad_weight.commit(weight_part, worker, count);
-    if (whole && outer.b_total != nullptr) grad_bias.commit(bias_part, worker, count);
+    if (whole && outer.m > 0) grad_weight.finish(weight_part, worker, count);
+    if (whole && outer.b_total != nullptr) grad_bias.finish(bias_part, worker, count);
   };
-  const auto finish = [&](Index slot, const Sum* total) {
+  const auto finish = [&](Index slot, Sum* total) {
     if (grad_weight.present()) {
-      grad_weight.write({slot, {0, inputs}, {0, outputs}}, {total, outputs});
+      grad_weight.finish({slot, {0, inputs}, {0, outputs}}, {total, outputs});
     }
-    if (grad_bias.present()) grad_bias.write({slot, {0, 1}, {0, outputs}}, {total + bias_at});
+    if (grad_bias.present())
+      grad_bias.finish({slot, {0, 1}, {0, outputs}}, {total + bias_at, outputs});
   };
   sums.run(
       apart ? 2 * groups : groups, crew, [rows](Index group) { return group * rows; }, sum, finish);

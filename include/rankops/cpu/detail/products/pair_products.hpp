@@ -11,17 +11,18 @@ namespace rankops::detail {
 template <class S>
 struct PairRows {
   AdjacentRows<const S> rows{};
-  AdjacentRows<const S> output{};  // for a gradient: the forward pass's, which `gate` reads
-  const ReluGate<S>* gate = nullptr;
+  AdjacentRows<const S> kept{};  // for a gradient: what `grad_sums` needs of the forward pass
+  const SumGradients<S>* grad_sums = nullptr;
 
-  /// Calls use(some pairs, their rows) for as few runs of `pairs` as the gate allows, at least
-  /// once.
+  /// Calls use(some pairs, their rows) for as few runs of `pairs` as can be, and at least once.
   template <std::invocable<Range, AdjacentRows<const S>> Use>
   void in_runs(Range pairs, int worker, const Use& use) const {
-    if (gate == nullptr || gate->is_open()) return use(pairs, rows.from(pairs.begin, 0));
+    if (grad_sums == nullptr || !grad_sums->are_copies()) {
+      return use(pairs, rows.from(pairs.begin, 0));
+    }
     do {
       const Range run{pairs.begin, pairs.begin + lesser(pairs.size(), gemm_depth)};
-      use(run, gate->pass(rows, output, run, worker));
+      use(run, grad_sums->of(rows, kept, run, worker));
       pairs.begin = run.end;
     } while (pairs.size() > 0);
   }
@@ -36,8 +37,7 @@ struct PairProducts {
   PairRows<S> source{};
   const Index* to = nullptr;  // ordered by chunk within a block
   Matrices<const W> blocks{};
-  bool as_dots = false;
-  Activation activation = Activation::none;
+  Index usual_pairs = 0;  // of a block; it may choose the order of the sums
   bool cold = false;
 };
 
@@ -51,13 +51,15 @@ inline Crew crew_for_pairs(const Workspace& work, const RankAttentionSizes& size
 template <class T>
 struct PairOutput {
   PairOutput(Workspace& work, const Grad<T>& target, const RankPairs& pairs,
-             const RankAttentionSizes& sizes, int workers, Index columns)
+             const RankAttentionSizes& sizes, int workers, Index columns,
+             const Ending<Stored<T>>& ending = {})
       : most_chunks(ProductOutput<T>::is_staged(target.view())
                         ? 2 * pairs_for_reuse * sizes.max_rank / pairs.chunk_rows + 1
                         : pairs.chunks),
         output(work, target, workers,
                lesser(most_chunks * pairs.chunk_rows, sizes.rows) *
-                   lesser(columns, gemm_width<SumType<T>>)),
+                   lesser(columns, gemm_width<SumType<T>>),
+               ending),
         rows_in_band(work.take<Index>(output.staged() ? sizes.rows * sizes.max_rank : 0)) {}
 
   Index most_chunks;
@@ -96,7 +98,6 @@ void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<
     if (!output.accumulates()) {
       zero_matrix<Sum>({sums.data, sums.stride}, part.rows.size(), part.columns.size());
     }
-    const ActivateRows<Sum> activate{part.rows.size(), part.columns.size(), sums};
     if (!output.staged()) sums = sums.from(-part.rows.begin, 0);
     sums.index = output.staged() ? target.rows_in_band : job.to;
     for (Index block = 0; block < pairs.blocks; ++block) {
@@ -111,12 +112,12 @@ void multiply_pairs(Workspace& work, const RankPairs& pairs, const PairProducts<
                                           .c = sums.from(run.begin, 0),
                                           .accumulate = true,
                                           .pack = packs[worker],
-                                          .as_dots = job.as_dots,
-                                          .cold = job.cold});
+                                          .cold = job.cold,
+                                          .usual_rows = job.usual_pairs,
+                                          .all_columns = job.target_columns});
       });
     }
-    if (job.activation == Activation::relu) run_kernel(activate);
-    output.commit(part, worker);
+    output.finish(part, worker);
   });
 }
 
@@ -149,12 +150,12 @@ void sum_block_gradients(const RankPairs& pairs, const RankAttentionSizes& sizes
       run_kernel(job);
       job.accumulate = true;
     });
-    if (whole) grad_param.commit(part, worker);
+    if (whole) grad_param.finish(part, worker);
   };
   sums.run(
       pairs.blocks, crew, [&](Index block) { return pairs.starts[block * pairs.chunks]; }, sum,
-      [&](Index block, const Sum* total) {
-        grad_param.write({block, {0, sizes.inputs}, {0, outputs}}, {total, outputs});
+      [&](Index block, Sum* total) {
+        grad_param.finish({block, {0, sizes.inputs}, {0, outputs}}, {total, outputs});
       });
 }
 

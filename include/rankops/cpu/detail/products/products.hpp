@@ -19,24 +19,6 @@ class WorkerBuffers {
   T* data_;
 };
 
-/// Matrices of one shape, such as the slots of a tensor, that lie `stride` apart.
-template <class S>
-struct Matrices {
-  Matrix<S> first{};
-  Index stride = 0;
-
-  Matrix<S> operator[](Index at) const {
-    return {first.data + at * stride, first.row_stride, first.column_stride};
-  }
-
-  /// For matrices whose rows have adjacent elements.
-  AdjacentRows<S> rows_of(Index at) const { return {first.data + at * stride, first.row_stride}; }
-
-  Matrices transposed() const {
-    return {{first.data, first.column_stride, first.row_stride}, stride};
-  }
-};
-
 /// The slots of a view of three axes, or the blocks of `block_rows` rows of a view of two.
 template <class T>
 Matrices<StoredAs<T>> matrices_of(const View<T>& view, Index block_rows = 1) {
@@ -61,56 +43,51 @@ Matrices<const Stored<T>> read_weights(Workspace& work, const View<const T>& vie
                      block_rows);
 }
 
-/// What the products of a backward pass read in place of grad_output. Behind a ReLU that is a gated
-/// copy of a few rows, which stays in the worker's cache while they use it.
+/// The gradient of the sums, which the products of a backward pass read. Behind an activation it is
+/// worked out for a few rows at a time, which stay in the worker's cache while they are used.
 template <class S>
-class ReluGate {
+class SumGradients {
  public:
-  ReluGate(Workspace& work, Activation activation, int workers, Index most_rows, Index columns)
-      : open_(activation == Activation::none || columns == 0),
+  SumGradients(Workspace& work, Activation activation, int workers, Index most_rows, Index columns)
+      : activation_(columns > 0 ? activation : Activation::none),
         columns_(columns),
-        copies_(work, workers, open_ ? 0 : most_rows * columns) {}
+        copies_(work, workers, are_copies() ? most_rows * columns : 0) {}
 
-  bool is_open() const { return open_; }
+  /// If not, they are grad_output itself.
+  bool are_copies() const { return activation_ != Activation::none; }
 
-  /// Returns `rows` of each of `count` matrices, as their first rows.
-  Matrices<const S> pass(const Matrices<const S>& grad, const Matrices<const S>& output,
-                         Range matrices, Range rows, int worker) const {
-    if (open_) return {grad[matrices.begin].from(rows.begin, 0), grad.stride};
+  /// Returns `rows` of each of the `matrices`, as their first rows.
+  Matrices<const S> of(const Matrices<const S>& grad, const Matrices<const S>& kept, Range matrices,
+                       Range rows, int worker) const {
+    if (!are_copies()) return {grad[matrices.begin].from(rows.begin, 0), grad.stride};
     const Index size = rows.size() * columns_;
     for (Index at = matrices.begin; at < matrices.end; ++at) {
-      copy(grad.rows_of(at), output.rows_of(at), rows,
-           copies_[worker] + (at - matrices.begin) * size);
+      write(grad.rows_of(at), kept.rows_of(at), rows,
+            copies_[worker] + (at - matrices.begin) * size);
     }
     return {{copies_[worker], columns_}, size};
   }
 
   /// The same for rows that are picked by an index.
-  AdjacentRows<const S> pass(const AdjacentRows<const S>& grad, const AdjacentRows<const S>& output,
-                             Range rows, int worker) const {
-    if (open_) return grad.from(rows.begin, 0);
-    copy(grad, output, rows, copies_[worker]);
+  AdjacentRows<const S> of(const AdjacentRows<const S>& grad, const AdjacentRows<const S>& kept,
+                           Range rows, int worker) const {
+    if (!are_copies()) return grad.from(rows.begin, 0);
+    write(grad, kept, rows, copies_[worker]);
     return {copies_[worker], columns_};
   }
 
  private:
-  void copy(const AdjacentRows<const S>& grad, const AdjacentRows<const S>& output, Range rows,
-            S* to) const {
+  void write(const AdjacentRows<const S>& grad, const AdjacentRows<const S>& kept, Range rows,
+             S* to) const {
     if (rows.size() == 0) return;
-    run_kernel(GateRows<S>{rows.size(), columns_, grad.from(rows.begin, 0),
-                           output.from(rows.begin, 0), to});
+    run_kernel(DifferentiateRows<S>{rows.size(), columns_, activation_, grad.from(rows.begin, 0),
+                                    kept.from(rows.begin, 0), to});
   }
 
-  bool open_;
+  Activation activation_;
   Index columns_;
   WorkerBuffers<S> copies_;
 };
-
-/// The forward pass's output, if a backward pass needs it.
-template <class Args>
-auto needed_output(const Args& args) {
-  return args.activation == Activation::none ? decltype(args.output){} : args.output;
-}
 
 /// Whether a call's tensors are too large to be in the cache, so that its kernels should prefetch.
 template <class... T>
@@ -118,12 +95,12 @@ bool is_cold(const View<T>&... tensors) {
   return (... + (static_cast<double>(tensors.size()) * sizeof(T))) >= least_cold_bytes;
 }
 
-/// Whether `rows` rows go through B quicker as dot products than by transposing it.
-template <class S>
-constexpr bool suits_dots(const Matrix<S>& b, Index rows, Index terms, Index columns) {
-  if (terms == 1 && columns == 1) return true;
-  return b.row_stride == 1 && terms >= least_dot_terms &&
-         (columns < dot_columns || rows <= (terms - least_dot_terms) / dot_terms_per_row);
+/// The ending of a forward pass, but for its output.
+template <class Args>
+auto ending_of(const Args& args) {
+  const auto pre_activation = matrices_of(args.pre_activation);
+  return Ending<std::remove_pointer_t<decltype(pre_activation.first.data)>>{args.activation,
+                                                                            pre_activation};
 }
 
 /// Rows and columns of one of an output's matrices.
@@ -146,57 +123,69 @@ class ProductOutput {
   }
 
   ProductOutput(Workspace& work, const Grad<T>& target, int workers, Index part_size,
-                Index block_rows = 1)
+                const Ending<Stored<T>>& ending = {}, Index block_rows = 1)
       : present_(target.view().size() > 0),
         staged_(is_staged(target.view())),
-        accumulate_(target.accumulates()),
-        matrices_(matrices_of(target.view(), block_rows)),
-        buffers_(work, workers, staged_ ? part_size : 0) {}
+        from_elsewhere_(ending),
+        buffers_(work, workers, staged_ ? part_size : 0) {
+    from_elsewhere_.output = matrices_of(target.view(), block_rows);
+    from_elsewhere_.accumulate = target.accumulates();
+    ending_ = staged_ ? from_elsewhere_ : ending;
+  }
 
   bool present() const { return present_; }
   bool staged() const { return staged_; }
 
   /// Whether the kernel has to add to the sums.
-  bool accumulates() const { return accumulate_ && !staged_; }
+  bool accumulates() const { return from_elsewhere_.accumulate && !staged_; }
 
   /// How far the sums of the same part of the next matrix lie after these.
   Index step_from(const Part& part) const {
-    return staged_ ? part.rows.size() * part.columns.size() : matrices_.stride;
+    return staged_ ? part.rows.size() * part.columns.size() : from_elsewhere_.output.stride;
   }
 
   AdjacentRows<Sum> sums(const Part& part, int worker) const {
     if constexpr (std::same_as<T, Sum>) {
-      if (!staged_) return {target_of(part).data, matrices_.first.row_stride};
+      if (!staged_) {
+        return from_elsewhere_.output.rows_of(part.matrix)
+            .from(part.rows.begin, part.columns.begin);
+      }
     }
     return {buffers_[worker], part.columns.size()};
   }
 
-  /// Ends the work on a part, and on the same part of the matrices after it, `count` in all.
-  void commit(Part part, int worker, Index count = 1) const {
-    for (Index at = 0; staged_ && at < count; ++at, ++part.matrix) {
-      write(part, {buffers_[worker] + at * step_from(part), part.columns.size()});
+  /// For a job that completes a part's sums, and so ends them itself.
+  Destination<Stored<T>> destination(const Part& part) const {
+    return {&ending_, part.matrix, part.rows.begin, part.columns.begin};
+  }
+
+  /// Ends a part that several jobs have summed, and the same part of the matrices after it, `count`
+  /// in all.
+  void finish(Part part, int worker, Index count = 1) const {
+    if (!staged_ && ending_.activation == Activation::none && !ending_.pre_activation.present()) {
+      return;
+    }
+    for (Index at = 0; at < count; ++at) {
+      run_kernel(Finish<Stored<T>>{part.rows.size(), part.columns.size(),
+                                   sums(part, worker).from(0, at * step_from(part)),
+                                   destination(part).from(at, 0, 0)});
     }
   }
 
-  /// Takes a part's sums from elsewhere.
-  void write(const Part& part, const Matrix<const Sum>& sums) const {
-    const Index rows = part.rows.size();
-    const Index columns = part.columns.size();
-    if constexpr (std::same_as<T, Sum>) {
-      if (!accumulate_) return copy_matrix(sums, target_of(part), rows, columns);
-    }
-    run_kernel(Convert<Sum, Stored<T>>{rows, columns, sums, target_of(part), accumulate_});
+  /// Ends a part whose sums lie elsewhere, and overwrites them.
+  void finish(const Part& part, const AdjacentRows<Sum>& its_sums) const {
+    run_kernel(
+        Finish<Stored<T>>{part.rows.size(),
+                          part.columns.size(),
+                          its_sums,
+                          {&from_elsewhere_, part.matrix, part.rows.begin, part.columns.begin}});
   }
 
  private:
-  Matrix<Stored<T>> target_of(const Part& part) const {
-    return matrices_[part.matrix].from(part.rows.begin, part.columns.begin);
-  }
-
   bool present_;
   bool staged_;
-  bool accumulate_;
-  Matrices<Stored<T>> matrices_;
+  Ending<Stored<T>> from_elsewhere_;  // always writes the output
+  Ending<Stored<T>> ending_;
   WorkerBuffers<Sum> buffers_;
 };
 

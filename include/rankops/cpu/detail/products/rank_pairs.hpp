@@ -37,7 +37,7 @@ inline RankOffsets read_rank_offsets(Workspace& work, const IndexView<Host>& vie
 }
 
 /// Which row of a pair a product is added to.
-enum class Destination : std::uint8_t { own_row, peer_row };
+enum class AddedTo : std::uint8_t { own_row, peer_row };
 
 /// Each row with each of its peers that count, ordered by block, then by the chunk that holds their
 /// destination row.
@@ -58,7 +58,7 @@ struct RankPairs {
 
 inline RankPairs group_pairs(Workspace& work, const char* op, const IndexView<Host>& view,
                              const RankOffsets& offsets, const RankAttentionSizes& sizes,
-                             Destination destination) {
+                             AddedTo added_to) {
   const auto refuse_first_fault = [&] {
     const Index at = offsets.for_peers({0, sizes.rows}, [](Index, Index, Index, Index) {});
     if (at < 0) return;
@@ -84,7 +84,7 @@ inline RankPairs group_pairs(Workspace& work, const char* op, const IndexView<Ho
   };
   std::atomic<bool> faulty = false;
   const auto visit = [&](Range rows, const auto& emit) {
-    const bool to_peer = destination == Destination::peer_row;
+    const bool to_peer = added_to == AddedTo::peer_row;
     const auto emit_pair = [emit, to_peer, chunks, shift](Index row, Index, Index block,
                                                           Index other) {
       emit(block * chunks + ((to_peer ? other : row) >> shift), Pair{row, other});

@@ -36,8 +36,8 @@ class SplitSums {
   /// Group g has terms [start_of(g), start_of(g + 1)). Calls sum(piece, worker) in parallel, and
   /// then finish(group, total) for each group that was cut.
   template <std::invocable<Index> StartOf, std::invocable<SumPiece<T>, int> Sum,
-            std::invocable<Index, const T*> Finish>
-  void run(Index groups, Crew crew, const StartOf& start_of, const Sum& sum, const Finish& finish) {
+            std::invocable<Index, T*> End>
+  void run(Index groups, Crew crew, const StartOf& start_of, const Sum& sum, const End& finish) {
     const auto terms_of = [&](Index group) { return Range{start_of(group), start_of(group + 1)}; };
     work_.for_each((groups + places_) * bands_, crew, [&](Index task, int worker) {
       SumPiece<T> piece{.group = task / bands_,
@@ -75,7 +75,7 @@ class SplitSums {
   T* partial_at(Index place) const { return partials_ + place * partial_stride_; }
 
   /// Into the first of them.
-  const T* add_up(Range places) {
+  T* add_up(Range places) {
     T* const total = partial_at(places.begin);
     const Cycles cost = cycles_to_move(places.size(), partial_size_ * bytes_of<T>);
     work_.for_ranges(partial_size_, cost, [&](Range run) {

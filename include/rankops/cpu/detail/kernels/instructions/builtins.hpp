@@ -9,6 +9,11 @@
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
+template <class T, std::size_t Bytes>
+struct CompilerVector {
+  using Type [[gnu::vector_size(Bytes)]] = T;
+};
+
 #if defined(__AVX512F__) || defined(__aarch64__)
 inline constexpr int vector_registers = 32;
 #else
@@ -62,6 +67,10 @@ template <Index Bytes, bool Streaming>
   asm volatile("sfence" ::: "memory");
 #endif
 }
+
+/// Hides how a loop changes an offset. Compilers would otherwise step each pointer that it is added
+/// to, with an instruction for each.
+[[gnu::always_inline]] inline void keep_as_offset(Index& offset) { asm("" : "+r"(offset)); }
 
 /// For a choice that is too hard to predict, such as whether a shard holds an id. Compilers would
 /// branch around the work of a pointer that is not chosen, so the `asm` claims to need both.

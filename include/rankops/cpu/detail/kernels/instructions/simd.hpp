@@ -17,20 +17,16 @@
 #endif
 
 #include "rankops/cpu/detail/kernels/memory.hpp"
-#include "rankops/ops/activation.hpp"
 #include "rankops/ops/rounding.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
-template <class T, std::size_t Bytes>
-struct CompilerVector {
-  using Type [[gnu::vector_size(Bytes)]] = T;
-};
-
 template <std::floating_point T>
 struct Simd {
+  using Real = T;
   using Vector = xsimd::batch<T>;
   static constexpr Index width = Vector::size;
+  static constexpr int registers = vector_registers;
 
   [[gnu::always_inline]] static Vector splat(T value) { return Vector(value); }
   [[gnu::always_inline]] static Vector add(Vector a, Vector b) { return a + b; }
@@ -58,6 +54,24 @@ struct Simd {
   }
   [[gnu::always_inline]] static Vector clamp(Vector value, Vector low, Vector high) {
     return xsimd::min(xsimd::max(value, low), high);
+  }
+  [[gnu::always_inline]] static Vector if_positive(Vector value, Vector then, Vector otherwise) {
+    return xsimd::select(value > splat(0), then, otherwise);
+  }
+  [[gnu::always_inline]] static Vector not_negative(Vector value) {
+    const auto raw = __builtin_bit_cast(Raw, value.data);
+    return from_raw(raw < 0 ? Raw{} : raw);
+  }
+  [[gnu::always_inline]] static Vector size(Vector value) { return xsimd::abs(value); }
+
+  /// Floats without a sign are ordered as their bits are, with NaN last. Comparing those leaves the
+  /// units that multiply free.
+  [[gnu::always_inline]] static Vector size_up_to(Vector value, Vector limit) {
+    using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
+    using Ints = typename CompilerVector<Bits, sizeof(Vector)>::Type;
+    const auto own = __builtin_bit_cast(Ints, size(value).data);
+    const auto most = __builtin_bit_cast(Ints, limit.data);
+    return from_raw(__builtin_bit_cast(Raw, own < most ? own : most));
   }
 
   [[gnu::always_inline]] static T total(Vector value) {
@@ -210,16 +224,5 @@ struct Simd {
     return __builtin_convertvector(words, Halves);
   }
 };
-
-template <class T, class Raw = typename CompilerVector<T, sizeof(xsimd::batch<T>)>::Type>
-[[gnu::always_inline]] inline xsimd::batch<T> relu(xsimd::batch<T> value) {
-  return __builtin_bit_cast(xsimd::batch<T>, relu(__builtin_bit_cast(Raw, value)));
-}
-
-template <class T, class Raw = typename CompilerVector<T, sizeof(xsimd::batch<T>)>::Type>
-[[gnu::always_inline]] inline xsimd::batch<T> gated(xsimd::batch<T> grad, xsimd::batch<T> output) {
-  return __builtin_bit_cast(xsimd::batch<T>,
-                            gated(__builtin_bit_cast(Raw, grad), __builtin_bit_cast(Raw, output)));
-}
 
 }  // namespace rankops::detail

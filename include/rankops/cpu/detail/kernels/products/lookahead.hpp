@@ -8,6 +8,13 @@
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
+/// What a pass over B prefetches: from so many bytes after its start, and `step` more for each
+/// vector.
+struct Ahead {
+  Index bytes;
+  Index step;
+};
+
 class Lookahead {
  public:
   /// For up to two operands, in the order in which they will be needed.

@@ -16,6 +16,12 @@ class Squares {
   /// One row of one square.
   using Piece [[gnu::vector_size(side * sizeof(T))]] = T;
 
+  /// With these two, pieces serve as the lanes of a `Store`.
+  using Vector = Piece;
+  [[gnu::always_inline]] static Piece not_negative(Piece piece) {
+    return piece < 0 ? Piece{} : piece;
+  }
+
   [[gnu::always_inline]] static Piece load(const T* from) {
     Piece piece;
     __builtin_memcpy(&piece, from, sizeof piece);

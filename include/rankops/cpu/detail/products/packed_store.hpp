@@ -1,0 +1,150 @@
+// Owns packed weights, and lays them out as their kernel declares.
+#pragma once
+
+#include <atomic>
+#include <cmath>
+
+#include "rankops/cpu/detail/products/products.hpp"
+#include "rankops/cpu/detail/runtime/pages.hpp"
+#include "rankops/ops/packed_fc.hpp"
+
+namespace rankops::detail {
+
+/// The element of each precision, with the least size that it cannot hold.
+template <class W>
+struct PackedElement {
+  const char* name;
+  float limit;
+};
+
+template <class Use>
+void with_element(const char* op, Precision precision, const Use& use) {
+  switch (precision) {
+    case Precision::float32:
+      return use(PackedElement<float>{"float32", INFINITY});
+    case Precision::float16:
+      return use(PackedElement<Fp16Bits>{"float16", 0x1.FFEp15F});
+    case Precision::bfloat16:
+      return use(PackedElement<Bf16Bits>{"bfloat16", 0x1.FFp127F});
+    case Precision::int8:
+      return use(PackedElement<Code>{"int8", INFINITY});
+  }
+  fail<ShapeError>(op, "precision must be one of Precision's enumerators (got ",
+                   static_cast<int>(precision), ')');
+}
+
+class PackedStore {
+ public:
+  /// Each task packs one panel.
+  template <class W>
+  PackedStore(Workspace& work, const char* op, const View<const float>& weight,
+              PackedElement<W> element)
+      : slots_(weight.shape()[0]), terms_(weight.shape()[1]), columns_(weight.shape()[2]) {
+    run_kernel(DescribePacked<W>{&layout_});
+    allocate<W>(op);
+    if (slots_ == 0 || columns_ == 0) return;
+    const Matrices<const float> source = matrices_of(weight);
+    const Index panels = ceil_div(columns_, layout_.panel_columns);
+    std::atomic<bool> refused = false;
+    work.for_ranges(slots_ * panels, 4 * static_cast<Cycles>(weight.size()), [&](Range range) {
+      for (Index task = range.begin; task < range.end; ++task) {
+        const Range own = nth_range(task % panels, layout_.panel_columns, columns_);
+        if (!pack_panel<W>(source[task / panels], task / panels, own, element.limit))
+          refused = true;
+      }
+    });
+    for (Index at = 0; refused; ++at) {
+      const Index row = at / columns_ % terms_;
+      const float value = *source[at / columns_ / terms_].at(row, at % columns_);
+      if (std::abs(value) < element.limit) continue;
+      fail<ValueError>(op, "weight[", at / columns_ / terms_, ", ", row, ", ", at % columns_,
+                       "] is ", value, ", but must be finite in ", element.name);
+    }
+  }
+
+  const PackedLayout& layout() const { return layout_; }
+  Index bytes() const { return memory_.bytes(); }
+
+  PackedSlots slots() const { return {columns_, memory_.data(), slot_bytes_, scales_, starts_}; }
+
+ private:
+  static constexpr Index widest_panel = 64;
+
+  Index blocks() const { return greater(ceil_div(terms_, layout_.depth), 1); }
+
+  /// The panels, the scales, the starts, and room for a vector that is read past their end.
+  template <class W>
+  void allocate(const char* op) {
+    const Index words = times(op, round_up(terms_, layout_.word_terms), columns_);
+    slot_bytes_ = times(op, words, bytes_of<W>);
+    const Index panel_bytes = round_up(times(op, slots_, slot_bytes_), cache_line);
+    const Index scales = std::same_as<W, Code> ? slots_ * columns_ : 0;
+    const Index starts = layout_.zero_point != 0 ? scales * blocks() : 0;
+    memory_ = Pages(panel_bytes + times(op, scales + starts, 4) + cache_line);
+    std::byte* const rest = memory_.data() + slots_ * slot_bytes_;
+    std::memset(rest, 0, to_size(memory_.bytes() - slots_ * slot_bytes_));
+    scales_ = reinterpret_cast<float*>(memory_.data() + panel_bytes);
+    starts_ = reinterpret_cast<std::int32_t*>(scales_ + scales);
+  }
+
+  /// Returns whether the sizes of all its weights are below the limit.
+  template <class W>
+  bool pack_panel(const Matrix<const float>& source, Index slot, Range columns, float limit) const {
+    const Index width = columns.size();
+    const Index word_terms = layout_.word_terms;
+    float largest[widest_panel] = {};
+    bool fit = true;
+    for (Index term = 0; term < terms_; ++term) {
+      for (Index at = 0; at < width; ++at) {
+        const float size = std::abs(*source.at(term, columns.begin + at));
+        fit &= size < limit;
+        largest[at] = size > largest[at] ? size : largest[at];
+      }
+    }
+    if (!fit) return false;
+
+    double factors[widest_panel] = {};
+    for (Index at = 0; std::same_as<W, Code> && at < width; ++at) {
+      factors[at] = largest[at] > 0 ? largest_code / double{largest[at]} : 0;
+      scales_[slot * columns_ + columns.begin + at] = largest[at] / largest_code;
+    }
+    for (Index block = 0; block < blocks(); ++block) {
+      const Range terms = nth_range(block, layout_.depth, terms_);
+      const Index padded = round_up(terms.size(), word_terms);
+      W* const panel = reinterpret_cast<W*>(memory_.data() + slot * slot_bytes_) +
+                       terms.begin * columns_ + columns.begin * padded;
+      std::int32_t sums[widest_panel] = {};
+      for (Index term = 0; term < padded; ++term) {
+        W* out = panel + term / word_terms * word_terms * width + term % word_terms;
+        for (Index at = 0; at < width; ++at, out += word_terms) {
+          const float value =
+              term < terms.size() ? *source.at(terms.begin + term, columns.begin + at) : 0;
+          if constexpr (std::same_as<W, Code>) {
+            // Adding the shift rounds to a whole number, and leaves that in the low bits.
+            const auto bits = std::bit_cast<std::int64_t>(value * factors[at] + 0x1.8p52);
+            out->value = static_cast<std::int8_t>(bits);
+            sums[at] += out->value;
+          } else {
+            Scalar<float>::store(out, value);
+          }
+        }
+      }
+      for (Index at = 0; layout_.zero_point != 0 && at < width; ++at) {
+        starts_[(slot * blocks() + block) * columns_ + columns.begin + at] =
+            -layout_.zero_point * sums[at];
+      }
+    }
+    return true;
+  }
+
+  Index slots_;
+  Index terms_;
+  Index columns_;
+  PackedLayout layout_;
+  Index slot_bytes_ = 0;
+  Pages memory_;
+  float* scales_ = nullptr;
+  std::int32_t* starts_ = nullptr;
+};
+
+}  // namespace rankops::detail

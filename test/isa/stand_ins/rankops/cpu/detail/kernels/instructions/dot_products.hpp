@@ -1,0 +1,77 @@
+// Plain loops in the place of AVX512-BF16 and AVX512-VNNI, with their exact results.
+#pragma once
+
+#include "rankops/cpu/detail/kernels/lanes.hpp"
+
+#define RANKOPS_DETAIL_BF16_DOTS
+
+namespace rankops::detail::inline RANKOPS_ISA {
+
+using Int32s = CompilerVector<std::int32_t, 64>::Type;
+
+struct Bf16Lanes : Simd<float> {
+  static constexpr bool are_faster() { return true; }
+
+  /// VDPBF16PS is two fused multiply-adds, of which the odd terms come first.
+  [[gnu::noinline]] static Vector dot(Vector sums, Vector a, Vector b) {
+    using Words = CompilerVector<std::uint32_t, 64>::Type;
+    for (int lane = 0; lane < width; ++lane) {
+      for (int shift = 16; shift >= 0; shift -= 16) {
+        const auto term = [&](Vector words) {
+          return flushed(widen_bf16<float>(Words(words)[lane] >> shift));
+        };
+        sums[lane] = flushed(__builtin_fmaf(term(a), term(b), flushed(sums[lane])));
+      }
+    }
+    return sums;
+  }
+
+  static Vector load_terms(const Bf16Bits* from, Index terms) {
+    Vector words{};
+    __builtin_memcpy(&words, from, to_size(terms) * sizeof *from);
+    return words;
+  }
+
+  template <class S>
+  static void store(S* to, Vector value) {
+    store_first(to, value, width);
+  }
+
+  template <class S>
+  [[gnu::noinline]] static void store_first(S* to, Vector value, Index lanes) {
+    for (int lane = 0; HalfBits<S> && lane < width; ++lane) value[lane] = flushed(value[lane]);
+    Simd::store_first(to, value, lanes);
+  }
+
+ private:
+  static float flushed(float value) {
+    return __builtin_fabsf(value) < 0x1p-126F ? value * 0 : value;
+  }
+};
+
+struct ByteLanes {
+  using Left = std::int32_t;
+  using Factor = std::uint32_t;
+  static constexpr int zero_point = 128;
+  static constexpr int spare_registers = 1;
+
+  static void store_codes(std::byte* to, Int32s codes) {
+    for (int lane = 0; lane < 16; ++lane) to[lane] = static_cast<std::byte>(codes[lane]);
+  }
+
+  static Factor splat(Left word) { return static_cast<Factor>(word); }
+
+  /// VPDPBUSD adds four products of an unsigned and a signed byte, and wraps around.
+  [[gnu::noinline]] static Int32s dot(Int32s sums, Factor a, Int32s b) {
+    for (int lane = 0; lane < 16; ++lane) {
+      for (int shift = 0; shift < 32; shift += 8) {
+        sums[lane] =
+            Scalar<std::int32_t>::add(sums[lane], static_cast<std::uint8_t>(a >> shift) *
+                                                      static_cast<std::int8_t>(b[lane] >> shift));
+      }
+    }
+    return sums;
+  }
+};
+
+}  // namespace rankops::detail
