@@ -52,7 +52,7 @@ void add_packed(const std::string& group, const std::string& name, Precision pre
     rivals.push_back(fma_limit(static_cast<double>(std::ssize(p.output) * p.inputs), 4, threads));
     Output output(p.output);
     output.tolerance = tolerance;
-    race(state, packed_call(cpu, p, precision, p.activation), rivals, {output});
+    race(state, packed_call(cpu, p, precision, p.activation), rivals, {std::as_const(output)});
   });
 }
 
