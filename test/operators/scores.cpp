@@ -27,7 +27,7 @@ void compare_loss_with_loops(Backend& backend, Random& random, const Shape& shap
   const Index size = size_of(shape);
   const Tensor<T> logits(shape, on_grid(random, size, -1200, 1200, 0.01), input_order(random));
   const Tensor<T> labels(shape, on_grid(random, size, 0, 4, 0.25), input_order(random));
-  const auto weights = Tensor<T>::input(random, shape);
+  const Tensor<T> weights(shape, on_grid(random, size, 0, 8, 0.5), input_order(random));
   const Tensor<double> loss(random.coin() ? Shape() : Shape{1});
   const GradTarget<T> grad(random, shape);
   const double scale = random.pick({1.0, 0.3});
@@ -70,7 +70,7 @@ TEST_CASE("logistic_loss's gradient equals finite differences", "[scores]") {
   Backend backend;
   Random random(1);
   const Tensor<double> logits = real_tensor(random, {9});
-  const Tensor<double> weights = real_tensor(random, {9});
+  const Tensor<double> weights({9}, on_grid(random, 9, 0, 20, 0.1));
   const Tensor<double> labels({9}, on_grid(random, 9, 0, 4, 0.25));
   const Tensor<double> loss(Shape{1});
   const Tensor<double> grad(Shape{9});
@@ -122,7 +122,7 @@ TEMPLATE_TEST_CASE("count_scores equals a plain loop, and its AUC that of all pa
     const Shape shape{random.between(0, 3), random.pick<Index>({1, 70, 400})};
     const Index size = size_of(shape);
     const Index bins = random.pick<Index>({1, 7, 64, 100});
-    const Tensor<T> logits(shape, on_grid(random, size, -160, 160, 0.125), input_order(random));
+    const Tensor<T> logits(shape, on_grid(random, size, -136, 136, 0.125), input_order(random));
     const Tensor<T> labels(shape, on_grid(random, size, 0, 1, 1), input_order(random));
     const Tensor<Index> counts({2, bins}, Values::zeros(2 * bins), output_order(random));
     count<T>(backend, {logits.view(), labels.view(), counts.view()});
@@ -139,16 +139,20 @@ TEMPLATE_TEST_CASE("count_scores equals a plain loop, and its AUC that of all pa
     Integers expected = Integers::zeros(2 * bins);
     double pairs = 0;
     double ordered = 0;
+    double outer_ties = 0;
     for (Index at = 0; at < size; ++at) {
       expected[(y[at] == 1 ? bins : 0) + places[at]] += 2;
       for (Index other = 0; y[at] == 1 && other < size; ++other) {
         if (y[other] == 1) continue;
         ++pairs;
+        outer_ties += places[at] == places[other] && (places[at] == 0 || places[at] == bins - 1);
         ordered += places[at] == places[other] ? 0.5 : places[at] > places[other] ? 1 : 0;
       }
     }
     expect_values(counts, Values(expected.begin(), expected.end()));
-    const double area = area_under_roc({expected.data(), {2, bins}});
+    const auto find_area = [&] { return area_under_roc({expected.data(), {2, bins}}); };
+    if (bins > 2 && outer_ties > pairs / 100) return expect_error<ValueError>(find_area, {"tie"});
+    const double area = find_area();
     expect(pairs > 0 ? std::abs(area - ordered / pairs) < 1e-14 : std::isnan(area),
            "the AUC is right");
   });
@@ -165,7 +169,9 @@ TEST_CASE("the AUC counts a tie as half, and the outer bins take infinite logits
     return area_under_roc({on_the_host.data(), {2, 4096}});
   };
   CHECK(area_of({-9, -8, -8, -7}) == 0.875);
-  CHECK(area_of({-INFINITY, 16, INFINITY, -3e38}) == 0.5);
+  CHECK(area_of({-INFINITY, -3e38, INFINITY, 16}) == 1);
+  expect_error<ValueError>([&] { area_of({20, 21, 22, 23}); }, {"100% of the pairs", "16"});
+  expect_error<ValueError>([&] { area_of({-20, 0, -30, 1}); }, {"25% of the pairs"});
 }
 
 TEST_CASE("area_under_roc takes any layout, and names what is wrong with its counts", "[scores]") {
@@ -205,6 +211,33 @@ TEMPLATE_TEST_CASE("the first bad label or logit is refused by its position", "[
   expect_untouched(loss);
   expect_untouched(grad);
   CHECK(counts.values() == Values{5, 6});
+}
+
+TEMPLATE_TEST_CASE("a loss's weight must be finite and not negative, and 0 hides any logit",
+                   "[scores]", float, double) {
+  using T = TestType;
+  Backend backend;
+  const Tensor<T> logits({150}, Values(150, NAN));
+  const Tensor<T> labels({150}, Values::zeros(150));
+  const Tensor<T> weights({150}, Values::zeros(150));
+  const Tensor<double> loss(Shape{1});
+  const Tensor<T> grad(logits.shape());
+  const auto of_loss = [&] {
+    take_loss<T>(backend, {logits.view(), labels.view(), weights.view(), loss.view(), grad.view()});
+  };
+  for (const Index position : {149, 3}) {
+    for (const double weight : Values{-1, -1e-30, INFINITY, NAN}) {
+      weights.set(position, weight);
+      expect_error<ValueError>(of_loss,
+                               {"weights holds", "at position " + std::to_string(position) + ','});
+    }
+    weights.set(position, -0.0);
+  }
+  expect_untouched(loss);
+  logits.set(5, INFINITY);
+  of_loss();
+  CHECK(loss.values()[0] == 0);
+  CHECK(grad.values() == Values::zeros(150));
 }
 
 TEST_CASE("logistic_loss and count_scores name a broken shape rule", "[scores]") {

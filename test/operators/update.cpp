@@ -262,6 +262,62 @@ TEST_CASE("Ftrl starts from the weight that is there", "[update]") {
   }
 }
 
+TEST_CASE("a change of Ftrl's rate moves no weight", "[update]") {
+  for (const double penalty : {0.0, 0.25}) {
+    OneWeight one(Ftrl{.learning_rate = 0.001, .l1 = penalty, .l2 = penalty}, 1);
+    const double first = one.step(0);
+    CHECK(std::abs(first - 1) <= penalty / 400);
+    one.optimizer.learning_rate = 0.1;
+    CHECK(one.step(0) == first);
+    const double trained = one.step(3);
+    CHECK(std::abs(trained - (first - 3 / (40 + penalty))) < 1e-6);
+    for (const double rate : {7.0, 1e-4, 0.3}) {
+      one.optimizer.learning_rate = rate;
+      CHECK(one.step(0) == trained);
+    }
+  }
+}
+
+TEST_CASE("at a constant rate, Ftrl is the published FTRL-Proximal", "[update]") {
+  const Ftrl ftrl{.learning_rate = 0.5, .l1 = 1, .l2 = 0.25};
+  OneWeight one(ftrl, 0);
+  Random random(1);
+  std::map<int, int> signs;
+  for (double w = 0, z = 0, n = 0; const double noise : random.reals(300)) {
+    const double g =
+        noise / 2 + std::sin(static_cast<double>(one.steps) / 10);  // so w changes sign
+    z += g - (std::sqrt(n + g * g) - std::sqrt(n)) / ftrl.learning_rate * w;
+    n += g * g;
+    w = (std::clamp(z, -ftrl.l1, ftrl.l1) - z) /
+        ((1 + std::sqrt(n)) / ftrl.learning_rate + ftrl.l2);
+    REQUIRE(std::abs(one.step(g) - w) < 1e-5);
+    ++signs[int{w > 0} - int{w < 0}];
+  }
+  CHECK(signs.size() == 3);
+}
+
+TEMPLATE_TEST_CASE("a step past the range of 16 bits stores the largest number", "[update]", Fp16,
+                   Bf16) {
+  using T = TestType;
+  constexpr bool is_fp16 = half_format<T> == HalfFormat::fp16;
+  constexpr double largest = is_fp16 ? 65504 : 0x1.FEp127;
+  constexpr Index width = 37;
+  Backend backend;
+  for (const Rounding rounding : {Rounding::nearest, Rounding::stochastic}) {
+    Values gradients(width, 1e6);
+    gradients.resize(2 * width, -1e6);
+    Values due(width, -largest);
+    due.resize(2 * width, largest);
+    const Tensor<T> table({2, width}, Values::zeros(2 * width));
+    const Indices rows(Integers{0, 1});
+    const Tensor<float> grad_rows({2, width}, gradients);
+    const UpdateRowsArgs<T, Space, float> args{
+        table.view(), {}, rows.view(), grad_rows.view(), 0, 1, rounding};
+    backend.run([&](auto& context) { update_rows(context, args, Sgd{is_fp16 ? 0.1 : 1e35}); });
+    CHECK(table.values() == due);
+  }
+}
+
 TEST_CASE("no accepted setting turns a gradient of zero into NaN", "[update]") {
   for (const double tiny : {0.0, 1e-50}) {
     for (const double rate : {0.5, 3e38}) {

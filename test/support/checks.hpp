@@ -21,7 +21,8 @@ inline void expect(bool holds, const std::string& what) {
 inline void expect_values(const Values& got, const Values& expected, double tolerance = 0) {
   expect(got.size() == expected.size(), "the sizes agree");
   for (Index at = 0; at < got.count(); ++at) {
-    if (std::abs(got[at] - expected[at]) <= tolerance * (1 + std::abs(expected[at]))) continue;
+    const double allowed = std::isinf(expected[at]) ? 0 : tolerance * (1 + std::abs(expected[at]));
+    if (got[at] == expected[at] || std::abs(got[at] - expected[at]) <= allowed) continue;
     expect(false, "element " + std::to_string(at) + " is " + std::to_string(expected[at]) +
                       ", but it is " + std::to_string(got[at]));
   }

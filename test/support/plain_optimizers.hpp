@@ -1,6 +1,7 @@
 // Each optimiser as a plain loop in double, on one row: what the updates are compared with.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "rankops/ops/optimizers.hpp"
@@ -58,7 +59,14 @@ inline void plain_step(const Ftrl& ftrl, const PlainRow& row) {
     double& n = row.state[d];
     double& z = row.state[row.width + d];
     const double g = row.g[d];
-    if (n == 0 && z == 0) z = -row.w[d] * ftrl.beta / ftrl.learning_rate;
+    if (n == 0 && z == 0) {
+      z = -row.w[d] * ftrl.beta / ftrl.learning_rate;
+    } else if (row.w[d] == 0) {
+      z = std::clamp(z, -ftrl.l1, ftrl.l1);
+    } else {
+      z = -row.w[d] * ((ftrl.beta + std::sqrt(n)) / ftrl.learning_rate + ftrl.l2) -
+          std::copysign(ftrl.l1, row.w[d]);
+    }
     z += g - (std::sqrt(n + g * g) - std::sqrt(n)) / ftrl.learning_rate * row.w[d];
     n += g * g;
     row.w[d] = std::abs(z) <= ftrl.l1

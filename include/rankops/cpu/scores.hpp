@@ -12,15 +12,18 @@ namespace detail {
 
 template <class Real>
 Examples<Real> part_of(const Examples<Real>& all, Range part) {
-  return {part.size(), all.logits + part.begin, all.labels + part.begin};
+  return {part.size(), all.logits + part.begin, all.labels + part.begin,
+          all.weights != nullptr ? all.weights + part.begin : nullptr};
 }
 
 /// The call's examples, packed and widened, after refusing the first that is not valid.
-template <class Real, class Args>
-Examples<Real> checked_examples(Workspace& work, const char* op, const Args& args, Labels allowed) {
+template <class Real, class Args, class T>
+Examples<Real> checked_examples(Workspace& work, const char* op, const Args& args,
+                                const View<const T>& weights, Labels allowed) {
   const Examples<Real> all{args.logits.size(),
                            staged_input<Real>(work, args.logits, Need::row_major).data(),
-                           staged_input<Real>(work, args.labels, Need::row_major).data()};
+                           staged_input<Real>(work, args.labels, Need::row_major).data(),
+                           staged_input<Real>(work, weights, Need::row_major).data()};
   const Cycles cost = cycles_to_move(1, all.count * bytes_of<Real>);
   const bool any = any_range(work, all.count, cost, [&](Range part) {
     bool found = false;
@@ -28,8 +31,10 @@ Examples<Real> checked_examples(Workspace& work, const char* op, const Args& arg
     return found;
   });
   for (Index at = 0; any && at < all.count; ++at) {
-    if (is_valid_example(allowed, all.logits[at], all.labels[at])) continue;
-    BadExample{allowed, static_cast<double>(all.labels[at]), at}.refuse(op);
+    const Real weight = all.weights != nullptr ? all.weights[at] : 1;
+    if (is_valid_example(allowed, all.logits[at], all.labels[at], weight)) continue;
+    BadExample{allowed, static_cast<double>(all.labels[at]), static_cast<double>(weight), at}
+        .refuse(op);
   }
   return all;
 }
@@ -37,18 +42,19 @@ Examples<Real> checked_examples(Workspace& work, const char* op, const Args& arg
 }  // namespace detail
 
 /// Writes scale · Σ weight · cross-entropy(sigmoid(logit), label) to `loss`, and its gradient to
-/// `grad_logits`. Both are finite for every finite logit. Outputs must not overlap other tensors.
+/// `grad_logits`. Both are finite for every finite logit, and an example of weight 0 gives 0
+/// whatever its logit. Outputs must not overlap other tensors.
 ///
 /// Throws a `ShapeError` for a missing tensor or a wrong shape, and a `ValueError` for a label
-/// outside [0, 1]. It has then written nothing.
+/// outside [0, 1], or a weight that is negative or not finite. It has then written nothing.
 template <RealElement T = float>
 void logistic_loss(Cpu& cpu, const LogisticLossArgs<T, Host>& args) {
   using namespace detail;
   using Real = SumType<T>;
   check(args);
   Workspace work(cpu);
-  const auto examples = checked_examples<Real>(work, "logistic_loss", args, Labels::chances);
-  const Real* const weights = staged_input<Real>(work, args.weights, Need::row_major).data();
+  const auto examples =
+      checked_examples<Real>(work, "logistic_loss", args, args.weights, Labels::chances);
   const StagedOutput<Real, T> grad(work, args.grad_logits, Need::row_major, Writer::overwrites);
   const Index tasks = ceil_div(examples.count, losses_in_a_task);
   auto* const sums = work.take<double>(tasks);
@@ -57,7 +63,6 @@ void logistic_loss(Cpu& cpu, const LogisticLossArgs<T, Host>& args) {
     const Range part = nth_range(task, losses_in_a_task, examples.count);
     run_kernel(
         SumLosses<Real>{.examples = part_of(examples, part),
-                        .weights = weights != nullptr ? weights + part.begin : nullptr,
                         .scale = args.scale,
                         .loss = sums + task,
                         .grad_logits = grad.present() ? grad.view().data() + part.begin : nullptr});
@@ -77,8 +82,9 @@ void count_scores(Cpu& cpu, const CountScoresArgs<T, Host>& args) {
   using Real = SumType<T>;
   check(args);
   Workspace work(cpu);
-  run_kernel(CountExamples<Real>{checked_examples<Real>(work, "count_scores", args, Labels::binary),
-                                 matrix_of(args.counts), static_cast<int>(args.counts.shape()[1])});
+  run_kernel(CountExamples<Real>{
+      checked_examples<Real>(work, "count_scores", args, View<const T>(), Labels::binary),
+      matrix_of(args.counts), static_cast<int>(args.counts.shape()[1])});
 }
 
 }  // namespace rankops

@@ -42,8 +42,9 @@ struct Adam {
 };
 
 /// FTRL-Proximal: z += g − w·(√(n + g²) − √n) / r; n += g²; w = 0 if |z| <= l1, and else
-/// −(z − sign(z)·l1) / ((β + √n) / r + l2). The state is n and z, [V, 2, D]. Where both are
-/// 0, a step first sets z = −w·β / r, so that training starts from the weight that is there.
+/// −(z − sign(z)·l1) / ((β + √n) / r + l2). The state is n and z, [V, 2, D]. A step first sets z
+/// to the value that gives the present weight at the present rate, so a change of rate moves no
+/// weight. Where n and z are both 0, it sets z = −w·β / r.
 struct Ftrl {
   double learning_rate = detail::not_given;
   double l1 = 0;
@@ -212,7 +213,7 @@ struct StepRule<Ftrl, Real> : RuleTraits<2> {
 
   Real inverse_rate;
   Real l1;
-  Real first_divisor;  // β / r, and above 0
+  Real l2;
   Real least_divisor;  // β / r + l2, and above 0
 
   RANKOPS_HOST_DEVICE static constexpr auto check(const Ftrl& ftrl) {
@@ -232,7 +233,7 @@ struct StepRule<Ftrl, Real> : RuleTraits<2> {
     return {{},
             static_cast<Real>(1 / ftrl.learning_rate),
             static_cast<Real>(ftrl.l1),
-            static_cast<Real>(at_least(divisor, RealLimits<Real>::smallest)),
+            static_cast<Real>(ftrl.l2),
             static_cast<Real>(at_least(divisor + ftrl.l2, RealLimits<Real>::smallest))};
   }
 
@@ -240,13 +241,20 @@ struct StepRule<Ftrl, Real> : RuleTraits<2> {
   RANKOPS_HOST_DEVICE V step(V w, V g, V* state) const {
     V& n = state[0];
     V& z = state[1];
-    z = L::if_zero(n, L::if_zero(z, L::splat(-first_divisor) * w, z), z);
-    const V old_root = L::root(n);
+    const V zero = L::splat(0);
+    const V low = L::splat(-l1);
+    const V high = L::splat(l1);
+    // The part of z that the weight does not account for: z = −w·divisor + excess.
+    const V against_w = L::if_zero(L::clamp(w, zero, L::splat(1)), high, low);
+    const V if_trained = L::if_zero(w, L::clamp(z, low, high), against_w);
+    const V excess = L::if_zero(n, L::if_zero(z, L::splat(l2) * w, if_trained), if_trained);
     n = L::multiply_add(g, g, n);
-    const V root = L::root(n);
-    z += L::multiply_add((old_root - root) * L::splat(inverse_rate), w, g);
-    const V divisor = L::multiply_add(root, L::splat(inverse_rate), L::splat(least_divisor));
-    return L::divide(L::clamp(z, L::splat(-l1), L::splat(l1)) - z, divisor);
+    const V divisor = L::multiply_add(L::root(n), L::splat(inverse_rate), L::splat(least_divisor));
+    z = L::multiply_add(-w, divisor, excess + g);
+    // The new weight is (clamped − z) / divisor. Written as a change, a gradient of 0 keeps its
+    // bits.
+    const V clamped = L::clamp(z, low, high);
+    return L::if_zero(clamped - z, zero, w + L::divide(clamped - excess - g, divisor));
   }
 };
 

@@ -1,4 +1,4 @@
-// Stochastic rounding to 16 bits, for host and device.
+// How an update takes a new weight to 16 bits, for host and device.
 #pragma once
 
 #include "rankops/core/half.hpp"
@@ -14,6 +14,21 @@ enum class Rounding : std::uint8_t {
 namespace detail::inline RANKOPS_ISA {
 
 // As in core/half.hpp, Bits is one or more uint32, and Floats is as many floats.
+
+/// The largest finite number of a format.
+template <HalfFormat Format>
+inline constexpr float largest_half = Format == HalfFormat::fp16 ? 0x1.FFCp15F : 0x1.FEp127F;
+
+/// `value`, or the nearest finite number of the format if it lies beyond those. A NaN stays one,
+/// and so does a weight that was infinite `before`, so that a save can still refuse it.
+template <HalfFormat Format, class Floats>
+RANKOPS_HOST_DEVICE Floats saturated(Floats value, Floats before) {
+  const Floats largest = Floats{} + largest_half<Format>;
+  const Floats high = before > largest ? before : largest;
+  const Floats low = before < -largest ? before : -largest;
+  const Floats capped = value > high ? high : value;
+  return capped < low ? low : capped;
+}
 
 /// A bijection that spreads every bit over the whole word, with MurmurHash3's constants. It keeps
 /// to 32 bits because vectors multiply those quickly.

@@ -16,10 +16,12 @@ enum class Labels : std::uint8_t {
 
 inline namespace RANKOPS_ISA {
 
-/// It compares bits, which -ffast-math cannot reason away, and has no branch, so loops vectorise.
+/// A weight must be finite and at least 0. It compares bits, which -ffast-math cannot reason away,
+/// and has no branch, so loops vectorise.
 template <class Real>
 [[gnu::always_inline]] RANKOPS_HOST_DEVICE inline bool is_valid_example(Labels allowed, Real logit,
-                                                                        Real label) {
+                                                                        Real label,
+                                                                        Real weight = 1) {
   constexpr bool is_float = sizeof(Real) == sizeof(float);
   using Plain = std::conditional_t<is_float, float, double>;
   using Bits = std::conditional_t<is_float, std::uint32_t, std::uint64_t>;
@@ -27,8 +29,12 @@ template <class Real>
   constexpr auto infinity = static_cast<Bits>(is_float ? 0x7F800000U : 0x7FF0000000000000U);
   const auto label_bits = __builtin_bit_cast(Bits, static_cast<Plain>(label));
   const auto logit_bits = __builtin_bit_cast(Bits, static_cast<Plain>(logit));
+  const auto weight_bits = __builtin_bit_cast(Bits, static_cast<Plain>(weight));
   const int is_zero = label_bits << 1U == 0;
-  if (allowed == Labels::chances) return (is_zero | int{label_bits <= one}) != 0;
+  const int has_valid_weight = int{weight_bits << 1U == 0} | int{weight_bits < infinity};
+  if (allowed == Labels::chances) {
+    return ((is_zero | int{label_bits <= one}) & has_valid_weight) != 0;
+  }
   return ((is_zero | int{label_bits == one}) & int{logit_bits << 1U <= infinity << 1U}) != 0;
 }
 
@@ -64,15 +70,19 @@ template <class Real, class L, class Vector>
 }
 
 /// The cross-entropy of sigmoid(logit) with the label, and its derivative by the logit, in lanes L.
-/// It never takes the exponential of a positive number, so nothing overflows.
+/// Both are still to be multiplied by the weight, and are finite if that is 0. It never takes the
+/// exponential of a positive number, so nothing overflows.
 template <class Real, class L, class Vector = typename L::Vector>
 struct CrossEntropy {
-  [[gnu::always_inline]] RANKOPS_HOST_DEVICE CrossEntropy(Vector logit, Vector label) {
+  [[gnu::always_inline]] RANKOPS_HOST_DEVICE CrossEntropy(Vector logit, Vector label,
+                                                          Vector weight) {
     const Vector zero = L::splat(0);
+    logit = L::if_zero(weight, zero, logit);
     const Vector one = L::splat(1);
     const Vector if_negative = L::clamp(logit, -one, zero);
     const Vector size = L::if_zero(if_negative, logit, -logit);
-    // The chances that the model and the label give to the outcome which the logit speaks against.
+    // The less likely outcome is 1 for a negative logit, and else 0. These are its chances by the
+    // model and by the label.
     const Vector odds = L::exp(-size);
     const Vector predicted = L::divide(odds, one + odds);
     const Vector observed = L::if_zero(if_negative, one - label, label);

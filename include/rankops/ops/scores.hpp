@@ -14,7 +14,7 @@ template <class T = float, MemorySpace Space = Host>
 struct LogisticLossArgs {
   View<const T, Space> logits{};   ///< any shape
   View<const T, Space> labels{};   ///< the same shape, each in [0, 1]
-  View<const T, Space> weights{};  ///< the same shape, optional
+  View<const T, Space> weights{};  ///< the same shape, optional, each finite and at least 0
   View<double, Space> loss{};      ///< one element, optional, written
   Grad<T, Space> grad_logits{};    ///< the same shape as `logits`, optional
   double scale = 1;                ///< 1 / N gives the mean
@@ -65,9 +65,14 @@ void check(const CountScoresArgs<T, Space>& args) {
 struct BadExample {
   Labels allowed;
   double label;
+  double weight;
   Index position;
 
   [[noreturn]] void refuse(const char* op) const {
+    if (!is_valid_example(Labels::chances, 0.0, 0.0, weight)) {
+      fail<ValueError>(op, "weights holds ", weight, " at position ", position,
+                       ", but a weight must be finite and at least 0");
+    }
     if (is_valid_example(allowed, 0.0, label)) {
       fail<ValueError>(op, "logits holds nan at position ", position, ", which no bin takes");
     }
@@ -82,7 +87,8 @@ struct BadExample {
 /// that `count_scores` made. Pairs in one bin count half. Without both labels it is NaN.
 ///
 /// `counts` must lie on the host. Another shape than [2, B] is a `ShapeError`, and a negative count
-/// a `ValueError`.
+/// a `ValueError`. So is a histogram of more than two bins in which over 1% of the pairs tie in the
+/// outer two, since those take all logits beyond ±16, however far apart.
 inline double area_under_roc(const View<const Index>& counts) {
   constexpr const char* op = "area_under_roc";
   detail::check_operands(op, {{detail::Role::input, "counts", counts}});
@@ -102,6 +108,15 @@ inline double area_under_roc(const View<const Index>& counts) {
     ones += count_of(1, bin);
   }
   if (zeros == 0 || ones == 0) return std::numeric_limits<double>::quiet_NaN();
+  const Index last = counts.shape()[1] - 1;
+  const double unknown =
+      (count_of(0, 0) * count_of(1, 0) + count_of(0, last) * count_of(1, last)) / (zeros * ones);
+  if (last > 1 && unknown > 0.01) {
+    detail::fail<ValueError>(op, 100 * unknown,
+                             "% of the pairs tie in the first or the last of the ", last + 1,
+                             " bins, which take all logits beyond -16 and 16, so their order is "
+                             "unknown; scale the logits into that range before count_scores");
+  }
   return ordered_pairs / (zeros * ones);
 }
 

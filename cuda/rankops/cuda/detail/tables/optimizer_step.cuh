@@ -68,7 +68,10 @@ struct StepRows {
     for (int lane = 0; lane < F::lanes; ++lane) {
       Sum own[std::size_t{states + 1}];
       for (int k = 0; k < states; ++k) own[k] = state[k][lane];
-      weights[lane] = rule.template step<OneLane<Sum>>(weights[lane], gradient[lane], own);
+      const Sum before = weights[lane];
+      weights[lane] = rule.template step<OneLane<Sum>>(before, gradient[lane], own);
+      if constexpr (HalfElement<T>)
+        weights[lane] = saturated<half_format<T>>(weights[lane], before);
       for (int k = 0; k < states; ++k) state[k][lane] = own[k];
     }
     for (int k = 0; k < states; ++k) element_state(part.row * states + k, part.column) = state[k];

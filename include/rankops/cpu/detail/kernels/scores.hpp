@@ -11,6 +11,7 @@ struct Examples {
   Index count = 0;
   const T* logits = nullptr;
   const T* labels = nullptr;
+  const T* weights = nullptr;  // null for 1
 };
 
 /// Whether any example fails `is_valid_example`.
@@ -25,7 +26,6 @@ struct AnyBadExample {
 template <class T>
 struct SumLosses {
   Examples<T> examples{};
-  const T* weights = nullptr;  // null for 1
   double scale = 1;
   double* loss = nullptr;
   T* grad_logits = nullptr;
@@ -44,8 +44,10 @@ inline namespace RANKOPS_ISA {
 template <Labels Allowed, class T>
 bool any_bad_example(const Examples<T> examples) {
   int bad = 0;
+  // A valid label is a valid weight, so the loop needs no branch.
+  const T* const weights = examples.weights != nullptr ? examples.weights : examples.labels;
   in_blocks(examples.count, [&](Index at) {
-    bad |= int{!is_valid_example(Allowed, examples.logits[at], examples.labels[at])};
+    bad |= int{!is_valid_example(Allowed, examples.logits[at], examples.labels[at], weights[at])};
   });
   return bad != 0;
 }
@@ -64,9 +66,10 @@ void execute(const SumLosses<T>& shared_job) {
   const SumLosses<T> job = shared_job;
   double sums[L::width] = {};
   const auto take = [&](auto lanes, Index at, Index used) __attribute__((always_inline)) {
+    const T* const given = job.examples.weights;
+    const auto weight = given != nullptr ? lanes.load(given + at) : L::splat(1);
     const CrossEntropy<T, L> entropy(lanes.load(job.examples.logits + at),
-                                     lanes.load(job.examples.labels + at));
-    const auto weight = job.weights != nullptr ? lanes.load(job.weights + at) : L::splat(1);
+                                     lanes.load(job.examples.labels + at), weight);
     if (job.grad_logits != nullptr) {
       lanes.store(job.grad_logits + at,
                   entropy.slope * weight * L::splat(static_cast<T>(job.scale)));

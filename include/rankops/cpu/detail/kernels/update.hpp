@@ -49,6 +49,11 @@ struct StepRows {
 
 inline namespace RANKOPS_ISA {
 
+template <std::size_t Bytes>
+struct FloatVector {
+  using Type [[gnu::vector_size(Bytes)]] = float;
+};
+
 /// The row to prefetch while the k-th member is added.
 template <class S>
 [[gnu::always_inline]] inline const S* upcoming_term(const GroupMembers<S>& terms, Index k) {
@@ -140,10 +145,15 @@ template <class Optimizer, class S, class U, class T = Computed<S>>
     RANKOPS_UNROLL
     for (int k = 0; k < states; ++k) kept[k] = lanes.load(element<L>(state, k, column));
     S* const weight = element<L>(weights, 0, column);
-    typename L::Vector w = job.rule.template step<L>(lanes.load(weight), g, kept);
+    const typename L::Vector before = lanes.load(weight);
+    typename L::Vector w = job.rule.template step<L>(before, g, kept);
     RANKOPS_UNROLL
     for (int k = 0; k < states; ++k) lanes.store(element<L>(state, k, column), kept[k]);
     if constexpr (HalfBits<S>) {
+      using Floats = typename FloatVector<sizeof w>::Type;
+      w = __builtin_bit_cast(typename L::Vector,
+                             saturated<format_of<S>>(__builtin_bit_cast(Floats, w),
+                                                     __builtin_bit_cast(Floats, before)));
       if (job.stochastic) w = L::template rounded_at_random<S>(w, row_key, column);
     }
     lanes.store(weight, w);
