@@ -9,8 +9,13 @@ function(rankops_add_gpu_targets)
   if(NOT CUDAToolkit_FOUND OR TARGET rankops::cuda)
     return()
   endif()
+  # A project without CUDA has no use for the reason why a target is missing.
+  set(level VERBOSE)
+  if(CMAKE_CUDA_COMPILER)
+    set(level STATUS)
+  endif()
   if(CUDAToolkit_VERSION VERSION_LESS 12.4 OR NOT TARGET CUDA::cublas)
-    message(STATUS "rankops: no rankops::cuda, which needs CUDA 12.4 or later with cuBLAS "
+    message(${level} "rankops: no rankops::cuda, which needs CUDA 12.4 or later with cuBLAS "
       "(found ${CUDAToolkit_VERSION})")
     return()
   endif()
@@ -36,7 +41,7 @@ function(rankops_add_gpu_targets)
     target_include_directories(rankops::nccl SYSTEM INTERFACE "${NCCL_INCLUDE_DIR}")
     target_link_libraries(rankops::nccl INTERFACE rankops::cuda "${NCCL_LIBRARY}")
   else()
-    message(STATUS "rankops: no rankops::nccl, as NCCL was not found; NCCL_ROOT helps find it")
+    message(${level} "rankops: no rankops::nccl, as NCCL was not found; NCCL_ROOT helps find it")
   endif()
 endfunction()
 

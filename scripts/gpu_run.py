@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 KIT = Path(__file__).resolve().parent
+MOST_CHARACTERS = 9500  # of the figures that a run ends with
 
 
 @dataclass
@@ -118,6 +119,28 @@ def section(step: Step, output: str) -> str:
     return "\n".join([f"\n## {step.title}\n", *fence, *lines, *fence])
 
 
+def table_rows(output: str, columns: int) -> list[list[str]]:
+    """The cells of the tables that have so many columns, without their heads."""
+    rows = [line[2:-1].split("|") for line in output.splitlines() if line.startswith("| ")]
+    return [[cell.strip() for cell in row] for row in rows if len(row) == columns][1:]
+
+
+def figures(races: str, sweeps: str) -> str:
+    """The sweeps' best values and the benchmark's table, for whoever cannot fetch the report."""
+    lines = ["Constant|Today|Best", *("|".join(row[:3]) for row in table_rows(sweeps, 4))]
+    lines.append("\nArithmetic|Shape|Ours, µs|Of a copy's bandwidth|Ratio to each peer")
+    rows = table_rows(races, 8)
+    last_work = ""
+    for number, (work, *cells, _error, ratios, _kernels) in enumerate(rows):
+        if len("\n".join(lines)) > MOST_CHARACTERS:
+            lines.append(f"... and {len(rows) - number} more rows, in the report")
+            break
+        lines += [f"{work}:"] if work != last_work else []
+        lines.append("|".join([*cells, re.sub(r", \de[-+]\d+", "", ratios)]))
+        last_work = work
+    return "\n".join(lines)
+
+
 def gpus() -> str:
     if not shutil.which("nvidia-smi"):
         return ""
@@ -146,15 +169,19 @@ def main() -> None:
     built = (KIT / "built.txt").read_text(encoding="utf-8")
     summary = [f"# rankops on {machine}\n\n{built}\n| Step | Result | Seconds |\n|---|---|---|"]
     sections, failed = [], 0
+    outputs = {"bench": "", "sweep": ""}
     for at, step in enumerate(chosen):
         start = time.monotonic()
         shares = sum(later.share for later in chosen[at:])
         verdict, output = run(step, (deadline - start) * step.share / shares)
+        outputs[step.name] = output
         failed += verdict != "passed"
         summary.append(f"| {step.title} | {verdict} | {time.monotonic() - start:.0f} |")
         sections.append(section(step, output))
         options.report.write_text("\n".join(summary + sections) + "\n", encoding="utf-8")
         print(summary[-1] if verdict == "passed" else sections[-1] + "\n" + summary[-1], flush=True)
+    if outputs["bench"] or outputs["sweep"]:
+        print(f"\n{figures(outputs['bench'], outputs['sweep'])}\n")
     print(f"The report is {options.report}\n{len(chosen) - failed} passed, {failed} failed")
     sys.exit(1 if failed else 0)
 

@@ -10,6 +10,7 @@
 
 #include "rankops/core/error.hpp"
 #include "rankops/cpu/detail/runtime/arena.hpp"
+#include "rankops/cpu/detail/runtime/cores.hpp"
 #include "rankops/cpu/detail/runtime/thread_pool.hpp"
 
 namespace rankops {
@@ -19,7 +20,8 @@ namespace rankops {
 using Executor = std::function<void(Index count, const std::function<void(Index)>& task)>;
 
 struct CpuOptions {
-  /// 0 is every core. With an executor, the most tasks that it gets at once, and 1 is every core.
+  /// 0 is every core that the process may use, by its affinity and its cgroup's quota. With an
+  /// executor, the most tasks that it gets at once, and 1 is those cores too.
   int threads = 1;
   /// Ranks compare their calls before they communicate. The same on all ranks.
   bool check_ranks = true;
@@ -41,7 +43,7 @@ struct CpuState {
     if (threads < 0) fail<ShapeError>("Cpu", "threads must be at least 0 (got ", threads, ')');
     const bool borrowed = options.executor != nullptr;
     if (threads == 0 || (threads == 1 && borrowed)) {
-      threads = static_cast<int>(greater(std::thread::hardware_concurrency(), borrowed ? 2 : 1));
+      threads = static_cast<int>(greater(usable_cores(), borrowed ? 2 : 1));
     }
     if (threads > 1 && !borrowed) pool = std::make_unique<ThreadPool>(threads - 1);
   }
