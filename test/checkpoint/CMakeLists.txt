@@ -8,14 +8,16 @@ foreach(call close flock fsync mkdir open pread rename unlink write)
   target_link_options(checkpoint_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
 
-foreach(name round_trips refusals damage hostile failures keyed_life warm_start kills
-             feed feed_failures feed_readers)
+foreach(name round_trips refusals damage hostile failures keyed_life warm_start kills accidents
+             feed feed_failures feed_readers feed_accidents feed_memory)
   add_test(NAME checkpoint.${name} COMMAND checkpoint_tests [${name}])
 endforeach()
 
-# A sanitizer reports nothing from a process that is killed, and MPI has its own tests under it.
+# A sanitizer reports nothing from a process that is killed, may hang in a fork of several threads,
+# and MPI has its own tests under it.
 if(NOT RANKOPS_SANITIZE)
   add_test(NAME checkpoint.feed_kills COMMAND checkpoint_tests [feed_kills])
+  add_test(NAME checkpoint.feed_forks COMMAND checkpoint_tests [feed_forks])
 endif()
 if(TARGET rankops::mpi AND NOT RANKOPS_SANITIZE)
   target_link_libraries(checkpoint_tests PRIVATE rankops::mpi)

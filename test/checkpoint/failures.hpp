@@ -278,7 +278,7 @@ TEST_CASE("where locks do not work, a save that is overtaken at any call says so
   Cpu cpu;
   const auto save = [&](Cpu& context, Index generation) {
     try {
-      Sample().small().fill(generation).checkpoint.save(context, folder.path);
+      Sample().small().fill(generation).checkpoint.save(context, folder.path, {.replace = true});
       return std::string();
     } catch (const FileError& error) {
       return std::string(error.what());

@@ -36,7 +36,7 @@ void save_and_load_at_random(C& comm, const fs::path& path) {
     for (int round = 0; round < 8; ++round) {
       trainer.train(random.between(1, 2));
       if (!saved || random.coin()) {
-        trainer.checkpoint.save(trainer.cpu, comm, path);
+        trainer.checkpoint.save(trainer.cpu, comm, path, {.replace = !saved});
         saved = trainer.trial.plain();
       }
       if (random.coin()) continue;

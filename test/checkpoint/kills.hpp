@@ -159,7 +159,7 @@ inline void compete(const fs::path& path, Index generation, bool locks_work, int
     });
     for (;; pause(15'000)) {
       try {
-        sample.checkpoint.save(cpu, comm, path);
+        sample.checkpoint.save(cpu, comm, path, {.replace = true});
         ++progress.saved;
       } catch (const FileError& error) {
         const std::string message = error.what();

@@ -5,6 +5,7 @@
 
 #include <catch2/catch_session.hpp>
 
+#include "checkpoint/accidents.hpp"
 #include "checkpoint/damage.hpp"
 #include "checkpoint/failures.hpp"
 #include "checkpoint/hostile.hpp"
@@ -14,7 +15,7 @@
 #include "checkpoint/round_trips.hpp"
 #include "checkpoint/warm_start.hpp"
 #include "feed/bags.hpp"
-#include "feed/failures.hpp"
+#include "feed/memory.hpp"
 #include "feed/readers.hpp"
 
 int main(int argc, char** argv) try {

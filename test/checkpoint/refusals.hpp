@@ -81,7 +81,7 @@ TEST_CASE("a load refuses entries that share memory", "[refusals]") {
     Checkpoint checkpoint;
     checkpoint.add("a", a);
     checkpoint.add("b", b);
-    checkpoint.save(cpu, folder.path);
+    checkpoint.save(cpu, folder.path, {.replace = true});
     checkpoint.load(cpu, folder.path);
   };
   const auto refuses = [&](auto&& a, auto&& b) {

@@ -32,7 +32,7 @@ inline Sample sample_of(const ThreadComm& comm, Index generation, const Build& b
 inline void save_sample(const fs::path& path, int nranks, Index generation,
                         const Build& build = small) {
   on_threads(nranks, [&](Cpu& cpu, ThreadComm& comm) {
-    sample_of(comm, generation, build).checkpoint.save(cpu, comm, path);
+    sample_of(comm, generation, build).checkpoint.save(cpu, comm, path, {.replace = true});
   });
 }
 

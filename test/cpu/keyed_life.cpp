@@ -1,9 +1,6 @@
 // The life of a key in one process: admission, eviction, and the memory that a table holds.
-#include <unistd.h>
-
-#include <fstream>
-
 #include "support/keyed_trial.hpp"
+#include "support/process.hpp"
 
 namespace rankops::test::keyed_life_tests {
 namespace {
@@ -29,10 +26,25 @@ struct Counter {
   Pulled<> pulled;
 };
 
-double resident_bytes() {
-  double pages[2] = {};
-  std::ifstream("/proc/self/statm") >> pages[0] >> pages[1];
-  return pages[1] * static_cast<double>(sysconf(_SC_PAGESIZE));
+TEST_CASE("counters tell what has become of the rows", "[keyed]") {
+  Counter counter({.width = 1, .max_rows = 4, .admit_after = 2, .when_full = WhenFull::evict});
+  for (const Keys& keys : {Keys{1, 2, 3, 9}, Keys{1, 2, 3}, Keys{4, 5}, Keys{4, 5}})
+    counter.step(keys);
+  CHECK(counter.table.counters() == KeyedCounters{.admitted = 5, .evicted = 1});
+  const float zero = 0;
+  assign_rows(counter.cpu, counter.table, {view_of_keys({5, 6}), {&zero, {2, 1}, {0, 0}}});
+  erase_rows(counter.cpu, counter.table, {view_of_keys({4, 4, 9, 77})});
+  expect_error<Error>([&] { counter.pull({1, 2, 3, 4, 5, 6}), counter.pull({1, 2, 3, 4, 5, 6}); },
+                      {"full"});
+  const KeyedCounters before = counter.table.counters();
+  CHECK(before == KeyedCounters{.admitted = 6, .evicted = 2, .erased = 1});
+  CHECK(counter.table.evict(0) == 3);
+  CHECK(counter.table.counters().evicted == before.evicted + 3);
+}
+
+TEST_CASE("new rows of fp16 must be finite", "[keyed]") {
+  expect_error<ShapeError>([] { KeyedTable<Sgd, Float16>({.width = 1, .init_scale = 7e4}); },
+                           {"init_scale", "65504"});
 }
 
 TEST_CASE("a key that is admitted after a pull gets no gradient from that pull", "[keyed]") {
@@ -70,7 +82,7 @@ TEST_CASE("a full table drops its oldest rows, but never those of the call", "[k
   expect_error<Error>([&] { counter.pull({4, 5, 6}); }, {"full", "3 rows", "max_rows is 2"});
   CHECK(contents_of(counter.table) == Contents{{2, {1}}, {3, {1}}});
   counter.step({2, 3});
-  counter.step({2, 1});  // as old as 3, and the smaller key
+  counter.step({2, 1});  // as old as 3
   CHECK(contents_of(counter.table) == Contents{{1, {1}}, {2, {3}}});
 }
 
@@ -151,12 +163,12 @@ TEST_CASE("a small table is small, and evict gives memory back", "[keyed]") {
   Counter large({.width = 250});
   for (Key first = 0; first < 100'000; first += 1000) large.step(keys_from(first, 1000));
   const auto held = static_cast<double>(large.table.bytes());
-  const double before = resident_bytes();
+  const Index before = resident_bytes();
   CHECK(large.table.evict(5) == 95'000);
   CHECK(static_cast<double>(large.table.bytes()) < 0.1 * held);
 #if !defined(__SANITIZE_ADDRESS__) && \
     !defined(__SANITIZE_THREAD__)  // which take memory of their own
-  CHECK(before - resident_bytes() > 0.85 * held);
+  CHECK(static_cast<double>(before - resident_bytes()) > 0.85 * held);
 #endif
   CAPTURE(before);
   large.pull(keys_from(94'999, 2));
@@ -177,7 +189,7 @@ TEST_CASE("a million steps on drifting keys hold the same memory", "[.][million]
       key = static_cast<Key>(rank << 8U | (step + rank * 7919 % 50'000) / 50'000);
     }
     counter.step(keys);
-    if (step % 100'000 == 0) resident.push_back(resident_bytes());
+    if (step % 100'000 == 0) resident.push_back(static_cast<double>(resident_bytes()));
   }
   const auto [least, most] = std::ranges::minmax(resident);
   WARN("resident: " << least << " to " << most << " bytes");

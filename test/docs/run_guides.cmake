@@ -16,3 +16,6 @@ if(EXISTS ${PROGRAMS}/train_mpi)
   expect("^${printed}$" mpirun -n 2 ./train_mpi)
 endif()
 expect("^serving version (12|24)\nthe right item came first on (99[0-9]|1000) of 1000 pages" ./serve)
+set(health "the model is [0-9]+ s old, and")
+expect("^serving version (12|24)\n${health} 0% [^\n]*\nrejected version (13|25)\n${health} 100% [^\n]*
+pinned to version (12|24)\nserving version (14|26)\n$" ./bad_day)

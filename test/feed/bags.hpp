@@ -78,15 +78,39 @@ TEST_CASE("keyed bags are the sums of their keys' rows, in any layout", "[feed]"
     const Tensor<int> narrow({count}, Values(keys.begin(), keys.end()), output_order(random));
     const Tensor<float> factors({count}, weights, output_order(random));
     const Tensor<float> output = Tensor<float>::output(random, {offsets.count() - 1, table.width});
-    keyed_bag_forward(table.cpu, {.table = table.served,
-                                  .keys = random.coin() ? view_of_keys(wide) : narrow.view(),
-                                  .offsets = bagged ? IndexView<>(offsets) : IndexView<>(),
-                                  .weights = weighted ? factors.view() : View<float>(),
-                                  .output = output.view(),
-                                  .pooling = mean ? Pooling::mean : Pooling::sum,
-                                  .padding_key = padding});
+    const Index unknown =
+        keyed_bag_forward(table.cpu, {.table = table.served,
+                                      .keys = random.coin() ? view_of_keys(wide) : narrow.view(),
+                                      .offsets = bagged ? IndexView<>(offsets) : IndexView<>(),
+                                      .weights = weighted ? factors.view() : View<float>(),
+                                      .output = output.view(),
+                                      .pooling = mean ? Pooling::mean : Pooling::sum,
+                                      .padding_key = padding});
     expect_values(output, table.plain(keys, offsets, weights, mean, padding), mean ? 1e-6 : 0);
+    const auto has_no_row = [&](Index key) { return key != padding && !table.rows.contains(key); };
+    expect(unknown == std::ranges::count_if(keys, has_no_row), "it counts the keys without a row");
   });
+}
+
+TEST_CASE("without offsets, keys of any shape give rows in that shape", "[feed]") {
+  SmallFeed feed;
+  feed.assign(1, 3);
+  const ServedTable table = feed.served().table("items");
+  const std::array<Index, 6> keys{1, 2, 100, 3, 1, 101};
+  const std::array<float, 6> weights{1, 2, 3, 4, 5, 6};
+  std::vector<float> output(12);
+  KeyedBagForwardArgs args{.table = table,
+                           .keys = View(keys, {3, 2}).transposed(),
+                           .weights = {weights, {2, 3}},
+                           .output = {output, {2, 3, 2}}};
+  CHECK(keyed_bag_forward(feed.cpu, args) == 2);
+  CHECK(output == std::vector<float>{3, 3, 2, 2, 9, 9, 0, 0, 0, 0, 6, 6});
+  args.output = {output, {3, 2, 2}};
+  expect_error<ShapeError>([&] { keyed_bag_forward(feed.cpu, args); }, {"output", "[2, 3, 2]"});
+  CHECK(keyed_bag_forward(
+            feed.cpu, {.table = table, .keys = {&keys[2], {}}, .output = {output.data(), {2}}}) ==
+        0);
+  CHECK(output[0] == 1);
 }
 
 TEST_CASE("a snapshot and its bags allocate nothing, from the first call on", "[feed]") {

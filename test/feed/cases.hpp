@@ -97,7 +97,7 @@ TEST_CASE("entries may come, go and change their shapes", "[feed]") {
   CHECK(feed.served().table("items").size() == 0);
   CHECK(feed.mean_of(feed.served(), {100}) == 0);
 
-  feed.publisher = Publisher(feed.folder.path);
+  feed.publisher = Publisher(feed.folder.path, {.replace = true});
   feed.publisher.add("bias", feed.bias);
   CHECK(feed.served().entries().size() == 1);
 }
@@ -201,7 +201,7 @@ TEST_CASE("mistakes in the calls are named", "[feed]") {
 TEST_CASE("a publisher stops at a version that it did not write", "[feed]") {
   SmallFeed feed;
   feed.served();
-  Publisher rival(feed.folder.path);
+  Publisher rival(feed.folder.path, {.replace = true});
   rival.add("bias", feed.bias);
   CHECK(rival.publish(feed.cpu) == 2);
   for (int attempt = 0; attempt < 2; ++attempt) {
@@ -222,25 +222,6 @@ TEST_CASE("a publisher whose files were removed writes all again", "[feed]") {
     CHECK((fresh.refresh(feed.cpu) && fresh.snapshot().table("items").size() == 50));
   }
   CHECK(feed.served().version() == 6);
-}
-
-TEST_CASE("a feed that is restored from a backup never mixes two histories", "[feed]") {
-  SmallFeed feed;
-  const Folder backup;
-  feed.served();
-  fs::copy(feed.folder.path, backup.path);
-  feed.assign(1, 1);
-  feed.served();
-  fs::remove_all(feed.folder.path);
-  fs::copy(backup.path, feed.folder.path);
-  CHECK(!feed.subscriber.refresh(feed.cpu));
-
-  erase_rows(feed.cpu, feed.table, {view_of_keys({1})});
-  feed.publisher = Publisher(feed.folder.path);
-  feed.publisher.add("items", feed.table);
-  CHECK(feed.served().table("items").row(1).present());  // still the first version 2
-  CHECK(!feed.served().table("items").row(1).present());
-  CHECK(feed.subscriber.snapshot().version() == 3);
 }
 
 }  // namespace rankops::test

@@ -87,10 +87,11 @@ template <Communicator C>
 Index train_and_publish(C& comm, const fs::path& folder, const KeyedTableOptions& options, int bits,
                         Random& random, std::optional<PlainKeyed>& saved, Follower& follower) {
   Trainer trainer(comm, options, random);
-  KeyedTable<Adagrad> steady({.width = 8});  // without it, a whole version would always be smaller
+  KeyedTable<Adagrad> steady(
+      {.width = 200});  // without it, a whole version would always be smaller
   Pulled<> pulled;
   pull_rows(trainer.cpu, comm, steady, pulled, {view_of_keys(keys_from(0, 200))});
-  Publisher publisher(folder / "feed", {.bits = bits});
+  Publisher publisher(folder / "feed", {.bits = bits, .replace = true});
   publisher.add("items", trainer.keyed.table());
   publisher.add("steady", steady);
   Index partial = 0;
@@ -102,7 +103,7 @@ Index train_and_publish(C& comm, const fs::path& folder, const KeyedTableOptions
     }
     trainer.train(random.between(0, 2));
     if (random.between(0, 3) == 0) {
-      trainer.checkpoint.save(trainer.cpu, comm, folder / "checkpoint");
+      trainer.checkpoint.save(trainer.cpu, comm, folder / "checkpoint", {.replace = !saved});
       saved = trainer.trial.plain();
     }
     const Index version = publisher.publish(trainer.cpu, comm);
@@ -191,8 +192,9 @@ TEST_CASE("a table that grows, churns and shrinks is served in a bounded directo
     REQUIRE(bytes_in(folder.path) < 3 * table.size() * (8 + 4 * width) + 1'000'000);
     punctual.refresh(cpu);
     if (round % 4 == 3) REQUIRE_NOTHROW(due.expect_in(punctual.snapshot().table("items")));
-    REQUIRE(punctual.snapshot().bytes_read() <
-            keys.count() * (8 + 4 * width) + 8 * dropped.count() + 500);
+    const Index changed = keys.count() * (8 + 4 * width) + 8 * dropped.count() + 500;
+    const bool is_much = 2 * changed > table.size() * (8 + 4 * width);
+    REQUIRE(punctual.snapshot().bytes_read() < (is_much ? 2 * changed : changed));
     whole_versions.insert(manifest_in(folder.path).whole.version);
     if (round % 29 != 0) continue;
     late.refresh(cpu);

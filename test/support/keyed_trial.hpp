@@ -65,9 +65,11 @@ struct PlainKeyed {
   bool owns(int rank, Key key) const { return detail::owner_of(key, nranks) == rank; }
 
   void trim(Entries& entries, int rank, Index most, const std::set<Key>& staying) const {
-    std::set<std::pair<Index, Key>> by_age;
+    std::map<std::pair<Index, Key>, Key> by_age;
     for (const auto& [key, entry] : entries) {
-      if (owns(rank, key) && !staying.contains(key)) by_age.emplace(entry.last_use, key);
+      if (owns(rank, key) && !staying.contains(key)) {
+        by_age[{entry.last_use, detail::tie_breaker(key)}] = key;
+      }
     }
     for (Index excess = count(entries, rank) - most; const auto& oldest : by_age) {
       if (excess-- > 0) entries.erase(oldest.second);

@@ -45,7 +45,7 @@ bool await_version(rankops::Cpu& cpu, rankops::Subscriber& model, pid_t trainer)
   for (std::string failure;; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
     try {
       if (model.refresh(cpu)) return true;
-    } catch (const rankops::FileError& error) {
+    } catch (const std::exception& error) {
       // The last version keeps serving. Before the first, this says that there is none.
       if (std::exchange(failure, error.what()) != error.what())
         std::printf("waiting: %s\n", error.what());

@@ -27,7 +27,7 @@ class Scorer {
  public:
   /// Returns the sum of the items' losses.
   double score(const rankops::Snapshot& now, const Items<float>& items) {
-    if (now.version() != version_) copy_dense_layers(now);
+    if (now.published() != published_) copy_dense_layers(now);  // numbers repeat after a restore
     const View<float> embedded = embedded_.resized({slots, items.count, width});
     for (Index slot = 0; const char* name : table_names) {
       const std::vector<std::uint64_t> keys = keys_of(items, slot);
@@ -48,10 +48,10 @@ class Scorer {
       const View<float> own = layer->value.view();
       std::copy_n(now.tensor<float>(*name++).reshaped(own.shape()).data(), own.size(), own.data());
     }
-    version_ = now.version();
+    published_ = now.published();
   }
 
-  Index version_ = 0;
+  std::chrono::system_clock::time_point published_;
   Tensor<float> embedded_{machine_};
 };
 

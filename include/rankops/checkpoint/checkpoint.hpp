@@ -8,6 +8,11 @@
 
 namespace rankops {
 
+struct SaveOptions {
+  /// Replaces the directory's checkpoint even if some of it is then lost. The same on all ranks.
+  bool replace = false;
+};
+
 /// A list of named tensors and tables, for both saving and loading. It borrows them, so they must
 /// outlive its calls, and nothing else may write to them during one.
 class Checkpoint : private detail::EntryList {
@@ -21,18 +26,25 @@ class Checkpoint : private detail::EntryList {
   /// write, or another job is saving there, all throw a `FileError`. A list with no entries is a
   /// `ShapeError`. Ranks whose entries differ get a `CommError`, and under `strict` so do ranks
   /// that hold different values in a tensor with no `sharded_axis`.
+  ///
+  /// Without `replace`, it is a `FileError` if a stored entry would vanish, or a table would change
+  /// its width or optimiser, or go back in `steps()`. Under `strict`, a NaN in any entry, or an
+  /// infinity in a table, is a `ValueError` on its rank and a `CommError` on the others.
   template <Communicator C>
-  void save(Cpu& cpu, C& comm, const std::filesystem::path& directory) const {
+  void save(Cpu& cpu, C& comm, const std::filesystem::path& directory,
+            const SaveOptions& options = {}) const {
     std::optional<detail::SaveDirectory> held;  // until all ranks have stopped writing
     detail::with_any_ranks(cpu, comm, detail::save_op, [&](detail::AnyRanks& ranks) {
-      detail::save_entries(ranks, entries_now(ranks.op), directory, cpu.strict(), held);
+      detail::save_entries(ranks, entries_now(ranks.op), directory, cpu.strict(), options.replace,
+                           held);
     });
   }
 
   /// For one process.
-  void save(Cpu& cpu, const std::filesystem::path& directory) const {
+  void save(Cpu& cpu, const std::filesystem::path& directory,
+            const SaveOptions& options = {}) const {
     detail::Alone alone;
-    save(cpu, alone, directory);
+    save(cpu, alone, directory, options);
   }
 
   /// Fills the entries from a directory that any number of ranks saved, or from one safetensors
@@ -56,7 +68,7 @@ class Checkpoint : private detail::EntryList {
   /// optimiser gets the stored keys and rows, keeps its seed, and has no state, steps, idle times
   /// or waiting keys afterwards. Another shape, or a value that is too large for the entry's type,
   /// is a `FileError`. Entries that are not stored stay as they are, and it returns their names in
-  /// order.
+  /// order. If none is stored, that is a `FileError` too.
   template <Communicator C>
   std::vector<std::string> warm_start(Cpu& cpu, C& comm, const std::filesystem::path& path) const {
     std::vector<std::string> not_stored;

@@ -37,6 +37,9 @@ class KeyedTable {
   /// The pushes so far.
   Index steps() const { return store_->steps(); }
 
+  /// How many rows this rank has gained and lost since the table was made or loaded.
+  KeyedCounters counters() const { return store_->counters(); }
+
   /// The memory that this rank's share holds.
   Index bytes() const { return store_->bytes(); }
 

@@ -10,9 +10,9 @@ namespace rankops {
 /// Bag b is the sum of the rows of keys[offsets[b] .. offsets[b + 1]), each times its weight.
 struct KeyedBagForwardArgs {
   ServedTable table{};
-  IndexView<Host> keys{};       ///< [n]; signed keys are sign-extended
-  IndexView<Host> offsets{};    ///< [B + 1], optional; without it each key is a bag
-  View<const float> weights{};  ///< [n], optional
+  IndexView<Host> keys{};     ///< [n], or any shape without offsets; signed keys are sign-extended
+  IndexView<Host> offsets{};  ///< [B + 1], optional; without it each key is a bag
+  View<const float> weights{};  ///< of the shape of `keys`, optional
   View<float> output{};         ///< [bags..., D]
   Pooling pooling = Pooling::sum;
   std::optional<std::uint64_t> padding_key{};  ///< adds nothing, and does not count in a mean
@@ -30,18 +30,26 @@ inline BagRules check(const KeyedBagForwardArgs& args, bool strict) {
                       {Role::optional_input, "weights", args.weights},
                       {Role::output, "output", args.output}});
   const Shape& keys = args.keys.shape();
-  const Shape offsets = args.offsets.present() ? args.offsets.shape() : Shape{args.keys.size() + 1};
-  require(keys.ndim() == 1, op, "keys must have one axis", "keys", keys);
+  const Index count = args.keys.size();
+  require(keys.ndim() == 1 || !args.offsets.present(), op, "with offsets, keys must have one axis",
+          "keys", keys);
+  check_shape(op, "weights", args.weights, keys);
+  const Shape offsets = args.offsets.present() ? args.offsets.shape() : Shape{count + 1};
   const Shape plain =
-      pooled_shape(op, {args.table.size(), args.table.width()}, keys, offsets, weights_shape(args));
-  require(holds_bags(args.output.shape(), plain), op,
+      pooled_shape(op, {args.table.size(), args.table.width()}, {count}, offsets, {count});
+  if (keys.ndim() != 1) {
+    Shape rows = keys;
+    rows.push_back(args.table.width());
+    check_shape(op, "output", args.output, rows);
+  }
+  require(keys.ndim() != 1 || holds_bags(args.output.shape(), plain), op,
           args.offsets.present()
               ? "output must have one row of width D for each bag, and offsets need B + 1 entries"
               : "without offsets, output must have one row of width D for each key",
           "output", args.output.shape(), "[B, D]", plain);
   const auto padding = static_cast<Index>(args.padding_key.value_or(0));
   require_possible_padding(op, "padding_key", padding, args.keys);
-  return {.id_count = keys[0],
+  return {.id_count = count,
           .bags = plain[0],
           .padding_id = padding,
           .has_padding = args.padding_key.has_value(),
@@ -86,7 +94,8 @@ struct KeyedBags {
     Index lengths[index_block];
     const Index count = positions.size();
     const Index* const own = count > 0 ? read_indices(keys, positions, widened) : nullptr;
-    const bool all_found = table.find<S>(own, count, places);
+    Index unknown_here = table.find<S>(own, count, places);
+    const bool all_found = unknown_here == 0;
     starts[0] = 0;
     Index padding = 0;
     for (Index bag = 0; bag < bags.size(); ++bag) {
@@ -94,6 +103,7 @@ struct KeyedBags {
       if (!rules.has_padding) continue;
       const Index before = padding;
       for (Index at = starts[bag]; at < starts[bag + 1]; ++at) {
+        unknown_here -= own[at] == rules.padding_id && places[at] < 0 ? 1 : 0;
         places[at] = own[at] == rules.padding_id ? -1 : places[at];
         padding += own[at] == rules.padding_id ? 1 : 0;
       }
@@ -113,6 +123,7 @@ struct KeyedBags {
                            .mean = mean,
                            .lengths = rules.has_padding ? lengths : nullptr,
                            .accumulate = positions.begin > start(bags.begin)});
+    if (unknown_here > 0) unknown.fetch_add(unknown_here, std::memory_order_relaxed);
     return count - padding;
   }
 
@@ -124,14 +135,16 @@ struct KeyedBags {
   const float* weights;
   Matrix<float> output;
   BagRules rules;
+  mutable std::atomic<Index> unknown = 0;  // the keys without a row, padding aside
 };
 
 }  // namespace detail
 
 /// The weighted sum or mean of each bag's rows. A key without a row adds zeros, and counts in a
-/// mean, as it does in training. Shapes that do not fit, or a `padding_key` that the keys' type
-/// cannot hold, are a `ShapeError`, and bad offsets an `IndexError`.
-inline void keyed_bag_forward(Cpu& cpu, const KeyedBagForwardArgs& args) {
+/// mean, as it does in training. Returns how many such keys there were, padding aside. Shapes that
+/// do not fit, or a `padding_key` that the keys' type cannot hold, are a `ShapeError`, and bad
+/// offsets an `IndexError`.
+inline Index keyed_bag_forward(Cpu& cpu, const KeyedBagForwardArgs& args) {
   using namespace detail;
   const BagRules rules = check(args, cpu.strict());
   Workspace work(cpu);
@@ -153,6 +166,7 @@ inline void keyed_bag_forward(Cpu& cpu, const KeyedBagForwardArgs& args) {
         with_bits(format.bits, [&]<int Bits>() { bags.pool<Quantized<Bits>>(part); });
       });
   output.commit();
+  return bags.unknown;
 }
 
 }  // namespace rankops

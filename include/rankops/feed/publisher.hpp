@@ -11,6 +11,8 @@ struct PublisherOptions {
   /// Of an element of a keyed table's rows: 8 or 4, as `quantize_rows` writes them, or 32 for
   /// floats. Tensors are sent as they are.
   int bits = 32;
+  /// Lets the first version replace another model, or a much larger one.
+  bool replace = false;
 };
 
 /// Writes versions of a model to a directory, for any number of `Subscriber`s. It borrows its
@@ -22,7 +24,7 @@ class Publisher : private detail::EntryList {
   explicit Publisher(const std::filesystem::path& directory, const PublisherOptions& options = {})
       : EntryList(
             {"Publisher::add", detail::suffix::of_feed, /*needs_even_widths=*/options.bits == 4}),
-        state_(std::make_unique<detail::Publication>(directory, options.bits)) {
+        state_(std::make_unique<detail::Publication>(directory, options.bits, options.replace)) {
     detail::require(detail::is_feed_bits(options.bits), "Publisher", "bits must be 8, 4 or 32",
                     "bits", options.bits);
   }
@@ -38,7 +40,8 @@ class Publisher : private detail::EntryList {
   /// tensor that is not finite, or a row that cannot be quantised, is a `ValueError` on its rank
   /// and a `CommError` on the others. If a rank cannot write, or another publisher has added a
   /// version since this one's first, all throw a `FileError`. It refuses the entries that
-  /// `Checkpoint::save` does.
+  /// `Checkpoint::save` does. Without `replace`, the first version is a `FileError` too if an entry
+  /// of the feed would vanish, or a table would change its width or keep under half of its rows.
   template <Communicator C>
   Index publish(Cpu& cpu, C& comm) {
     std::optional<detail::SaveDirectory> held;  // until all ranks have stopped writing

@@ -1,6 +1,8 @@
 // One whole version of a model, as a server has it.
 #pragma once
 
+#include <chrono>
+
 #include "rankops/checkpoint/stored_entries.hpp"
 #include "rankops/feed/served_table.hpp"
 
@@ -10,13 +12,14 @@ namespace detail {
 struct ServedTensor {
   ElementType type;
   Shape shape;
-  Pages memory;
+  std::shared_ptr<const Pages> memory;
 };
 
 struct ModelVersion {
   std::string feed;
   std::string id;
   Index number = 0;
+  Index published = 0;  // in nanoseconds since 1970
   Index bytes_read = 0;
   std::map<std::string, ServedTensor, std::less<>> tensors{};
   std::map<std::string, std::shared_ptr<const TableVersion>, std::less<>> tables{};
@@ -25,15 +28,24 @@ struct ModelVersion {
 }  // namespace detail
 
 /// All tensors and tables of one version. It never changes, any thread may use and copy it, and it
-/// may outlive its `Subscriber`. While it lives, rows that later versions replace stay in memory.
+/// may outlive its `Subscriber`. While it lives, its own copies of the rows stay in memory.
 class Snapshot {
  public:
   // There is no move, which would leave one without a version.
   Snapshot(const Snapshot&) = default;
   Snapshot& operator=(const Snapshot&) = default;
 
-  /// A feed's versions count from 1.
+  /// A feed's versions count from 1. The numbers go back if its directory is restored from a
+  /// backup.
   Index version() const { return version_->number; }
+
+  /// When the publish was about to end, by the trainer's clock. It is the clock's epoch for a
+  /// version that holds no time.
+  std::chrono::system_clock::time_point published() const {
+    using namespace std::chrono;
+    return system_clock::time_point(
+        duration_cast<system_clock::duration>(nanoseconds(version_->published)));
+  }
 
   /// How much of the feed's files the refresh read that brought this version.
   Index bytes_read() const { return version_->bytes_read; }
@@ -57,7 +69,7 @@ class Snapshot {
       fail<Error>("Snapshot::tensor", in_quotes(name), " has the type ", dtype_name(stored.type),
                   ", but was asked for as ", dtype_name(element_type_of<T>));
     }
-    return {stored.memory.data<const T>(), stored.shape};
+    return {stored.memory->data<const T>(), stored.shape};
   }
 
   /// In the order of their names. A table's `dtype` is "F32", which its bags have.

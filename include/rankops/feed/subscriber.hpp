@@ -12,17 +12,18 @@ class Subscriber {
  public:
   /// Reads nothing.
   explicit Subscriber(const std::filesystem::path& directory)
-      : state_(std::make_unique<detail::Subscription>(directory)) {}
+      : state_(new detail::Subscription(directory)) {}
 
   /// Goes to the directory's last version, and returns whether that is newer than the one before.
   /// It also frees what no snapshot needs any more. A directory with no version, and a file that is
   /// missing, damaged, half copied or from another feed, is a `FileError`. A refresh that fails
-  /// changes nothing, so call it again later. Calls from several threads take turns.
+  /// changes nothing, so call it again later. Calls from several threads take turns. In a process
+  /// that was forked during a refresh, it is an `Error`.
   bool refresh(Cpu& cpu) {
     try {
       return state_->refresh(cpu);
     } catch (const FileError& error) {
-      detail::fail<FileError>("Subscriber::refresh", error.what());
+      detail::fail<FileError>(detail::refresh_op, error.what());
     }
   }
 
@@ -38,7 +39,7 @@ class Subscriber {
   }
 
  private:
-  std::unique_ptr<detail::Subscription> state_;
+  std::unique_ptr<detail::Subscription, detail::Subscription::Deleter> state_;
 };
 
 }  // namespace rankops

@@ -12,7 +12,7 @@ namespace rankops {
 /// What a call does that would take a rank past `max_rows`.
 enum class WhenFull : std::uint8_t {
   error,
-  evict  ///< drops the rows that have been idle longest, the smaller key first
+  evict  ///< drops the rows that have been idle longest; a hash of the key breaks ties
 };
 
 /// All but `max_rows` are the same on all ranks.
@@ -24,6 +24,15 @@ struct KeyedTableOptions {
   Rounding rounding = Rounding::stochastic;  ///< of 16-bit weights, in a push
   Index admit_after = 1;  ///< a key gets its row in the creating pull that names it this often
   WhenFull when_full = WhenFull::error;
+};
+
+/// What has become of one rank's rows since its table was made or loaded.
+struct KeyedCounters {
+  Index admitted = 0;  ///< made by a pull or an assignment
+  Index evicted = 0;   ///< dropped by `WhenFull::evict` or by `evict`
+  Index erased = 0;    ///< dropped by `erase_rows`
+
+  bool operator==(const KeyedCounters&) const = default;
 };
 
 struct PullRowsArgs {

@@ -4,10 +4,12 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <concepts>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -28,9 +30,28 @@ template <class... Pieces>
   fail<FileError>(path.c_str(), cause...);
 }
 
+/// A system call failed in a way that says nothing of what the file holds.
+class SystemCallError : public FileError {
+ public:
+  using FileError::FileError;
+};
+
 /// For a system call that has just failed.
 [[noreturn]] inline void refuse_call(const Path& path, const char* action, int error = errno) {
-  refuse_file(path, "cannot ", action, ": ", std::generic_category().message(error));
+  const std::string cause = std::generic_category().message(error);
+  if (error == ENOENT) refuse_file(path, "cannot ", action, ": ", cause);
+  fail<SystemCallError>(path.c_str(), "cannot ", action, ": ", cause);
+}
+
+/// Calls read(), and returns false if it finds a file missing or damaged.
+template <std::invocable Read>
+bool is_readable(const Read& read) try {
+  read();
+  return true;
+} catch (const SystemCallError&) {
+  throw;
+} catch (const FileError&) {
+  return false;
 }
 
 /// The system would cut a path short at a null character, and so name another file.
@@ -125,6 +146,13 @@ class File {
 
   const Path& path() const { return path_; }
 
+  /// All zeros if there is no such file.
+  static Stamp stamp_of(const Path& path) {
+    struct stat now{};
+    return ::stat(path.c_str(), &now) == 0 ? Stamp{now.st_size, nanoseconds_of(now.st_mtim)}
+                                           : Stamp{};
+  }
+
   Stamp stamp() const {
     const struct stat now = status();
     return {now.st_size, nanoseconds_of(now.st_mtim)};
@@ -133,6 +161,13 @@ class File {
   Identity identity() const {
     const struct stat now = status();
     return {now.st_ino, nanoseconds_of(now.st_ctim)};
+  }
+
+  /// Whether the process can afford to keep it open. A file gets the lowest number that is free, so
+  /// this holds until half of those that the process may have are in use.
+  bool may_stay_open() const {
+    rlimit limit{};
+    return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 && to_size(descriptor_) < limit.rlim_cur / 2;
   }
 
   /// Whether its path still leads to this file.

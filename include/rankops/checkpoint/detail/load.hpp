@@ -143,7 +143,8 @@ inline void require_separate(const char* op, const Entries& entries) {
                "is written, so it must not overlap " + in_quotes(*clash[1].name));
 }
 
-/// Takes out the entries of which the source has no trace, and returns their names in order.
+/// Takes out the entries of which the source has no trace, and returns their names in order. If
+/// that is all of them, the path or the names are wrong.
 inline std::vector<std::string> remove_unstored(Entries& entries, const Source& source) {
   const auto has = [&manifest = source.manifest()](const std::string& name) {
     return manifest.tensors.contains(name) || manifest.tables.contains(name);
@@ -158,6 +159,10 @@ inline std::vector<std::string> remove_unstored(Entries& entries, const Source& 
   }
   for (const std::string& name : names) entries.tensors.erase(name), entries.tables.erase(name);
   std::ranges::sort(names);
+  if (!names.empty() && entries.tensors.empty() && entries.tables.empty()) {
+    refuse_file(source.index(), "it has none of the entries, such as ", in_quotes(names[0]),
+                ", so nothing would be loaded; it holds ", source.manifest().names.text());
+  }
   return names;
 }
 

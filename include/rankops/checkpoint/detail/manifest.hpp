@@ -39,6 +39,7 @@ struct Manifest {
     std::string type;
     Index width = 0;
     std::string optimizer;
+    std::optional<Index> rows{};  // of all ranks; only in a feed
   };
 
   std::vector<Part> parts;
@@ -75,6 +76,7 @@ inline std::string manifest_text(const Path& path, const Format& format, const M
     described["dtype"] = table.type;
     described["width"] = table.width;
     described["optimizer"] = table.optimizer;
+    if (table.rows) described["rows"] = *table.rows;
   }
   std::string text = json.dump(2) + '\n';
   if (std::ssize(text) > most_json_bytes) {
@@ -158,6 +160,7 @@ inline Manifest parse_manifest(const Path& path, const Format& format, std::stri
       manifest.tensors[name] = tensor_from(value);
     } else {
       manifest.tables[name] = {value.text("dtype"), value.count("width"), value.text("optimizer")};
+      if (value.json.contains("rows")) manifest.tables[name].rows = value.count("rows");
     }
   };
   JsonMembers::read(path, text, choose, visit);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "rankops/checkpoint/detail/checksum.hpp"
-#include "rankops/checkpoint/detail/pieces.hpp"
 #include "rankops/checkpoint/detail/safetensors.hpp"
+#include "rankops/checkpoint/detail/value_checks.hpp"
 
 namespace rankops::detail {
 
@@ -17,15 +17,17 @@ class PartWriter {
   /// Packs the items [first, first + count) of a tensor's first axis.
   using Fill = std::function<void(Index first, Index count, void* to)>;
 
-  /// Starts with the tensors that this rank stores, which it borrows.
-  PartWriter(Path path, const std::string& label, const Entries& entries, int rank)
+  /// Starts with the tensors that this rank stores, which it borrows. They must keep the rule.
+  PartWriter(Path path, const std::string& label, const Entries& entries, int rank,
+             const ValueRule& rule)
       : path_(std::move(path)), notes_{{part_label_name, label}} {
     for (const auto& named : entries.tensors) {
       const BorrowedTensor& tensor = named.second;
       if (rank != 0 && !named.second.sharded_axis) continue;
-      tensors_.push_back(
-          {named.first, tensor.type, tensor.layout.shape,
-           [this, &tensor](const Append& append) { stream_out(tensor, buffer_.data(), append); }});
+      tensors_.push_back({named.first, tensor.type, tensor.layout.shape,
+                          [this, rule, &named](const Append& append) {
+                            stream_checked(rule, named.first, named.second, buffer_.data(), append);
+                          }});
     }
   }
 

@@ -52,27 +52,37 @@ inline void convert_reals(const void* from, ElementType from_type, void* to, Ele
   for (Index at = 0; at < count; ++at) set_real(to, to_type, at, real_at(from, from_type, at));
 }
 
-/// The first element in [first, end) whose bits include all of `mask`, or `end`.
-template <class Bits>
-Index first_with_bits(const void* data, Index first, Index end, Bits mask) {
-  const auto has_them = [=](Index at) { return (element_at<Bits>(data, at) & mask) == mask; };
-  constexpr Index block = 64;  // a fixed length, which -O2 vectorises
+/// The first element in [first, end) whose bits, without the sign, are at least `least`; or `end`.
+template <std::unsigned_integral Bits>
+Index first_from(const void* data, Index first, Index end, Bits least) {
+  constexpr Bits sign = Bits{1} << (8 * sizeof(Bits) - 1);
+  // This carries into the sign bit exactly for such an element. SSE2 cannot compare 64 bits.
+  const auto lifted = [=](Index at) {
+    return static_cast<Bits>((element_at<Bits>(data, at) & (sign - 1U)) + (sign - least));
+  };
+  constexpr Index block = 256;  // a fixed length, which -O2 vectorises
   for (; first + block <= end; first += block) {
     Bits any = 0;
-    for (Index at = 0; at < block; ++at) any |= has_them(first + at);
-    if (any != 0) break;
+    for (Index at = 0; at < block / 4; ++at) {
+      const Index own = first + at;
+      any |= static_cast<Bits>(lifted(own) | lifted(own + block / 4) | lifted(own + block / 2) |
+                               lifted(own + 3 * block / 4));
+    }
+    if (any >= sign) break;
   }
-  while (first < end && !has_them(first)) ++first;
+  while (first < end && lifted(first) < sign) ++first;
   return first;
 }
 
-/// The first element in [first, end) that is infinite or NaN, or `end`. It looks at the exponents,
-/// since -ffast-math drops `isfinite`.
-inline Index first_not_finite(const void* data, ElementType type, Index first, Index end) {
-  if (type.bits == 64) return first_with_bits(data, first, end, std::uint64_t{0x7FF} << 52U);
-  if (type.bits == 32) return first_with_bits(data, first, end, std::uint32_t{0xFF} << 23U);
-  return first_with_bits<std::uint16_t>(data, first, end,
-                                        type.kind == ElementKind::bfloat ? 0x7F80 : 0x7C00);
+/// The first element in [first, end) that is NaN, or unless `nan_only` infinite; or `end`. It looks
+/// at the bits, since -ffast-math drops `isfinite`. Those of a NaN lie above those of infinity.
+inline Index first_not_finite(const void* data, ElementType type, Index first, Index end,
+                              bool nan_only = false) {
+  const unsigned past = nan_only ? 1 : 0;
+  if (type.bits == 64) return first_from(data, first, end, (std::uint64_t{0x7FF} << 52U) + past);
+  if (type.bits == 32) return first_from(data, first, end, (std::uint32_t{0xFF} << 23U) + past);
+  const unsigned infinity = type.kind == ElementKind::bfloat ? 0x7F80 : 0x7C00;
+  return first_from(data, first, end, static_cast<std::uint16_t>(infinity + past));
 }
 
 }  // namespace rankops::detail

@@ -4,10 +4,17 @@
 #include "rankops/checkpoint/detail/agreement.hpp"
 #include "rankops/checkpoint/detail/directory.hpp"
 #include "rankops/checkpoint/detail/part_writer.hpp"
+#include "rankops/checkpoint/detail/stored_model.hpp"
 
 namespace rankops::detail {
 
 inline constexpr const char* save_op = "Checkpoint::save";
+
+/// An infinity in a tensor is fine: it may be a mask, or the best loss so far.
+inline ValueRule rule_of_a_save(bool strict, bool of_a_table) {
+  return {save_op, strict, of_a_table,
+          ", so nothing was saved; a context without strict saves it all the same"};
+}
 
 /// Adds a column of 64-bit numbers, which export_piece(first, count, piece) writes to this member.
 template <class T, class Export>
@@ -20,7 +27,8 @@ void add_numbers(PartWriter& part, const std::string& name, Index size, T* Keyed
   });
 }
 
-inline void add_rows(PartWriter& part, const std::string& name, const KeyedStore& table) {
+inline void add_rows(PartWriter& part, const std::string& name, const KeyedStore& table,
+                     const ValueRule& rule) {
   const auto export_rows = [&table](Index first, Index count, const KeyedPiece& piece) {
     table.export_rows(first, count, piece);
   };
@@ -28,13 +36,25 @@ inline void add_rows(PartWriter& part, const std::string& name, const KeyedStore
   const Index width = table.options().width;
   add_numbers(part, name + suffix::keys, size, &KeyedPiece::keys, export_rows);
   add_numbers(part, name + suffix::idle_steps, size, &KeyedPiece::idle_steps, export_rows);
-  part.add_column(
-      name + suffix::rows, table.type().element, {size, width},
-      [=](Index first, Index count, void* to) { export_rows(first, count, {.weights = to}); });
+  const auto add_reals = [&](const char* end, const char* what, void* KeyedPiece::* member,
+                             ElementType type, const Shape& shape) {
+    const Index each = row_major(shape).strides[0];
+    part.add_column(name + end, type, shape, [=, &name](Index first, Index count, void* to) {
+      KeyedPiece piece;
+      piece.*member = to;
+      export_rows(first, count, piece);
+      const Index at = rule.first_refused(to, type, count * each);
+      if (at == count * each) return;
+      std::uint64_t key = 0;
+      export_rows(first + at / each, 1, {.keys = &key});
+      fail<ValueError>(save_op, "the ", what, " of the key ", key, " in ", in_quotes(name),
+                       " holds ", real_at(to, type, at), rule.advice);
+    });
+  };
+  add_reals(suffix::rows, "row", &KeyedPiece::weights, table.type().element, {size, width});
   if (table.format().state == 0) return;
-  part.add_column(
-      name + suffix::state, table.type().sum, table.type().state_shape(size, width),
-      [=](Index first, Index count, void* to) { export_rows(first, count, {.state = to}); });
+  add_reals(suffix::state, "optimiser state", &KeyedPiece::state, table.type().sum,
+            table.type().state_shape(size, width));
 }
 
 inline void add_waiting_keys(PartWriter& part, const std::string& name, const KeyedStore& table,
@@ -51,10 +71,10 @@ inline void add_waiting_keys(PartWriter& part, const std::string& name, const Ke
   part.add_note(waiting_tag_name, tag);
 }
 
-inline void add_tables(PartWriter& part, const Entries& entries, int rank) {
+inline void add_tables(PartWriter& part, const Entries& entries, int rank, const ValueRule& rule) {
   const std::string tag = waiting_tag_for(entries);
   for (const auto& [name, table] : entries.tables) {
-    add_rows(part, name, *table);
+    add_rows(part, name, *table, rule);
     if (table->waiting() > 0) add_waiting_keys(part, name, *table, tag);
     if (rank != 0) continue;
     part.add_scalar(name + suffix::steps, table->steps());
@@ -75,14 +95,14 @@ inline void require_whole_tables(AnyRanks& ranks, const Entries& entries) {
 }
 
 /// Only rank 0's copy is stored, so a forgotten `sharded_axis` would lose the others' values.
-inline void require_same_replicas(AnyRanks& ranks, const Entries& entries) {
+inline void require_same_replicas(AnyRanks& ranks, const Entries& entries, const ValueRule& rule) {
   std::vector<std::byte> buffer(piece_bytes);
   std::vector<std::string> lines;
   for (const auto& named : entries.tensors) {
     if (named.second.sharded_axis) continue;
     Checksum checksum;
-    stream_out(named.second, buffer.data(),
-               [&](const std::byte* bytes, Index count) { checksum.add(bytes, count); });
+    stream_checked(rule, named.first, named.second, buffer.data(),
+                   [&](const std::byte* bytes, Index count) { checksum.add(bytes, count); });
     lines.push_back(spelled_out(named.first) + " with checksum " + hexadecimal(checksum.value()));
   }
   ranks.require_same("tensors that have no sharded_axis", lines);
@@ -103,7 +123,8 @@ inline Manifest manifest_of(const Entries& entries, const std::vector<Shape>& sh
 }
 
 /// Collective. Checks that the ranks' entries make one model, and returns its `manifest_of`.
-inline Manifest checked_manifest(AnyRanks& ranks, const Entries& entries, bool strict) {
+inline Manifest checked_manifest(AnyRanks& ranks, const Entries& entries, bool strict,
+                                 const ValueRule& rule) {
   require_same_entries(ranks, entries);
   require_whole_tables(ranks, entries);
   Manifest manifest = manifest_of(entries, whole_shapes(ranks, entries));
@@ -111,7 +132,7 @@ inline Manifest checked_manifest(AnyRanks& ranks, const Entries& entries, bool s
     fail<ShapeError>(ranks.op, "no entry was added, so it would replace a model by nothing");
   }
   if (ranks.size > 1 && !ranks.gather(strict ? "strict" : "").empty()) {
-    require_same_replicas(ranks, entries);
+    require_same_replicas(ranks, entries, rule);
   }
   ranks.meet();
   return manifest;
@@ -129,21 +150,58 @@ inline std::vector<Manifest::Part> write_parts(AnyRanks& ranks, PartWriter& own,
   return parts;
 }
 
+/// Refuses to replace the directory's checkpoint by `next` if that would lose some of it.
+inline void require_no_loss(const Path& path, const Manifest& next, const Entries& entries) {
+  const Path file = path / manifest_name;
+  if (is_missing(file)) return;
+  const Manifest manifest =
+      parse_manifest(file, checkpoint_format, read_manifest_text(file), any_name);
+  const StoredModel stored{path, manifest, "save with {.replace = true}"};
+  stored.require_entries_in(next);
+  for (const auto& [name, table] : manifest.tables) {
+    if (const std::string& own = next.tables.at(name).optimizer; own != table.optimizer) {
+      stored.refuse(name, "is stored with the optimiser ", in_quotes(table.optimizer),
+                    ", but would get ", in_quotes(own));
+    }
+  }
+  // Without its first part the checkpoint no longer loads, so there is nothing left to protect.
+  std::map<std::string, Index> steps;
+  const auto read_steps = [&] {
+    const auto wanted = [](std::string_view name) { return name.ends_with(suffix::steps); };
+    SourcePart first =
+        open_part(path, manifest.parts[0], part_label(0, std::ssize(manifest.parts)), wanted);
+    for (const auto& [name, table] : manifest.tables) {
+      first.read(first.tensor(name + suffix::steps, element_type_of<Index>, {}).offset,
+                 &steps[name], 8);
+    }
+  };
+  if (manifest.tables.empty() || !is_readable(read_steps)) return;
+  for (const auto& [name, before] : steps) {
+    if (const Index own = entries.tables.at(name)->steps(); own < before) {
+      stored.refuse(name, "is stored after ", before, " steps, but would go back to ", own);
+    }
+  }
+}
+
 /// Rank 0 fills `directory`, which the caller keeps until all ranks have left the call.
 inline void save_entries(AnyRanks& ranks, const Entries& entries, const Path& path, bool strict,
-                         std::optional<SaveDirectory>& directory) {
+                         bool replaces, std::optional<SaveDirectory>& directory) {
   check_path("the directory", path);
-  Manifest manifest = checked_manifest(ranks, entries, strict);
+  const ValueRule of_tensors = rule_of_a_save(strict, /*of_a_table=*/false);
+  Manifest manifest = checked_manifest(ranks, entries, strict, of_tensors);
+  ranks.require_same("replace", {replaces ? "true" : "false"});
   std::vector<SavePlan> plans;
   if (ranks.rank == 0) {
     directory.emplace(path, checkpoint_format).try_to_tidy();
     plans.push_back(directory->begin());
+    // After the draft is made, so that a job which commits later overtakes this one.
+    if (!replaces) require_no_loss(path, manifest, entries);
   }
   const SavePlan plan = ranks.gather_values(plans)[0];
   if (ranks.rank != 0) make_directory(path);  // this host may remember that it was missing
   PartWriter part(path / plan.part_name(ranks.rank), part_label(ranks.rank, ranks.size), entries,
-                  ranks.rank);
-  add_tables(part, entries, ranks.rank);
+                  ranks.rank, of_tensors);
+  add_tables(part, entries, ranks.rank, rule_of_a_save(strict, /*of_a_table=*/true));
   manifest.parts = write_parts(ranks, part, plan);
   ranks.meet();  // after which no other rank can fail
   if (ranks.rank != 0) return;

@@ -46,7 +46,9 @@ class Source {
   void with_part(Index number, const Use& use) {
     auto found = opened_.find(number);
     if (found == opened_.end()) {
-      found = opened_.emplace(number, Opened{open(number), std::ssize(opened_) < most_open_}).first;
+      SourcePart opened = open(number);
+      const bool stays_open = opened.may_stay_open && std::ssize(opened_) < most_open_;
+      found = opened_.emplace(number, Opened{std::move(opened), stays_open}).first;
       verify_if_copy(number, found->second.part);
     }
     SourcePart& part = found->second.part;

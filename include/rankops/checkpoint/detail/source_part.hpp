@@ -16,6 +16,7 @@ class SourcePart {
         stamp(file.stamp()),
         identity(file.identity()),
         header(file, stamp.bytes, wanted),
+        may_stay_open(file.may_stay_open()),
         file_(std::move(file)) {}
 
   /// Null if there is none of that name.
@@ -110,6 +111,7 @@ class SourcePart {
   File::Stamp stamp;
   File::Identity identity;
   SafetensorsHeader header;
+  bool may_stay_open;
 
  private:
   static constexpr Index converted_together = 2048;

@@ -2,6 +2,8 @@
 // defines it.
 #pragma once
 
+#include <chrono>
+
 #include "rankops/checkpoint/detail/checksum.hpp"
 #include "rankops/checkpoint/detail/manifest.hpp"
 
@@ -32,10 +34,32 @@ struct PartSet {
   }
 
   Index version = 0;
-  std::string
-      id{};  // of the version, and random, as a number may be given out twice after a restore
+  std::string id{};       // of the version; random, as a restore gives numbers out again
   std::string follows{};  // the id of the version that these are changes to
   std::vector<Manifest::Part> parts{};
+};
+
+/// Where a version stands among all that a feed has had. Numbers cannot tell, because they go back
+/// when the directory is restored from a backup. The first release wrote none of this.
+struct Lineage {
+  static constexpr std::size_t most_publishers = 256;
+
+  bool has(const std::string& publisher) const {
+    return std::ranges::find(publishers, publisher) != publishers.end();
+  }
+
+  /// That of the next version, if this publisher writes it now.
+  Lineage continued_by(const std::string& publisher) const {
+    using namespace std::chrono;
+    const Index now = duration_cast<nanoseconds>(system_clock::now().time_since_epoch()).count();
+    Lineage next{publishers, greater(now, lesser(published, max_index - 1) + 1)};
+    if (publishers.empty() || publishers.back() != publisher) next.publishers.push_back(publisher);
+    if (next.publishers.size() > most_publishers) next.publishers.erase(next.publishers.begin());
+    return next;
+  }
+
+  std::vector<std::string> publishers{};  // the ids of the last few, ending with its own
+  Index published = 0;  // in nanoseconds since 1970, and above that of the version before
 };
 
 struct FeedManifest {
@@ -60,6 +84,7 @@ struct FeedManifest {
   Manifest entries{};  // of the last version, and without parts
   PartSet whole{};
   std::vector<PartSet> changes{};  // of consecutive versions
+  Lineage lineage{};               // of the last version
 };
 
 /// A manifest starts with the checksum of all that follows, since no part confirms its versions.
@@ -67,23 +92,32 @@ inline std::string seal_of(std::string_view rest) {
   return "{\n  \"xxh3\": \"" + hexadecimal(XXH3_64bits(rest.data(), rest.size())) + "\",";
 }
 
+inline bool is_sealed(std::string_view text) {
+  const std::size_t seal = seal_of({}).size();
+  return text.size() >= seal && text.starts_with(seal_of(text.substr(seal)));
+}
+
 inline std::string feed_manifest_text(const Path& path, const FeedManifest& manifest) {
   Manifest flat = manifest.entries;
   flat.parts = manifest.all_parts();
-  const std::string rest = manifest_text(path, feed_format, flat, [&](Json& json) {
-                             json["feed"] = manifest.feed;
-                             json["bits"] = manifest.bits;
-                             Json& sets = json["sets"] = Json::value_t::array;
-                             const auto describe = [&sets](const PartSet& set) {
-                               Json& described = sets.emplace_back(Json::value_t::object);
-                               described["version"] = set.version;
-                               described["id"] = set.id;
-                               if (!set.is_whole()) described["follows"] = set.follows;
-                               described["parts"] = set.parts.size();
-                             };
-                             describe(manifest.whole);
-                             for (const PartSet& set : manifest.changes) describe(set);
-                           }).substr(1);
+  const auto add_more = [&](Json& json) {
+    json["feed"] = manifest.feed;
+    json["bits"] = manifest.bits;
+    json["published"] = manifest.lineage.published;
+    Json& publishers = json["publishers"] = Json::value_t::array;
+    for (const std::string& id : manifest.lineage.publishers) publishers.push_back(id);
+    Json& sets = json["sets"] = Json::value_t::array;
+    const auto describe = [&sets](const PartSet& set) {
+      Json& described = sets.emplace_back(Json::value_t::object);
+      described["version"] = set.version;
+      described["id"] = set.id;
+      if (!set.is_whole()) described["follows"] = set.follows;
+      described["parts"] = set.parts.size();
+    };
+    describe(manifest.whole);
+    for (const PartSet& set : manifest.changes) describe(set);
+  };
+  const std::string rest = manifest_text(path, feed_format, flat, add_more).substr(1);
   return seal_of(rest) + rest;
 }
 
@@ -105,6 +139,19 @@ inline PartSet set_from(const JsonValue& value, std::span<Manifest::Part>& left)
                    std::make_move_iterator(left.begin() + count));
   left = left.subspan(to_size(count));
   return set;
+}
+
+inline void add_to_lineage(Lineage& lineage, const std::string& member, const JsonValue& value) {
+  if (member == "published") {
+    if (!JsonValue::is_count(value.json))
+      refuse_file(value.file, "its \"published\" must be a whole number in [0, 2^63)");
+    value.json.get_to(lineage.published);
+    return;
+  }
+  if (!value.json.is_string() || lineage.publishers.size() == Lineage::most_publishers ||
+      value.json.get_to(lineage.publishers.emplace_back()).size() != id_digits) {
+    refuse_file(value.file, "its \"publishers\" must be at most 256 ids of 16 digits");
+  }
 }
 
 inline void require_one_history(const Path& path, const FeedManifest& manifest) {
@@ -135,8 +182,7 @@ inline void require_known_entries(const Path& path, const FeedManifest& manifest
 }
 
 inline FeedManifest parse_feed_manifest(const Path& path, std::string_view text) {
-  if (const std::size_t seal = seal_of({}).size();
-      text.size() < seal || !text.starts_with(seal_of(text.substr(seal)))) {
+  if (!is_sealed(text)) {
     require_known_format(path, feed_format, text);
     refuse_file(path, "it is damaged: it does not start with the checksum of its text");
   }
@@ -145,13 +191,15 @@ inline FeedManifest parse_feed_manifest(const Path& path, std::string_view text)
   std::span left(parts);
   Index bits = 0;
   const auto choose = [](const std::string& member) {
-    return member == "sets"                       ? Take::each_inside
-           : member == "feed" || member == "bits" ? Take::whole
-                                                  : Take::nothing;
+    if (member == "sets" || member == "publishers") return Take::each_inside;
+    return member == "feed" || member == "bits" || member == "published" ? Take::whole
+                                                                         : Take::nothing;
   };
   JsonMembers::read(path, text, choose, [&](const std::string& member, const JsonValue& value) {
     if (member == "feed" && value.json.is_string()) value.json.get_to(manifest.feed);
     if (member == "bits" && JsonValue::is_count(value.json)) value.json.get_to(bits);
+    if (member == "published" || member == "publishers")
+      add_to_lineage(manifest.lineage, member, value);
     if (member != "sets") return;
     (manifest.whole.parts.empty() ? manifest.whole : manifest.changes.emplace_back()) =
         set_from(value, left);

@@ -5,22 +5,23 @@
 #include <list>
 
 #include "rankops/cpu/detail/store/keyed_store.hpp"
-#include "rankops/feed/detail/served_records.hpp"
 #include "rankops/feed/detail/table_version.hpp"
 
 namespace rankops::detail {
 
 class LiveTable {
-  // A version, and the records that only the versions before it can reach.
+  // A version, and the replaced rows that no later version can see.
   struct Generation {
-    std::weak_ptr<const TableVersion> version;
-    std::vector<RecordNumber> replaced;
-    std::vector<RecordNumber> tombstones;  // which only those versions need to get past
+    bool lives() const { return !version.expired(); }
+
+    std::weak_ptr<const TableVersion> version{};
+    std::uint32_t epoch = 0;
+    std::vector<RecordNumber> replaced{};
   };
 
  public:
   /// The changes that make a version. They mean nothing until `commit`. Only one may be in the
-  /// making, and `reclaim` must wait for it.
+  /// making, and the table's other calls must wait for it.
   class Update {
    public:
     explicit Update(LiveTable& table) : table_(table) {}
@@ -28,7 +29,7 @@ class LiveTable {
     /// Adds a step, which drops some keys and then sets some rows. Returns where to write those
     /// keys, and the number of its first row. Of two rows with one key, the later counts.
     std::pair<std::uint64_t*, Index> add_step(Index drops, Index rows) {
-      table_.records_.reserve(rows_ + rows);
+      table_.records().reserve(rows_ + rows);
       steps_.push_back({std::vector<std::uint64_t>(to_size(drops)), rows});
       drops_ += drops;
       return {steps_.back().dropped.data(), std::exchange(rows_, rows_ + rows)};
@@ -36,7 +37,7 @@ class LiveTable {
 
     /// Where to write the key and the row of this number.
     ServedHead& operator[](Index row) const {
-      return table_.records_.chunks()[table_.records_.in_turn(row)];
+      return table_.records()[table_.records().in_turn(row)];
     }
 
     /// Takes all memory that `commit` needs, and returns the version, which may be read after that.
@@ -57,169 +58,178 @@ class LiveTable {
     Index rows_ = 0;
     Index drops_ = 0;
     std::shared_ptr<TableVersion> version_;
-    std::list<Generation> generation_;  // one, which a list takes over without allocating
+    // One without a version, for the rows that it replaces, and then its own. A list takes them
+    // over without allocating.
+    std::list<Generation> generations_;
   };
 
-  explicit LiveTable(const ServedFormat& format) : format_(format), records_(format.row_bytes()) {}
+  explicit LiveTable(const ServedFormat& format)
+      : format_(format), rows_(std::make_shared<ServedRows>(format.row_bytes(), serial_of(this))) {}
 
   const ServedFormat& format() const { return format_; }
 
-  /// Frees the records that no living version can reach, as far as memory allows.
-  void reclaim() noexcept try {
-    for (; !generations_.empty(); generations_.pop_front()) {
-      Generation& oldest = generations_.front();
-      unlink(oldest.tombstones);
-      oldest.tombstones = std::vector<RecordNumber>();
-      records_.free(oldest.replaced);
-      oldest.replaced = std::vector<RecordNumber>();
-      if (!oldest.version.expired()) return;
+  /// Whether it has epochs left for one more refresh.
+  bool takes_updates() const { return epoch_ < ServedHead::last_epoch - 4; }
+
+  /// Whether any of its versions lives.
+  bool is_read() const { return std::ranges::any_of(generations_, &Generation::lives); }
+
+  /// Frees the rows that no living version can see. If it fails, the next call goes on from there.
+  void reclaim() {
+    for (auto next = generations_.end(); next != generations_.begin();) {
+      const auto own = std::prev(next);
+      if (own->lives()) {
+        next = own;
+        continue;
+      }
+      const auto older = std::find_if(std::reverse_iterator(own), generations_.rend(),
+                                      std::mem_fn(&Generation::lives));
+      if (older != generations_.rend()) hand_down(own->replaced, *older);
+      rows_->free(own->replaced);
+      has_new_gaps_ = has_new_gaps_ || !own->replaced.empty();
+      generations_.erase(own);
     }
-  } catch (const std::bad_alloc&) {
-    // The next call goes on from here.
   }
 
-  /// Whether most of its memory is free, or it has run out of epochs.
-  bool needs_repacking() const {
-    const Index least_bytes = Index{1} << 20U;
-    return records_.spare() > size_ + least_bytes / records_.chunks().record_bytes ||
-           epoch_ == ServedHead::last_epoch;
+  /// Whether so many records were freed that their memory is worth giving back. Fewer are left for
+  /// the next update.
+  bool is_sparse() const {
+    constexpr Index least_bytes = Index{128} << 10U;
+    const Index allowed = records().used() / 8 + least_bytes / records().map().record_bytes;
+    return has_new_gaps_ && records().spare() > allowed;
   }
 
-  /// A table with the same rows, and no free records or versions.
-  std::unique_ptr<LiveTable> repacked() const {
-    auto packed = std::make_unique<LiveTable>(format_);
-    Update update(*packed);
-    Index next = update.add_step(0, size_).second;
-    const ServedChunks records = records_.chunks();
-    index_->probe().for_each_record([&](RecordNumber record) {
-      if (records[record].is_tombstone()) return;
-      std::memcpy(&update[next++], &records[record], to_size(records.record_bytes));
-    });
-    update.prepare();
+  /// Returns a version with the same rows as the last, of which the highest have moved down into
+  /// gaps. Their old records are free once the earlier versions have gone. Null if none can move.
+  std::shared_ptr<const TableVersion> compacted() {
+    records().sort_turns();
+    std::vector<RecordNumber> highest = newest_rows_from(records().used());
+    if (highest.empty() || !takes_updates()) return nullptr;
+    Update update(*this);
+    update.add_step(0, std::ssize(highest));
+    for (Index row = 0; const RecordNumber record : highest) {
+      update[row].key = records()[record].key;
+      std::memcpy(update[row++].row(), records()[record].row(), to_size(format_.row_bytes()));
+    }
+    std::shared_ptr<const TableVersion> version = update.prepare();
     update.commit();
-    return packed;
+    return version;
+  }
+
+  /// Gives free memory back to the system.
+  void give_back() {
+    if (is_sparse()) {
+      records().sort_turns();
+      records().give_back_gaps();
+      has_new_gaps_ = false;
+    }
+    records().give_back_end();
+    rows_->shrink_index();
+  }
+
+  /// For a table that gets no more updates. Once its last version has gone, this lets `reclaim`
+  /// free that version's rows too.
+  void retire() {
+    if (is_retired_ || (generations_.back().lives() && generations_.back().epoch == epoch_)) return;
+    generations_.push_back({.replaced = newest_rows_from(0)});
+    is_retired_ = true;
   }
 
  private:
+  ServedRecords& records() const { return rows_->records; }
+
+  std::vector<RecordNumber> newest_rows_from(Index first) const {
+    std::vector<RecordNumber> found;
+    rows_->for_each_newest([&](RecordNumber record) {
+      if (record >= first && !records()[record].is_tombstone()) found.push_back(record);
+    });
+    return found;
+  }
+
+  // Moves the rows that an older generation can see to that one's list.
+  void hand_down(std::vector<RecordNumber>& replaced, Generation& older) const {
+    const auto is_seen = [&](RecordNumber record) {
+      return records()[record].epoch() <= older.epoch;
+    };
+    std::vector<RecordNumber> seen;
+    std::ranges::copy_if(replaced, std::back_inserter(seen), is_seen);
+    older.replaced.insert(older.replaced.end(), seen.begin(), seen.end());
+    std::erase_if(replaced, is_seen);
+  }
+
   std::shared_ptr<const TableVersion> prepare(Update& update) {
     const Index tombstones = lesser(update.drops_, size_ + update.rows_);
-    records_.reserve(update.rows_ + tombstones);
-    make_room_in_index(update);
-    Generation& generation = update.generation_.emplace_back();
-    generation.tombstones.reserve(to_size(tombstones));
-    generation.replaced.reserve(to_size(update.rows_ + tombstones) + unlinked_.size());
+    records().reserve(update.rows_ + tombstones);
+    rows_->prepare_for(keys_after(update));
+    const std::span chunks = records().chunks();
     update.version_ = std::make_shared<TableVersion>(
-        TableVersion{format_, index_, records_.lowest(), epoch_ + 1});
-    generation.version = update.version_;
+        TableVersion{format_, rows_,
+                     chunks.empty() ? nullptr : std::ranges::min(chunks, std::less()), epoch_ + 1});
+    update.generations_.emplace_back().replaced.reserve(to_size(update.rows_ + tombstones));
+    update.generations_.push_back({update.version_, epoch_ + 1});
     return update.version_;
   }
 
-  void make_room_in_index(const Update& update) {
-    const Index chunks = std::ssize(records_.starts());
-    Index keys = keys_ + update.rows_;
-    if (keys_ > 0 && !index_->has_room(keys, chunks)) {
-      const ServedProbe probe = index_->probe();
-      const auto key_at = [&](Index row) -> std::uint64_t { return update[row].key; };
-      probe.with_guesses(update.rows_, 0, key_at, [&](Index row, ServedHead* /*guess*/) {
-        keys -= probe.search(key_at(row)).head != nullptr ? 1 : 0;
-      });
-    }
-    if (index_ != nullptr && index_->has_room(keys, chunks))
-      return index_->learn(records_.starts());
-    auto larger =
-        std::make_shared<ServedIndex>(keys, chunks, records_.chunks(), salt_, records_.slabs());
-    larger->learn(records_.starts());
-    if (index_ != nullptr) {
-      const ServedProbe probe = larger->probe();
-      index_->probe().for_each_record(
-          [&](RecordNumber record) { probe.add(probe.records[record].key, record); });
-    }
-    index_ = std::move(larger);
+  // At most. It looks the keys up only if the index might otherwise be replaced for nothing.
+  Index keys_after(const Update& update) const {
+    Index keys = rows_->keys() + update.rows_;
+    if (rows_->keys() == 0 || rows_->has_room_for(keys)) return keys;
+    const auto key_at = [&](Index row) -> std::uint64_t { return update[row].key; };
+    search_each(update.rows_, key_at, [&](Index /*row*/, const ServedProbe::Entry& entry) {
+      keys -= entry.cell != nullptr ? 1 : 0;
+    });
+    return keys;
   }
 
+  template <std::invocable<Index> KeyAt, std::invocable<Index, const ServedProbe::Entry&> Visit>
+  void search_each(Index count, const KeyAt& key_at, const Visit& visit) const {
+    const ServedProbe probe = rows_->probe();
+    probe.with_guesses(count, 0, key_at, [&](Index at, FoundRecord /*guess*/) {
+      visit(at, probe.search(key_at(at)));
+    });
+  }
+
+  // Tombstones take the turns after those of the rows.
   void commit(Update& update) noexcept {
-    Generation& generation = update.generation_.front();
-    generation.replaced.insert(generation.replaced.end(), unlinked_.begin(), unlinked_.end());
-    unlinked_.clear();
+    std::vector<RecordNumber>& replaced = update.generations_.front().replaced;
     ++epoch_;
+    const auto has_row = [](const ServedProbe::Entry& entry) {
+      return entry.cell != nullptr && !ServedHead::at(entry.address).is_tombstone();
+    };
+    const auto link = [&](const ServedProbe::Entry& entry, Index turn, bool is_tombstone) {
+      if (has_row(entry)) replaced.push_back(static_cast<RecordNumber>(entry.number));
+      size_ += (is_tombstone ? 0 : 1) - (has_row(entry) ? 1 : 0);
+      rows_->link(entry, records().in_turn(turn), ServedHead::stamp_of(epoch_, is_tombstone));
+    };
     Index first_row = 0;
+    Index turns = update.rows_;
     for (const Update::Step& step : update.steps_) {
-      drop(step.dropped, update.rows_, generation);
-      set_rows(first_row, step.rows, generation);
+      const auto dropped_at = [&](Index at) { return step.dropped[to_size(at)]; };
+      search_each(std::ssize(step.dropped), dropped_at,
+                  [&](Index at, const ServedProbe::Entry& entry) {
+                    if (!has_row(entry)) return;
+                    update[turns].key = dropped_at(at);
+                    link(entry, turns++, /*is_tombstone=*/true);
+                  });
+      const auto key_at = [&](Index at) -> std::uint64_t { return update[first_row + at].key; };
+      search_each(step.rows, key_at, [&](Index at, const ServedProbe::Entry& entry) {
+        link(entry, first_row + at, /*is_tombstone=*/false);
+      });
       first_row += step.rows;
     }
-    records_.take(update.rows_ + std::ssize(generation.tombstones));
+    records().take(turns);
     update.version_->size = size_;
     update.version_.reset();
-    generations_.splice(generations_.end(), update.generation_);
-  }
-
-  // Tombstones are the free records from `first_turn` on.
-  void drop(std::span<const std::uint64_t> keys, Index first_turn,
-            Generation& generation) noexcept {
-    const ServedProbe probe = index_->probe();
-    const auto key_at = [keys](Index at) { return keys[to_size(at)]; };
-    probe.with_guesses(std::ssize(keys), 0, key_at, [&](Index at, ServedHead* /*guess*/) {
-      const ServedProbe::Entry entry = probe.search(key_at(at));
-      if (entry.head == nullptr || entry.head->is_tombstone()) return;
-      const RecordNumber record = records_.in_turn(first_turn + std::ssize(generation.tombstones));
-      probe.records[record].key = key_at(at);
-      generation.tombstones.push_back(record);
-      link(probe, entry, record, /*is_tombstone=*/true, generation);
-    });
-  }
-
-  void set_rows(Index first_turn, Index count, Generation& generation) noexcept {
-    const ServedProbe probe = index_->probe();
-    const auto record_at = [&](Index at) { return records_.in_turn(first_turn + at); };
-    const auto key_at = [&](Index at) -> std::uint64_t { return probe.records[record_at(at)].key; };
-    probe.with_guesses(count, 0, key_at, [&](Index at, ServedHead* /*guess*/) {
-      link(probe, probe.search(key_at(at)), record_at(at), /*is_tombstone=*/false, generation);
-    });
-  }
-
-  // Makes a record the newest of its key, whose `entry` may be empty.
-  void link(const ServedProbe& probe, ServedProbe::Entry entry, RecordNumber record,
-            bool is_tombstone, Generation& generation) noexcept {
-    ServedHead& head = probe.records[record];
-    const bool is_known = entry.head != nullptr;
-    head = {head.key, ServedHead::stamp_of(epoch_, is_tombstone),
-            is_known ? RecordNumber{*entry.place} : no_older_record};
-    size_ += (is_tombstone ? 0 : 1) - (is_known && !entry.head->is_tombstone() ? 1 : 0);
-    if (is_known) {
-      generation.replaced.push_back(RecordNumber{head.older});
-      *entry.place = record;
-    } else {
-      probe.add(head.key, record);
-      ++keys_;
-    }
-  }
-
-  // Takes these out of the index, unless their keys have rows again.
-  void unlink(std::span<const RecordNumber> tombstones) {
-    unlinked_.reserve(unlinked_.size() + tombstones.size());
-    const ServedProbe probe = index_->probe();
-    const auto key_at = [&](Index at) -> std::uint64_t {
-      return probe.records[tombstones[to_size(at)]].key;
-    };
-    probe.with_guesses(std::ssize(tombstones), 0, key_at, [&](Index at, ServedHead* /*guess*/) {
-      const RecordNumber record = tombstones[to_size(at)];
-      if (probe.search(key_at(at)).head != &probe.records[record]) return;
-      probe.remove(key_at(at), record);
-      unlinked_.push_back(record);
-      --keys_;
-    });
+    generations_.splice(generations_.end(), update.generations_);
   }
 
   ServedFormat format_;
-  std::uint64_t salt_ = serial_of(this);  // so that nobody can choose keys that collide
-  ServedRecords records_;
-  std::shared_ptr<ServedIndex> index_;
-  std::list<Generation> generations_;   // the oldest first
-  std::vector<RecordNumber> unlinked_;  // which a reader of any present version may be looking at
+  std::shared_ptr<ServedRows> rows_;
+  std::list<Generation> generations_;  // the oldest first
   std::uint32_t epoch_ = 0;
   Index size_ = 0;
-  Index keys_ = 0;  // in the index, also those with tombstones
+  bool has_new_gaps_ = false;  // since memory was last given back
+  bool is_retired_ = false;
 };
 
 }  // namespace rankops::detail

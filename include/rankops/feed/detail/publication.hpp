@@ -4,21 +4,11 @@
 
 #include "rankops/checkpoint/detail/save.hpp"
 #include "rankops/feed/detail/outgoing_table.hpp"
+#include "rankops/feed/detail/takeover.hpp"
 
 namespace rankops::detail {
 
-inline void require_finite(const std::string& name, const BorrowedTensor& tensor,
-                           std::byte* buffer) {
-  Index before = 0;
-  stream_out(tensor, buffer, [&](const std::byte* piece, Index bytes) {
-    const Index count = bytes / tensor.type.bytes();
-    if (const Index at = first_not_finite(piece, tensor.type, 0, count); at < count) {
-      fail<ValueError>(publish_op, in_quotes(name), " holds ", real_at(piece, tensor.type, at),
-                       " at position ", before + at, ", but must be finite");
-    }
-    before += count;
-  });
-}
+inline constexpr ValueRule rule_of_a_publish{publish_op, true, true, ", but must be finite"};
 
 /// The room that some sets take in the directory, or may take.
 struct FeedRoom {
@@ -48,23 +38,24 @@ struct FeedRoom {
 /// What a publisher remembers from one publish to the next.
 class Publication {
  public:
-  Publication(Path directory, int bits) : path_(std::move(directory)), bits_(bits) {}
+  Publication(Path directory, int bits, bool replaces)
+      : path_(std::move(directory)), bits_(bits), replaces_(replaces) {}
 
   /// Collective. Rank 0 fills `directory`, which the caller keeps until all ranks have left the
   /// call.
   void write(Cpu& cpu, AnyRanks& ranks, const Entries& entries,
              std::optional<SaveDirectory>& directory) {
     check_path("the directory", path_);
-    require_finite_tensors(entries);
-    Manifest listed = checked_manifest(ranks, entries, cpu.strict());
-    ranks.require_same("bits", {std::to_string(bits_)});
+    Manifest listed = checked_manifest(ranks, entries, cpu.strict(), rule_of_a_publish);
+    ranks.require_same("the options", {"bits " + std::to_string(bits_),
+                                       replaces_ ? "replace true" : "replace false"});
+    add_row_counts(ranks, entries, listed);
     watch(entries);
     ranks.meet();
 
     FeedManifest manifest;
     std::vector<Turn> turns;
-    if (ranks.rank == 0)
-      turns.push_back(take_turn(directory.emplace(path_, feed_format), manifest));
+    if (ranks.rank == 0) turns.push_back(take_turn(directory, listed, manifest));
     const Turn turn = ranks.gather_values(turns)[0];
     manifest.feed = ranks.from_first(manifest.feed);
     manifest.bits = bits_;
@@ -75,10 +66,16 @@ class Publication {
     ranks.meet();  // after which no other rank can fail
     if (ranks.rank != 0) return;
 
-    directory->commit(manifest.all_parts(),
-                      feed_manifest_text(directory->manifest_path(), manifest));
-    directory
-        ->try_to_tidy();  // the version is out, so a failure is left for the next publish to report
+    attempted_.lineage = manifest.lineage = manifest.lineage.continued_by(id_);
+    const std::vector<Manifest::Part> parts = manifest.all_parts();
+    for (const Manifest::Part& part : parts) {
+      const auto known = published_.stamps.find(part.file);
+      attempted_.stamps[part.file] =
+          known != published_.stamps.end() ? known->second : File::stamp_of(path_ / part.file);
+    }
+    directory->commit(parts, feed_manifest_text(directory->manifest_path(), manifest));
+    // The version is out, so a failure is left for the next publish to report.
+    directory->try_to_tidy();
     directory.reset();
   }
 
@@ -91,10 +88,13 @@ class Publication {
   }
 
  private:
+  // A version of this publisher's. Only rank 0 knows the last two members.
   struct Mark {
     std::string feed{};
     std::string id{};
     Index version = 0;
+    Lineage lineage{};
+    std::map<std::string, File::Stamp> stamps{};  // of the parts that its manifest lists
   };
 
   // What rank 0 finds in the directory.
@@ -111,10 +111,13 @@ class Publication {
     Index unknown_changes = 0;
   };
 
-  static void require_finite_tensors(const Entries& entries) {
-    std::vector<std::byte> buffer(piece_bytes);
-    for (const auto& [name, tensor] : entries.tensors) {
-      if (is_real(tensor.type)) require_finite(name, tensor, buffer.data());
+  static void add_row_counts(AnyRanks& ranks, const Entries& entries, Manifest& listed) {
+    std::vector<Index> own;
+    for (const auto& [name, table] : entries.tables) own.push_back(table->size());
+    const std::vector<Index> all = ranks.gather_values(own);
+    for (std::size_t first = 0; auto& [name, table] : listed.tables) {
+      table.rows = 0;
+      for (std::size_t at = first++; at < all.size(); at += own.size()) *table.rows += all[at];
     }
   }
 
@@ -126,32 +129,66 @@ class Publication {
     }
   }
 
-  // The manifest is read after the draft is made, so that a job which commits later overtakes us.
-  Turn take_turn(SaveDirectory& directory, FeedManifest& found) {
-    directory.tidy();
-    Turn turn{directory.begin(), published_.version + 1};
-    const Path& path = directory.manifest_path();
+  // Whether the parts of this publisher's last version are as it left them.
+  bool are_parts_intact() const {
+    return !published_.stamps.empty() &&
+           std::ranges::all_of(published_.stamps, [this](const auto& part) {
+             return part.second.bytes > 0 && File::stamp_of(path_ / part.first) == part.second;
+           });
+  }
+
+  // Another publisher would have removed our parts, so with those in place a manifest that fails
+  // its checksum is our own. Nobody can read it, and the next version is written as if it were
+  // missing.
+  void remove_damaged_manifest() const {
+    const Path path = path_ / manifest_name;
+    if (published_.version == 0 || is_missing(path) || is_sealed(read_manifest_text(path)) ||
+        !are_parts_intact())
+      return;
+    if (::unlink(path.c_str()) != 0) refuse_call(path, "remove it");
+  }
+
+  // Whether an earlier publisher found the directory deleted, and wrote to it, before it could
+  // learn that this one had replaced it.
+  bool is_from_a_predecessor(const Lineage& found) const {
+    return !found.publishers.empty() && !found.has(id_) &&
+           published_.lineage.has(found.publishers.back()) &&
+           found.published > published_.lineage.published;
+  }
+
+  // For rank 0. Leaves in `found` the manifest that the new version is to be entered in. That is
+  // read after the draft is made, so that a job which commits later overtakes us.
+  Turn take_turn(std::optional<SaveDirectory>& directory, const Manifest& listed,
+                 FeedManifest& found) {
+    if (!replaced_.empty()) throw FileError(replaced_);
+    remove_damaged_manifest();
+    directory.emplace(path_, feed_format).tidy();
+    Turn turn{directory->begin(), published_.version + 1};
+    if (id_.empty()) id_ = hexadecimal(random_id());
+    const Path& path = directory->manifest_path();
     if (is_missing(path)) {
       found.feed = published_.version > 0 ? published_.feed : hexadecimal(random_id());
+      found.lineage = published_.lineage;
       return turn;
     }
     found = parse_feed_manifest(path, read_manifest_text(path));
-    turn.version = found.last().version + 1;
-    if (published_.version == 0) return turn;
     // A publish that ended with a lost rank may have taken effect.
     if (found.last().id == attempted_.id) published_ = attempted_;
-    if (found.last().id != published_.id) {
-      refuse_file(
-          path, "it has version ", found.last().version,
-          ", which is not the last that this publisher wrote; a feed has one publisher at a time");
-    }
-    turn.may_add_changes =
-        std::ranges::all_of(found.all_parts(), [this](const Manifest::Part& part) {
-          std::error_code ignored;
-          return std::filesystem::file_size(path_ / part.file, ignored) == to_size(part.bytes);
-        });
-    if (turn.may_add_changes)
+    turn.version = greater(found.last().version, published_.version) + 1;
+    if (published_.version == 0) {
+      if (!replaces_) require_same_model(path_, found, listed);
+    } else if (found.last().id == published_.id) {
+      turn.may_add_changes = are_parts_intact();
       turn.needed = FeedRoom::of(found.whole, *found.changes_after(found.whole.id));
+    } else if (is_from_a_predecessor(found.lineage)) {
+      found.lineage = {published_.lineage.publishers, found.lineage.published};
+    } else {
+      replaced_ = path.native() + ": it has had version " + std::to_string(found.last().version) +
+                  ", which is not the last that this publisher wrote, version " +
+                  std::to_string(published_.version) +
+                  "; a feed has one publisher at a time, and only a new Publisher can take it back";
+      throw FileError(replaced_);
+    }
     return turn;
   }
 
@@ -163,7 +200,8 @@ class Publication {
                     ranks.from_first(turn.may_add_changes ? manifest.last().id : "")};
     const auto writer_for = [&](const PartSet& set, const char* kind) {
       return PartWriter(path_ / turn.plan.part_name(ranks.rank, kind),
-                        set.label(manifest.feed, ranks.rank, ranks.size), entries, ranks.rank);
+                        set.label(manifest.feed, ranks.rank, ranks.size), entries, ranks.rank,
+                        rule_of_a_publish);
     };
     PartWriter whole_part = writer_for(whole, whole_kind);
     PartWriter changes_part = writer_for(changes, changes_kind);
@@ -180,8 +218,10 @@ class Publication {
     }
 
     const FeedRoom allowed = FeedRoom::allowed(all.whole, ranks.size);
+    // Changes that pile up are written a second time, and a new server reads them all. From half of
+    // a whole version on, they would cost more than they save.
     const bool adds_changes =
-        turn.may_add_changes && all.unknown_changes == 0 && all.changes < all.whole;
+        turn.may_add_changes && all.unknown_changes == 0 && all.changes < all.whole / 2;
     if (adds_changes) {
       changes.parts = write_parts(ranks, changes_part, turn.plan, changes_kind);
       manifest.changes.push_back(std::move(changes));
@@ -206,9 +246,11 @@ class Publication {
 
   Path path_;
   int bits_;
-  std::map<std::string, std::shared_ptr<Changes>>
-      changes_;                 // since the last publish that succeeded
-  bool knows_changes_ = false;  // whether those are complete
+  bool replaces_;
+  std::string id_;        // in the feed's lineage
+  std::string replaced_;  // the refusal, once the feed has had another publisher's version
+  std::map<std::string, std::shared_ptr<Changes>> changes_;  // since `published_`
+  bool knows_changes_ = false;                               // whether those are complete
   Mark published_;
   Mark attempted_;
 };

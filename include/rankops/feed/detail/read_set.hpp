@@ -57,7 +57,8 @@ class SetReader {
     for (const Manifest::Part& listed : set.parts) {
       const Index number = std::ssize(parts_);
       parts_.emplace_back(open_part(directory, listed, set.label(feed, number, count), any_name));
-      if (number >= most_open) parts_.back().part().close();
+      // An open file can still be read when the publisher has removed it.
+      if (!parts_.back().part().may_stay_open) parts_.back().part().close();
     }
   }
 
@@ -72,12 +73,12 @@ class SetReader {
       part.plan(part.part().tensor(name, tensor.type, stored.shape), [this, &tensor,
                                                                       stored](PartReader& reader) {
         const BorrowedTensor target{
-            tensor.type, tensor.memory.data(), row_major(tensor.shape), true, true, {}, {}};
+            tensor.type, tensor.memory->data(), row_major(tensor.shape), true, true, {}, {}};
         stream_in(target, all_of(tensor.shape), stored, buffers_,
                   [&](Index /*offset*/, std::byte* to, Index bytes) { reader.read(to, bytes); });
       });
     }
-    tensor.memory = Pages(row_major(tensor.shape).size * tensor.type.bytes());
+    tensor.memory = std::make_shared<Pages>(row_major(tensor.shape).size * tensor.type.bytes());
   }
 
   /// Adds this set to a table's update, as one step.
@@ -118,9 +119,6 @@ class SetReader {
   }
 
  private:
-  // An open file can still be read when the publisher has removed it, but a process may have few.
-  static constexpr Index most_open = 128;
-
   // Reads `bytes` for each of these rows, to `offset` in its record.
   std::function<void(PartReader&)> column_reader(LiveTable::Update& update, Range rows,
                                                  Index offset, Index bytes) const {

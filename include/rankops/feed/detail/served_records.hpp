@@ -1,76 +1,127 @@
-// The memory of a served table's records, and which of them are free.
+// The records of a served table, and which of them are free.
 #pragma once
 
-#include <bit>
+#include <algorithm>
+#include <atomic>
+#include <functional>
 
 #include "rankops/core/error.hpp"
-#include "rankops/feed/detail/served_index.hpp"
+#include "rankops/cpu/detail/store/records.hpp"
 
 namespace rankops::detail {
+
+/// A number that one thread writes and many read. A reader that sees a value also sees all that was
+/// written before it.
+template <class T>
+class OneWriter {
+ public:
+  operator T() const { return value_.load(std::memory_order_acquire); }
+
+  void operator=(T value) { value_.store(value, std::memory_order_release); }
+  void operator+=(T other) { *this = *this + other; }
+  void operator-=(T other) { *this = *this - other; }
+  void operator|=(T other) { *this = *this | other; }
+  void operator&=(T other) { *this = *this & other; }
+
+ private:
+  std::atomic<T> value_{0};
+};
+
+using RecordNumber = std::uint32_t;
+inline constexpr RecordNumber no_older_record = ~RecordNumber{0};
+
+/// How a served record starts. Its row follows. It holds from some *epoch* on, and names the key's
+/// next older record, so a reader steps back until it finds one that is as old as its own epoch.
+/// Only that name changes while a reader can reach the record.
+struct [[gnu::may_alias]] ServedHead {
+  static constexpr std::uint32_t last_epoch = (1U << 31U) - 1;
+
+  static ServedHead& at(std::byte* record) { return *reinterpret_cast<ServedHead*>(record); }
+
+  static std::uint32_t stamp_of(std::uint32_t epoch, bool is_tombstone) {
+    return epoch | (is_tombstone ? last_epoch + 1 : 0);
+  }
+
+  std::uint32_t epoch() const { return stamp & last_epoch; }
+
+  /// The key was dropped, and the row means nothing.
+  bool is_tombstone() const { return stamp > last_epoch; }
+
+  std::byte* row() { return reinterpret_cast<std::byte*>(this + 1); }
+
+  [[gnu::packed]] std::uint64_t key;
+  std::uint32_t stamp;  // a tombstone's is above every epoch
+  OneWriter<RecordNumber> older;
+};
 
 /// Free records are known by their *turn*: `take(n)` will take those of the turns 0 to n − 1. So a
 /// refresh can write to them first, and has nothing to undo if it fails.
 class ServedRecords {
  public:
   explicit ServedRecords(Index row_bytes)
-      : record_bytes_(bytes_of<ServedHead> + row_bytes),
-        shift_(static_cast<unsigned>(
-                   std::bit_width(to_size(greater(chunk_bytes / record_bytes_, 1)))) -
-               1) {}
+      : records_(round_up(bytes_of<ServedHead> + row_bytes, alignof(ServedHead)),
+                 Growth::in_place) {}
 
-  ServedChunks chunks() const { return {starts_.data(), shift_, record_bytes_}; }
-  std::span<std::byte* const> starts() const { return starts_; }
-  std::shared_ptr<const void> slabs() const { return slabs_; }
-  const std::byte* lowest() const { return lowest_; }
+  /// Valid until the next `reserve`.
+  RecordMap map() const { return records_.map(); }
+  std::span<std::byte* const> chunks() const { return records_.chunks(); }
+  ServedHead& operator[](Index record) const { return ServedHead::at(map()[record]); }
 
-  /// How many were used once, and are free again.
+  Index used() const { return end_ - spare(); }
+
+  /// How many are free, and lie before one that is used.
   Index spare() const { return std::ssize(spare_); }
 
   RecordNumber in_turn(Index turn) const {
     return turn < spare() ? spare_[to_size(spare() - 1 - turn)]
-                          : static_cast<RecordNumber>(unused_ + turn - spare());
+                          : static_cast<RecordNumber>(end_ + turn - spare());
   }
 
   /// Makes room for the turns below `count`.
   void reserve(Index count) {
-    const Index records = unused_ + count - spare();
-    if (records >= no_older_record)
+    if (used() + count >= no_older_record) {
       fail<Error>("Subscriber::refresh", "a served table holds fewer than 2^32 rows");
-    const Index lacking = ceil_div(greater(records, 0), Index{1} << shift_) - std::ssize(starts_);
-    if (lacking > 0) add_slab(greater(lacking, std::ssize(starts_) / 64));
+    }
+    records_.reserve(used() + count);
   }
 
   void take(Index count) noexcept {
-    unused_ += greater(count - spare(), 0);
+    end_ += greater(count - spare(), 0);
     spare_.resize(to_size(greater(spare() - count, 0)));
   }
 
-  /// If it fails, none was freed.
-  void free(std::span<const RecordNumber> records) {
-    spare_.insert(spare_.end(), records.begin(), records.end());
+  /// Makes room for this many calls of `free`.
+  void expect_to_free(Index count) { spare_.reserve(spare_.size() + to_size(count)); }
+  void free(RecordNumber record) noexcept { spare_.push_back(record); }
+
+  /// Gives the lowest free records the first turns.
+  void sort_turns() noexcept {
+    std::ranges::sort(spare_, std::greater());
+    auto inside = spare_.begin();
+    for (; inside != spare_.end() && *inside == end_ - 1; ++inside) --end_;
+    spare_.erase(spare_.begin(), inside);
+  }
+
+  /// Gives the room after the last record that is in use back to the system.
+  void give_back_end() {
+    records_.shrink(end_);
+    if (spare_.capacity() > 4 * spare_.size() + 1024) spare_ = std::vector(spare_);
+  }
+
+  /// Gives back the pages that hold only free records too. The turns must be sorted.
+  void give_back_gaps() noexcept {
+    constexpr Index least_page = 4096;
+    for (auto last = spare_.begin(), first = last; last != spare_.end(); last = ++first) {
+      while (first + 1 != spare_.end() && first[1] + 1 == *first) ++first;
+      if ((first - last + 1) * map().record_bytes >= least_page)
+        records_.give_back(*first, Index{*last} + 1);
+    }
   }
 
  private:
-  // Larger chunks would waste memory in small tables, and smaller ones the cache, with their
-  // starts.
-  static constexpr Index chunk_bytes = Index{128} << 10U;
-
-  void add_slab(Index count) {
-    const Index bytes = record_bytes_ << shift_;
-    if (!product_fits(count, bytes)) throw std::bad_alloc();
-    starts_.reserve(starts_.size() + to_size(count));
-    std::byte* const first = slabs_->emplace_back(count * bytes).data();
-    for (Index at = 0; at < count; ++at) starts_.push_back(first + at * bytes);
-    if (lowest_ == nullptr || std::less<>()(first, lowest_)) lowest_ = first;
-  }
-
-  Index record_bytes_;
-  unsigned shift_;
-  std::shared_ptr<std::vector<Pages>> slabs_ = std::make_shared<std::vector<Pages>>();
-  std::vector<std::byte*> starts_;
-  const std::byte* lowest_ = nullptr;
+  Records records_;
   std::vector<RecordNumber> spare_;
-  Index unused_ = 0;  // the records from this one on were never taken
+  Index end_ = 0;  // the records from this one on are free too
 };
 
 }  // namespace rankops::detail

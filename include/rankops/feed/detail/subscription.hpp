@@ -1,47 +1,78 @@
-// A refresh: decides which sets lead to the last version, reads them aside, and switches over.
+// A refresh: decides whether the directory's last version is new, and which sets lead to it.
 #pragma once
 
 #include <mutex>
+#include <set>
 
-#include "rankops/feed/detail/latest.hpp"
-#include "rankops/feed/detail/read_set.hpp"
+#include "rankops/feed/detail/served_model.hpp"
 
 namespace rankops::detail {
 
-class Subscription {
+inline constexpr const char* refresh_op = "Subscriber::refresh";
+
+/// The versions that a server has had, and all that came before them.
+class Past {
  public:
-  explicit Subscription(Path directory) : directory_(std::move(directory)) {}
+  /// A publisher that is not known here started later, perhaps on a restored directory, so its
+  /// versions are new whatever their numbers and its clock say.
+  bool holds(const FeedManifest& manifest) const {
+    const Lineage& lineage = manifest.lineage;
+    if (lineage.publishers.empty()) return manifest.last().version <= highest_version_;
+    const bool may_know = publishers_.contains(lineage.publishers.back()) || lacks_the_earliest_;
+    return may_know && lineage.published <= published_;
+  }
 
-  const Path& directory() const { return directory_; }
-  std::shared_ptr<const ModelVersion> latest() const { return latest_.get(); }
-
-  bool refresh(Cpu& cpu) {
-    check_path("the directory", directory_);
-    const std::lock_guard lock(refreshing_);
-    Workspace work(cpu);
-    free_unused();
-    std::string text = read_text();
-    for (int attempt = 1; text != handled_text_; ++attempt) {
-      const FeedManifest manifest = parse_feed_manifest(manifest_path_, text);
-      try {
-        const bool is_new = catch_up(work, manifest);
-        handled_text_ = std::move(text);
-        free_unused();
-        return is_new;
-      } catch (const FileError&) {
-        // A publisher may have removed a file since we read the manifest.
-        text = read_text();
-        if (attempt == most_attempts ||
-            lists_all(parse_feed_manifest(manifest_path_, text), manifest))
-          throw;
-      }
-    }
-    return false;
+  /// What it is once the last version of this manifest is served.
+  Past with(const FeedManifest& manifest) const {
+    const std::vector<std::string>& listed = manifest.lineage.publishers;
+    Past next = *this;
+    next.publishers_.insert(listed.begin(), listed.end());
+    next.lacks_the_earliest_ = listed.size() == Lineage::most_publishers;
+    next.highest_version_ = greater(highest_version_, manifest.last().version);
+    if (!listed.empty()) next.published_ = manifest.lineage.published;
+    return next;
   }
 
  private:
-  using Tables = std::map<std::string, std::shared_ptr<LiveTable>>;
+  std::set<std::string> publishers_;
+  bool lacks_the_earliest_ = false;
+  Index highest_version_ = 0;
+  Index published_ = 0;
+};
 
+class Subscription {
+ public:
+  /// After a fork in mid-refresh it is half changed, and cannot even be destroyed.
+  struct Deleter {
+    void operator()(Subscription* own) const {
+      if (!own->callers_.was_occupied_at_a_fork()) delete own;
+    }
+  };
+
+  explicit Subscription(Path directory) : directory_(std::move(directory)) {}
+
+  const Path& directory() const { return directory_; }
+  std::shared_ptr<const ModelVersion> latest() const { return model_.latest(); }
+
+  bool refresh(Cpu& cpu) {
+    check_path("the directory", directory_);
+    if (callers_.was_occupied_at_a_fork()) {
+      fail<Error>(refresh_op,
+                  "this process was forked while another thread was in a refresh, so "
+                  "it keeps the version that it has; a new Subscriber can follow the feed");
+    }
+    const Occupancy::Stay stay(callers_);
+    const std::lock_guard lock(refreshing_);
+    const Workspace claim(cpu);
+    const struct TidiesAtTheEnd {
+      ServedModel& model;
+      ~TidiesAtTheEnd() { model.tidy(); }
+    } tidies{model_};
+    model_.tidy();  // which makes room for the next version
+    return follow_manifest(cpu);
+  }
+
+ private:
   static constexpr int most_attempts = 16;
 
   std::string read_text() const {
@@ -58,94 +89,61 @@ class Subscription {
            (earlier.changes.empty() || lists(earlier.changes.front()));
   }
 
-  void free_unused() noexcept {
-    latest_.free_unused();
-    for (const auto& [name, table] : tables_) table->reclaim();
+  bool follow_manifest(Cpu& cpu) {
+    std::string text = read_text();
+    for (int attempt = 1; text != handled_text_; ++attempt) {
+      const FeedManifest manifest = parse_feed_manifest(manifest_path_, text);
+      try {
+        const bool is_new = catch_up(cpu, manifest);
+        handled_text_ = std::move(text);
+        return is_new;
+      } catch (const FileError&) {
+        // A publisher may have removed a file since we read the manifest.
+        text = read_text();
+        if (attempt == most_attempts ||
+            lists_all(parse_feed_manifest(manifest_path_, text), manifest))
+          throw;
+      }
+    }
+    return false;
   }
 
-  bool has_the_tables_of(const FeedManifest& manifest) const {
-    return std::ranges::equal(
-        tables_, manifest.entries.tables, [&](const auto& own, const auto& listed) {
-          return own.first == listed.first &&
-                 own.second->format() == ServedFormat{listed.second.width, manifest.bits};
-        });
-  }
-
-  bool catch_up(Workspace& work, const FeedManifest& manifest) {
+  bool catch_up(Cpu& cpu, const FeedManifest& manifest) {
     const std::shared_ptr<const ModelVersion> now = latest();
     if (now != nullptr && now->feed != manifest.feed) {
       refuse_file(manifest_path_, "it is from another feed, ", in_quotes(manifest.feed),
                   ", than the one being served, ", in_quotes(now->feed),
                   "; a new Subscriber can follow that one");
     }
-    if (now != nullptr && now->number >= manifest.last().version) return false;
-
-    std::optional<std::span<const PartSet>> changes;
-    if (now != nullptr && has_the_tables_of(manifest)) changes = manifest.changes_after(now->id);
-    const bool starts_anew = !changes || changes->empty();
-    if (starts_anew) changes = manifest.changes_after(manifest.whole.id);
-    auto next = std::make_shared<ModelVersion>(
-        ModelVersion{manifest.feed, manifest.last().id, manifest.last().version});
-    Latest<ModelVersion>::Offer offer{next};
-    // A copy that is under way shows here, before anything large is read.
-    const auto count_bytes = [&](const PartSet& set) {
-      for (const Manifest::Part& part : set.parts)
-        next->bytes_read += open_listed(directory_, part).stamp().bytes;
-    };
-    if (starts_anew) count_bytes(manifest.whole);
-    std::ranges::for_each(*changes, count_bytes);
-
-    Tables tables;
-    for (const auto& [name, listed] : manifest.entries.tables) {
-      std::shared_ptr<LiveTable>& table = tables[name];
-      table = starts_anew ? std::make_shared<LiveTable>(ServedFormat{listed.width, manifest.bits})
-                          : tables_.at(name);
-      if (table->needs_repacking()) table = table->repacked();
+    std::span<const PartSet> changes;
+    if (now != nullptr) changes = manifest.changes_after(now->id).value_or(changes);
+    if (changes.empty() && past_.holds(manifest)) return false;
+    Past past = past_.with(manifest);
+    if (changes.empty() || !model_.has_the_tables_of(manifest) ||
+        !took_changes(cpu, manifest, changes)) {
+      model_.advance(cpu, directory_, manifest);
     }
-    std::byte* const buffers = work.take<std::byte>(2 * piece_bytes);
-    if (starts_anew) {
-      // Nobody reads these tables yet, so each set can use the records that the one before
-      // replaced.
-      apply(manifest, {&manifest.whole, 1}, tables, *next, buffers);
-      for (const PartSet& set : *changes) apply(manifest, {&set, 1}, tables, *next, buffers);
-    } else {
-      apply(manifest, *changes, tables, *next, buffers);
-    }
-    tables_.swap(tables);
-    latest_.set(offer);
+    past_ = std::move(past);
     return true;
   }
 
-  // Applies all of the sets to all tables, or nothing. `next` gets their versions, and the tensors
-  // of the feed's last version if that is among the sets.
-  void apply(const FeedManifest& manifest, std::span<const PartSet> sets, const Tables& tables,
-             ModelVersion& next, std::byte* buffers) const {
-    next.tables.clear();
-    std::map<std::string, LiveTable::Update> updates;
-    for (const auto& [name, table] : tables) {
-      table->reclaim();
-      updates.emplace(name, *table);
-    }
-    for (const PartSet& set : sets) {
-      SetReader reader(directory_, manifest.feed, set, buffers);
-      for (auto& [name, update] : updates)
-        reader.plan_table(name, tables.at(name)->format(), update);
-      if (set.version == manifest.last().version) {
-        for (const auto& [name, listed] : manifest.entries.tensors)
-          reader.plan_tensor(name, listed, next.tensors[name]);
-      }
-      reader.run();
-    }
-    for (auto& [name, update] : updates) next.tables[name] = update.prepare();
-    for (auto& [name, update] : updates) update.commit();
+  // Returns false if they cannot be read, but the whole set may be a way around that.
+  bool took_changes(Cpu& cpu, const FeedManifest& manifest, std::span<const PartSet> changes) try {
+    model_.advance(cpu, directory_, manifest, changes);
+    return true;
+  } catch (const FileError&) {
+    if (manifest.whole.version < changes.front().version) throw;
+    model_.tidy();
+    return false;
   }
 
   Path directory_;
   Path manifest_path_ = directory_ / manifest_name;
+  Occupancy callers_;
   std::mutex refreshing_;
   std::optional<std::string> handled_text_;  // the manifest of the last refresh that did not fail
-  Tables tables_;
-  Latest<ModelVersion> latest_;
+  Past past_;
+  ServedModel model_;
 };
 
 }  // namespace rankops::detail

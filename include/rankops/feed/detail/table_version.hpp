@@ -1,7 +1,7 @@
 // A served table as one version has it.
 #pragma once
 
-#include "rankops/feed/detail/served_index.hpp"
+#include "rankops/feed/detail/served_rows.hpp"
 #include "rankops/ops/quantized.hpp"
 
 namespace rankops::detail {
@@ -29,39 +29,40 @@ struct ServedFormat {
 struct TableVersion {
   /// Null for a key without a row.
   const std::byte* row_of(std::uint64_t key) const {
-    const ServedProbe& probe = index->probe();
-    ServedHead* const head = probe.as_of(epoch, probe.search(key).head);
+    ServedHead* const head =
+        rows->read([&](const ServedProbe& probe) { return record_as_of(epoch, probe, key); });
     return head != nullptr ? head->row() : nullptr;
   }
 
   /// Sets places[i] to how many elements of type S the row of keys[i] lies after `lowest`, or to
-  /// −1, and prefetches its start. Returns whether all keys have a row.
+  /// −1, and prefetches its start. Returns how many have no row.
   template <class S>
-  bool find(const Index* keys, Index count, Index* places) const {
-    const ServedProbe probe = index->probe();
+  Index find(const Index* keys, Index count, Index* places) const {
     const auto key_at = [keys](Index at) { return static_cast<std::uint64_t>(keys[at]); };
     const auto origin = reinterpret_cast<std::uintptr_t>(lowest) - sizeof(ServedHead);
-    bool all_found = true;
-    probe.with_guesses(
-        count, lesser(probe.records.record_bytes - 1, cache_line), key_at,
-        [=, &all_found, &probe, own = epoch](Index at, ServedHead* head) {
-          if (head == nullptr || head->key != key_at(at) || head->stamp > own) [[unlikely]] {
-            head = probe.as_of(own, probe.search(key_at(at)).head);
-            if (head == nullptr) {
-              all_found = false;
-              places[at] = -1;
-              return;
-            }
+    return rows->read([&](const ServedProbe& probe) {
+      Index unknown = 0;
+      const auto place = [=, &unknown, &probe, own = epoch](Index at, FoundRecord guess) {
+        auto* head = reinterpret_cast<ServedHead*>(guess.address);
+        if (head == nullptr || head->key != key_at(at) || head->stamp > own) [[unlikely]] {
+          head = record_as_of(own, probe, key_at(at));
+          if (head == nullptr) {
+            ++unknown;
+            places[at] = -1;
+            return;
           }
-          places[at] =
-              static_cast<Index>((reinterpret_cast<std::uintptr_t>(head) - origin) / sizeof(S));
-        });
-    return all_found;
+        }
+        places[at] =
+            static_cast<Index>((reinterpret_cast<std::uintptr_t>(head) - origin) / sizeof(S));
+      };
+      probe.with_guesses(count, lesser(probe.records.record_bytes - 1, cache_line), key_at, place);
+      return unknown;
+    });
   }
 
   ServedFormat format;
-  std::shared_ptr<const ServedIndex> index;
-  const std::byte* lowest = nullptr;  // no record lies before it
+  std::shared_ptr<const ServedRows> rows;
+  const std::byte* lowest = nullptr;  // no record of this version lies before it
   std::uint32_t epoch = 0;
   Index size = 0;
 };

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <new>
 #include <utility>
 
@@ -12,8 +13,19 @@
 
 namespace rankops::detail {
 
-/// Owns uninitialised bytes that start on a cache line. From `huge` bytes on they ask for huge
-/// pages, without which random reads mostly wait for page walks.
+/// Returns the whole pages in [begin, end) to the system. They stay usable, and lose their
+/// contents.
+inline void give_back(std::byte* begin, std::byte* end) noexcept {
+  const Index page = sysconf(_SC_PAGESIZE);
+  const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(begin));
+  const Index first = round_up(address, page) - address;
+  const Index last = (address + (end - begin)) / page * page - address;
+  if (first < last) madvise(begin + first, to_size(last - first), MADV_DONTNEED);
+}
+
+/// Owns uninitialised bytes that start on a cache line. Large ones are mapped, because the heap
+/// would keep them after they are freed. From `huge` bytes on they ask for huge pages, without
+/// which random reads mostly wait for page walks.
 class Pages {
  public:
   static constexpr Index huge = Index{2} << 20U;
@@ -21,11 +33,8 @@ class Pages {
   Pages() = default;
 
   explicit Pages(Index bytes)
-      : data_(::operator new(to_size(bytes), alignment(bytes))), bytes_(bytes) {
-#if defined(MADV_HUGEPAGE)
-    if (bytes >= huge) madvise(data_, to_size(bytes / huge * huge), MADV_HUGEPAGE);  // only a hint
-#endif
-  }
+      : data_(bytes < least_mapped ? ::operator new(to_size(bytes), line) : map(bytes)),
+        bytes_(bytes) {}
 
   Pages(Pages&& other) noexcept
       : data_(std::exchange(other.data_, nullptr)), bytes_(std::exchange(other.bytes_, 0)) {}
@@ -38,7 +47,11 @@ class Pages {
   }
 
   ~Pages() {
-    if (data_ != nullptr) ::operator delete(data_, alignment(bytes_));
+    if (bytes_ >= least_mapped) {
+      munmap(data_, to_size(bytes_));
+    } else if (data_ != nullptr) {
+      ::operator delete(data_, line);
+    }
   }
 
   template <class T = std::byte>
@@ -48,19 +61,32 @@ class Pages {
 
   Index bytes() const { return bytes_; }
 
-  /// Returns the whole pages among the bytes [begin, end) to the system, which freeing them need
-  /// not do. They stay usable, and lose their contents.
+  /// Returns the whole pages among the bytes [begin, end) to the system.
   void give_back(Index begin, Index end) noexcept {
-    const Index page = sysconf(_SC_PAGESIZE);
-    const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data_));
-    begin = round_up(address + begin, page) - address;
-    end = (address + end) / page * page - address;
-    if (begin < end) madvise(data() + begin, to_size(end - begin), MADV_DONTNEED);
+    detail::give_back(data() + begin, data() + end);
   }
 
  private:
-  static std::align_val_t alignment(Index bytes) {
-    return std::align_val_t{to_size(bytes >= huge ? huge : 64)};
+  static constexpr std::align_val_t line{64};
+  static constexpr Index least_mapped = Index{64} << 10U;
+
+  // To start on a huge page, it maps one more, and cuts off both ends.
+  static void* map(Index bytes) {
+    const std::size_t page = to_size(sysconf(_SC_PAGESIZE));
+    const std::size_t needed = (to_size(bytes) + page - 1) / page * page;
+    const std::size_t extra = bytes >= huge ? to_size(huge) : 0;
+    void* const mapped =
+        mmap(nullptr, needed + extra, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED) throw std::bad_alloc();
+    if (extra == 0) return mapped;
+    const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(mapped) % extra;
+    std::byte* const start = static_cast<std::byte*>(mapped) + skipped;
+    if (skipped > 0) munmap(mapped, skipped);
+    munmap(start + needed, extra - skipped);
+#if defined(MADV_HUGEPAGE)
+    madvise(start, needed, MADV_HUGEPAGE);  // only a hint
+#endif
+    return start;
   }
 
   void* data_ = nullptr;

@@ -8,25 +8,33 @@
 #include <array>
 #include <concepts>
 
+#include "rankops/core/hash.hpp"
 #include "rankops/cpu/detail/store/records.hpp"
 
 namespace rankops::detail {
+
+/// Of two keys that have been idle equally long, the one with the smaller result goes first. Keys
+/// often have their feature in the high bits, so their own order would drop one feature whole. It
+/// differs from the hash that picks a key's rank, or the keys that stay would crowd on a few ranks.
+constexpr std::uint64_t tie_breaker(std::uint64_t key) { return mixed_bits(key ^ 0xA6E5U); }
 
 struct [[gnu::packed]] Age {
   bool operator==(const Age&) const = default;
 
   Index last_use = max_index;  // which stands for no record
-  std::uint64_t key = 0;
+  std::uint64_t tie_breaker = 0;
   std::uint32_t record = 0;
 };
 
 /// Of the ages at(0) to at(count − 1), the one that has been idle longest, and of those the one
-/// with the smallest key. Which that is cannot be predicted, so it is found without a branch.
+/// with the smallest `tie_breaker`. Which that is cannot be predicted, so it is found without a
+/// branch.
 template <std::invocable<Index> At>
 Index oldest_of(Index count, const At& at) {
   __extension__ using Rank = unsigned __int128;
   const auto rank_of = [&](Index place) {
-    return Rank{to_size(at(place).last_use)} << 64U | at(place).key;
+    const Age& age = at(place);
+    return Rank{to_size(age.last_use)} << 64U | age.tie_breaker;
   };
   Index oldest = 0;
   Rank least = rank_of(0);
@@ -71,14 +79,14 @@ class Ages {
       const RecordHead* heads[leaf_records];
       for (Index at = 0; at < count; ++at)
         __builtin_prefetch(heads[at] = &records.head(start + at));
-      const auto head = [&](Index at) -> const RecordHead& { return *heads[at]; };
-      raise(leaf, count > 0 ? age_of(records, start + oldest_of(count, head)) : Age());
+      const auto age = [&](Index at) { return age_of(*heads[at], start + at); };
+      raise(leaf, count > 0 ? age(oldest_of(count, age)) : Age());
     }
   }
 
   /// Takes in a record that has taken the place of none, or of one that was younger.
   void note_older(const RecordMap& records, Index record) noexcept {
-    const Age both[] = {leaf_of(record), age_of(records, record)};
+    const Age both[] = {leaf_of(record), age_of(records.head(record), record)};
     if (oldest_of(2, [&](Index at) { return both[at]; }) == 1)
       raise(record / leaf_records, both[1]);
   }
@@ -107,9 +115,8 @@ class Ages {
     Index size = 0;
   };
 
-  static Age age_of(const RecordMap& records, Index record) {
-    const RecordHead& head = records.head(record);
-    return {head.last_use, head.key, static_cast<std::uint32_t>(record)};
+  static Age age_of(const RecordHead& head, Index record) {
+    return {head.last_use, tie_breaker(head.key), static_cast<std::uint32_t>(record)};
   }
 
   const Age& leaf_of(Index record) const {

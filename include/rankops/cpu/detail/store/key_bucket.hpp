@@ -3,7 +3,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <type_traits>
 
 #include "rankops/core/index.hpp"
 
@@ -13,7 +12,7 @@ namespace rankops::detail {
 /// themselves are in the records alone. A bucket of zeros is empty. Each number lies in a
 /// `Cell`, which is atomic if other threads search the bucket while it changes.
 template <template <class> class Cell>
-class BasicKeyBucket {
+class KeyBucket {
  public:
   static constexpr Index capacity = 12;
 
@@ -97,7 +96,5 @@ class BasicKeyBucket {
   Cell<std::uint64_t> words_[2];
   Cell<std::uint32_t> records_[capacity];
 };
-
-using KeyBucket = BasicKeyBucket<std::type_identity_t>;
 
 }  // namespace rankops::detail

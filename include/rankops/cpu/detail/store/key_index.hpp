@@ -6,26 +6,37 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 
-#include "rankops/core/hash.hpp"
-#include "rankops/cpu/detail/store/key_bucket.hpp"
-#include "rankops/cpu/detail/store/records.hpp"
-#include "rankops/cpu/detail/tuning.hpp"
+#include "rankops/cpu/detail/store/key_probe.hpp"
 
 namespace rankops::detail {
 
+/// With atomic cells, other threads may search it while keys are added and removed, but not while
+/// it grows.
+template <template <class> class Cell = std::type_identity_t>
 class KeyIndex {
  public:
+  using Probe = KeyProbe<Cell>;
+
   /// No result depends on `salt`, and no keys can be made to collide without knowing it.
   explicit KeyIndex(std::uint64_t salt) : salt_(salt) {}
 
-  Index bytes() const { return (zeroed_ + old_.size - moved_) * bytes_of<KeyBucket>; }
+  Index bytes() const { return (zeroed_ + old_.size - moved_) * bytes_of<Bucket>; }
+  bool has_room_for(Index keys) const { return keys <= full(current_.size); }
+  bool is_far_too_large_for(Index keys) const { return 2 * size_for(keys) < current_.size; }
+
+  /// Valid until the next `reserve` or `clear`. The index must have some room.
+  Probe probe(const RecordMap& records) const {
+    return {records, buckets_of(current_), current_.size, buckets_of(old_), old_.size, moved_,
+            salt_};
+  }
 
   /// Makes room for this many keys in all, in time that is proportional to those that are new.
   void reserve(const RecordMap& records, Index keys) {
     move_front(records, keys);
-    if (old_.size > 0 || keys <= full(current_.size)) return;
-    Buckets larger{Pages(size_for(keys) * bytes_of<KeyBucket>), size_for(keys)};
+    if (old_.size > 0 || has_room_for(keys)) return;
+    Buckets larger{Pages(size_for(keys) * bytes_of<Bucket>), size_for(keys)};
     old_ = std::exchange(current_, std::move(larger));
     zeroed_ = 0;
     if (old_.size == 0) zero_up_to(current_.size);
@@ -35,9 +46,9 @@ class KeyIndex {
   /// Forgets all keys. If it has far more room than for `keys`, it gives that back to the system.
   void clear(Index keys) noexcept {
     drop_old();
-    if (2 * size_for(keys) < current_.size) {
+    if (is_far_too_large_for(keys)) {
       current_.size = size_for(keys);
-      current_.memory.give_back(current_.size * bytes_of<KeyBucket>, current_.memory.bytes());
+      current_.memory.give_back(current_.size * bytes_of<Bucket>, current_.memory.bytes());
     }
     zeroed_ = 0;
     zero_up_to(current_.size);
@@ -49,8 +60,7 @@ class KeyIndex {
     return with_buckets(records, first, end, std::identity(),
                         [=](const Probe& probe, Index record, std::uint64_t hash) {
                           if (stops(record)) return false;
-                          probe.walk(hash,
-                                     [=](KeyBucket& bucket) { return bucket.add(hash, record); });
+                          probe.add(hash, record);
                           return true;
                         });
   }
@@ -60,72 +70,34 @@ class KeyIndex {
     const auto record_at = [listed](Index at) { return listed[at]; };
     with_buckets(records, 0, count, record_at,
                  [](const Probe& probe, Index record, std::uint64_t hash) {
-                   probe.walk(hash, [=](KeyBucket& bucket) { return bucket.remove(hash, record); });
+                   probe.remove(hash, record);
                    return true;
                  });
   }
 
-  void prefetch(std::uint64_t key) const {
-    const Probe probe = this->probe();
-    __builtin_prefetch(probe.home(probe.hash_of(key)));
-  }
-
-  /// Follows a key from one record to another.
-  void renumber(std::uint64_t key, Index from, Index to) noexcept {
-    const Probe probe = this->probe();
-    const std::uint64_t hash = probe.hash_of(key);
-    probe.walk(hash, [=](KeyBucket& bucket) {
-      const KeyBucket::Entries entry = bucket.entry_of(hash, from);
-      if (entry != 0) bucket.record_of(entry) = static_cast<std::uint32_t>(to);
-      return entry != 0;
-    });
-  }
-
-  /// The record of one key, or `no_record`. The index must have some room.
-  Index find(const RecordMap& records, std::uint64_t key) const {
-    return probe().search(records, key);
-  }
-
   /// Sets found[i] to the record of keys[i], or to `no_record`, and returns whether all were found.
-  /// A search waits for memory twice, for a bucket and for a record, so three stages work on
-  /// different keys at once.
   bool find(const RecordMap records, const std::uint64_t* keys, Index count, Index* found) const {
     if (current_.size == 0) {
       std::fill_n(found, count, no_record);
       return count == 0;
     }
-    const Probe probe = this->probe();
-    struct Search {
-      std::uint64_t hash;
-      KeyBucket* bucket;
-      const RecordHead* guess;
-    } searches[keys_ahead];
+    const Probe probe = this->probe(records);
     bool all_found = true;
-    for (Index next = 0; next < count + 2 * keys_ahead; ++next) {
-      auto& [hash, bucket, guess] = searches[to_size(next) % keys_ahead];
-      if (const Index at = next - 2 * keys_ahead;
-          at >= 0 && (guess == nullptr || guess->key != keys[at])) {
-        found[at] = probe.search(records, keys[at]);
-        all_found = all_found && found[at] != no_record;
+    const auto key_at = [keys](Index at) { return keys[at]; };
+    probe.with_guesses(count, 0, key_at, [=, &probe, &all_found](Index at, FoundRecord guess) {
+      if (guess.address == nullptr || key_in(guess.address) != keys[at]) [[unlikely]] {
+        guess = probe.search(keys[at]);
+        all_found = all_found && guess.number != no_record;
       }
-      if (const Index at = next - keys_ahead; is_below(at, count)) {
-        const KeyBucket::Entries entries = bucket->candidates(hash);
-        guess = entries != 0 ? &records.head(found[at] = bucket->record_of(entries)) : nullptr;
-        __builtin_prefetch(guess != nullptr ? static_cast<const void*>(guess) : bucket + 1);
-      }
-      if (next < count) {
-        hash = probe.hash_of(keys[next]);
-        __builtin_prefetch(bucket = probe.home(hash));
-      }
-    }
+      found[at] = guess.number;
+    });
     return all_found;
   }
 
  private:
-  // A key that finds its bucket full goes round the others of its group, so groups can be moved one
-  // by one. A group has room for 768 keys, which is eleven deviations above the most that it
-  // expects.
-  static constexpr Index group = 64;
+  using Bucket = KeyBucket<Cell>;
+
+  static constexpr Index group = buckets_in_a_group;
 
   // An array starts with 5 keys in a bucket, at 12.8 bytes a key. Its successor starts at 7.25, and
   // has taken over before 8.2.
@@ -141,68 +113,8 @@ class KeyIndex {
     Index size = 0;  // a multiple of `group`, or a power of two below it
   };
 
-  // What a search needs. Loops copy it, to keep it in registers.
-  struct Probe {
-    struct Place {
-      KeyBucket* buckets;
-      Index size;
-      Index at;
-    };
-
-    std::uint64_t hash_of(std::uint64_t key) const { return mixed_bits(key + salt); }
-
-    Place place_of(std::uint64_t hash) const {
-      if (old_size > 0) [[unlikely]] {
-        const Index at = hash_below(hash, old_size);
-        if (at >= moved) return {old, old_size, at};
-      }
-      return {current, size, hash_below(hash, size)};
-    }
-
-    KeyBucket* home(std::uint64_t hash) const {
-      const Place place = place_of(hash);
-      return place.buckets + place.at;
-    }
-
-    /// Visits the buckets in which a key of this hash may lie, until `is_done`.
-    template <std::predicate<KeyBucket&> IsDone>
-    void walk(std::uint64_t hash, const IsDone& is_done) const {
-      const Place place = place_of(hash);
-      const Index mask = lesser(place.size, group) - 1;
-      for (Index step = 0; step <= mask; ++step) {
-        if (is_done(place.buckets[(place.at & ~mask) | ((place.at + step) & mask)])) return;
-      }
-    }
-
-    Index search(const RecordMap& records, std::uint64_t key) const {
-      const std::uint64_t hash = hash_of(key);
-      Index found = no_record;
-      walk(hash, [&](KeyBucket& bucket) {
-        for (KeyBucket::Entries left = bucket.candidates(hash); left != 0; left &= left - 1) {
-          if (records.head(bucket.record_of(left)).key != key) continue;
-          found = bucket.record_of(left);
-          return true;
-        }
-        return !bucket.was_passed();
-      });
-      return found;
-    }
-
-    KeyBucket* current;
-    Index size;
-    KeyBucket* old;
-    Index old_size;
-    Index moved;
-    std::uint64_t salt;
-  };
-
-  Probe probe() const {
-    return {current_.memory.data<KeyBucket>(),
-            current_.size,
-            old_.memory.data<KeyBucket>(),
-            old_.size,
-            moved_,
-            salt_};
+  static Bucket* buckets_of(const Buckets& buckets) {
+    return buckets.memory.template data<Bucket>();
   }
 
   // Calls goes_on(probe, record_at(i), its hash) for i from `first` on, when the record and its
@@ -210,7 +122,7 @@ class KeyIndex {
   template <class RecordAt, class GoesOn>
   Index with_buckets(const RecordMap records, Index first, Index end, const RecordAt record_at,
                      const GoesOn goes_on) const {
-    const Probe probe = this->probe();
+    const Probe probe = this->probe(records);
     std::uint64_t hashes[keys_ahead];
     for (Index next = first; next < end + keys_ahead; ++next) {
       std::uint64_t& hash = hashes[to_size(next) % keys_ahead];
@@ -218,18 +130,19 @@ class KeyIndex {
         return at;
       if (next + keys_ahead < end) __builtin_prefetch(records[record_at(next + keys_ahead)]);
       if (next < end) {
-        hash = probe.hash_of(records.head(record_at(next)).key);
+        hash = probe.hash_of(key_in(records[record_at(next)]));
         __builtin_prefetch(probe.home(hash));
       }
     }
     return end;
   }
 
-  // Moves nine buckets for each eight keys that the old array is past full.
+  // Each key beyond the old array's room moves a little more than one of its buckets, so it is
+  // empty before it has one more key for each bucket.
   void move_front(const RecordMap& records, Index keys) noexcept {
     if (old_.size == 0) return;
     const auto whole_pages = [](Index buckets) {
-      return buckets * bytes_of<KeyBucket> / Pages::huge * Pages::huge;
+      return buckets * bytes_of<Bucket> / Pages::huge * Pages::huge;
     };
     const Index given_back = whole_pages(moved_);
     const Index end = lesser((keys - full(old_.size)) * 9 / 8, old_.size);
@@ -239,28 +152,20 @@ class KeyIndex {
   }
 
   void move_group(const RecordMap records) noexcept {
-    std::uint32_t listed[group * KeyBucket::capacity];
-    Index count = 0;
-    for (const Index end = lesser(moved_ + group, old_.size); moved_ < end; ++moved_) {
-      count += old_.memory.data<KeyBucket>()[moved_].list(listed + count);
-    }
+    const Index first = std::exchange(moved_, lesser(moved_ + group, old_.size));
     zero_up_to(lesser(round_up(moved_ * current_.size / old_.size + 1, group), current_.size));
-    for (Index at = 0; at < count; ++at) __builtin_prefetch(records[listed[at]]);
-    const Probe probe = this->probe();
-    for (Index at = 0; at < count; ++at) {
-      const std::uint64_t hash = probe.hash_of(records.head(listed[at]).key);
-      probe.walk(hash, [&](KeyBucket& bucket) { return bucket.add(hash, listed[at]); });
-    }
+    const Probe probe = this->probe(records);
+    probe.for_each_record(probe.old + first, moved_ - first, [&](Index record) {
+      probe.add(probe.hash_of(key_in(records[record])), record);
+    });
   }
 
   void zero_up_to(Index end) noexcept {
-    std::fill(current_.memory.data<KeyBucket>() + zeroed_, current_.memory.data<KeyBucket>() + end,
-              KeyBucket{});
+    std::uninitialized_value_construct(buckets_of(current_) + zeroed_, buckets_of(current_) + end);
     zeroed_ = end;
   }
 
   void drop_old() noexcept {
-    old_.memory.give_back(0, old_.memory.bytes());
     old_ = {};
     moved_ = 0;
   }

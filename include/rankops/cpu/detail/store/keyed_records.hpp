@@ -49,8 +49,9 @@ class KeyedRecords {
   /// The same, but stops at a key that it holds already. Returns how many it took.
   Index add_while_new(Index count) noexcept {
     const RecordMap records = map();
+    const auto probe = index_.probe(records);
     const Index end = index_.add(records, size_, size_ + count, [&](Index record) {
-      return index_.find(records, records.head(record).key) != no_record;
+      return probe.search(records.head(record).key).number != no_record;
     });
     return count_added(end - size_);
   }
@@ -173,11 +174,13 @@ class KeyedRecords {
     index_.remove(records, gaps, count);
     for (Index at = 0; at < count; ++at) note_dropped(gaps[at]);
     const Index before = std::exchange(size_, size_ - count);
+    const auto probe = index_.probe(records);
+    const auto hash_of = [&](Index record) { return probe.hash_of(records.head(record).key); };
     for (Index at = 0, last = before - 1; at < count; ++at) {
       if (gaps[at] >= size_) continue;
       while (records.head(last).last_use == doomed) --last;
-      if (last >= keys_ahead) index_.prefetch(records.head(last - keys_ahead).key);
-      index_.renumber(records.head(last).key, last, gaps[at]);
+      if (last >= keys_ahead) __builtin_prefetch(probe.home(hash_of(last - keys_ahead)));
+      probe.renumber(hash_of(last), last, gaps[at]);
       move(last--, gaps[at]);
       if (ages_) ages_->note_older(records, gaps[at]);
     }
@@ -186,7 +189,7 @@ class KeyedRecords {
   }
 
   Records records_;
-  KeyIndex index_;
+  KeyIndex<> index_;
   std::optional<Ages> ages_;
   mutable Watchers watchers_;  // watching a table does not change it
   Index size_ = 0;

@@ -46,7 +46,12 @@ class KeyedStore {
         options_(options),
         format_(type, options.width),
         rows_(format_.whole, options.when_full == WhenFull::evict, identity_),
-        waiting_(options, identity_) {}
+        waiting_(options, identity_) {
+    require(type.element != ElementType{ElementKind::real, 16} ||
+                options.init_scale <= largest_half<HalfFormat::fp16>,
+            "KeyedTable", "init_scale must be at most 65504 in fp16", "init_scale",
+            options.init_scale);
+  }
 
   const TableType& type() const { return type_; }
   const KeyedTableOptions& options() const { return options_; }
@@ -54,6 +59,7 @@ class KeyedStore {
   Index size() const { return rows_.size(); }
   Index waiting() const { return waiting_.size(); }
   Index steps() const { return steps_; }
+  KeyedCounters counters() const { return counters_; }
   Index bytes() const { return rows_.bytes() + waiting_.bytes(); }
   Placement placement() const { return placement_; }
   Index moves() const { return rows_.moves(); }
@@ -131,6 +137,8 @@ class KeyedStore {
     placement_ = placement;
     rows_.add(fresh.new_rows);
     rows_.note_uses(records, named.count);
+    counters_.admitted += fresh.new_rows;
+    counters_.evicted += greater(size() - most_rows(), 0);
     if (size() > most_rows()) drop_oldest_but(records, named.count);
     waiting_.commit(fresh, steps_);
   }
@@ -174,13 +182,17 @@ class KeyedStore {
     waiting_.find(keys, count, scratch);
     waiting_.drop(scratch, count);
     rows_.find(keys, count, scratch);
-    return rows_.drop(scratch, count);
+    const Index dropped = rows_.drop(scratch, count);
+    counters_.erased += dropped;
+    return dropped;
   }
 
   /// Drops the keys that have been idle for this many pushes, and returns how many had a row.
   Index evict(Index idle_steps) noexcept {
     waiting_.drop_idle(steps_ - idle_steps);
-    return rows_.drop_idle(steps_ - idle_steps);
+    const Index dropped = rows_.drop_idle(steps_ - idle_steps);
+    counters_.evicted += dropped;
+    return dropped;
   }
 
   // Export.
@@ -221,6 +233,7 @@ class KeyedStore {
     options_.seed = seed;
     steps_ = steps;
     placement_ = placement;
+    counters_ = {};
     ++identity_;
     rows_.clear(reserved_.first);
     waiting_.clear(reserved_.second);
@@ -331,6 +344,7 @@ class KeyedStore {
   KeyedRecords rows_;
   WaitingKeys waiting_;
   Index steps_ = 0;
+  KeyedCounters counters_;
   Placement placement_;
   std::pair<Index, Index> reserved_;  // for an import: rows, and waiting keys
 };

@@ -1,8 +1,10 @@
-// Numbered records of one size, in chunks, so that growing never copies more than one chunk.
+// Numbered records of one size, in chunks, so that growing never copies more than one chunk. A
+// trainer's table and a server's both keep their rows so.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <vector>
 
 #include "rankops/cpu/detail/runtime/pages.hpp"
@@ -19,6 +21,13 @@ struct [[gnu::packed, gnu::may_alias]] RecordHead {
   Index last_use;  // the table's steps at that time
 };
 
+/// The key that a record starts with, whatever else its head holds.
+inline std::uint64_t key_in(const std::byte* record) {
+  std::uint64_t key = 0;
+  std::memcpy(&key, record, sizeof key);
+  return key;
+}
+
 /// Finds a record by its number. Loops copy it, to keep it in registers.
 struct RecordMap {
   std::byte* operator[](Index record) const {
@@ -33,16 +42,27 @@ struct RecordMap {
   Index record_bytes = 0;
 };
 
-/// Room for up to 2³² records. A chunk is about a huge page. The first starts small and doubles.
+enum class Growth : std::uint8_t {
+  may_move,  // a chunk is about a huge page, and the first starts small and doubles
+  in_place   // all chunks are small, so the first needs no copying; for records that others read
+};
+
+/// Room for up to 2³² records.
 class Records {
  public:
-  explicit Records(Index record_bytes)
-      : record_bytes_(record_bytes), per_chunk_(greater(Pages::huge / record_bytes, 1)) {}
+  explicit Records(Index record_bytes, Growth growth = Growth::may_move)
+      : record_bytes_(record_bytes),
+        per_chunk_(
+            greater((growth == Growth::may_move ? Pages::huge : small_chunk) / record_bytes, 1)),
+        least_first_room_(growth == Growth::may_move ? 0 : per_chunk_) {}
 
   /// Valid until the next `reserve`.
   RecordMap map() const {
     return {chunks_.data(), static_cast<std::uint32_t>(per_chunk_), record_bytes_};
   }
+
+  /// Where the chunks start.
+  std::span<std::byte* const> chunks() const { return chunks_; }
 
   Index bytes() const {
     return chunks_in_use_ > 1 ? chunks_in_use_ * chunk_bytes() : first_room_ * record_bytes_;
@@ -58,7 +78,9 @@ class Records {
 
   /// Gives the chunks that the records below `count` do not need back to the system.
   void shrink(Index count) noexcept {
-    chunks_in_use_ = lesser(chunks_in_use_, greater(ceil_div(count, per_chunk_), 1));
+    const Index needed = greater(ceil_div(count, per_chunk_), 1);
+    if (needed >= chunks_in_use_) return;
+    chunks_in_use_ = needed;
     while (slabs_.size() > 1) {
       Pages& slab = slabs_.back();
       const Index first_chunk = std::ssize(chunks_) - slab.bytes() / chunk_bytes();
@@ -69,7 +91,19 @@ class Records {
     }
   }
 
+  /// Gives the whole pages of the records [first, end) back to the system.
+  void give_back(Index first, Index end) noexcept {
+    for (Index next = 0; first < end; first = next) {
+      next = lesser(round_up(first + 1, per_chunk_), end);
+      detail::give_back(map()[first], map()[next - 1] + record_bytes_);
+    }
+  }
+
  private:
+  // Larger chunks would waste memory in small tables, and smaller ones the cache, with their
+  // starts.
+  static constexpr Index small_chunk = Index{128} << 10U;
+
   // A chunk is padded to a whole huge page if that wastes little.
   Index chunk_bytes() const {
     const Index used = per_chunk_ * record_bytes_;
@@ -77,7 +111,8 @@ class Records {
   }
 
   void grow_first_chunk(Index count) {
-    const Index room = lesser(greater(count, 2 * first_room_), per_chunk_);
+    const Index room =
+        lesser(greater(greater(count, 2 * first_room_), least_first_room_), per_chunk_);
     Pages larger(room == per_chunk_ ? chunk_bytes() : room * record_bytes_);
     chunks_.reserve(1);
     slabs_.resize(1);
@@ -102,6 +137,7 @@ class Records {
 
   Index record_bytes_;
   Index per_chunk_;
+  Index least_first_room_;
   Index first_room_ = 0;  // in records
   Index chunks_in_use_ = 0;
   std::vector<std::byte*> chunks_;
