@@ -127,12 +127,12 @@ def compare_with_pytorch(library: ctypes.CDLL) -> None:
         print(f"{ours} agrees with PyTorch after {BATCHES} steps")
 
 
-def race(problem: Problem, ours: Step, theirs: Step) -> tuple[float, float]:
-    """Our median time in µs, and the median of theirs over ours. A turn times its second step."""
-    batches = cycle(problem.batches)
+def race(all_ids: torch.Tensor, ours: Step, theirs: Step, steps: int = 1) -> tuple[float, float]:
+    """Our median time in µs, and the median of theirs over ours. A turn times its second half."""
+    batches = cycle(all_ids.unbind())
 
     def turn(step: Step) -> float:
-        return timeit.repeat(lambda: step(next(batches)), number=1, repeat=2)[-1]
+        return timeit.repeat(lambda: step(next(batches)), number=steps, repeat=2)[-1] / steps
 
     rounds = [(turn(ours), turn(theirs)) for _ in range(ROUNDS)]
     return (
@@ -167,7 +167,7 @@ def races(library: ctypes.CDLL, wanted: str) -> Iterator[dict[str, object]]:
             compare(problem.batches[:2], ours, theirs)
             for threads in (1, 2):
                 torch.set_num_threads(threads)
-                time, ratio = race(problem, ours[0], theirs[0])
+                time, ratio = race(problem.batches, ours[0], theirs[0])
                 yield {"name": f"{name}/threads:{threads}", "real_time": time, peer: ratio}
 
 

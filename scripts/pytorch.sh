@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the PyTorch package into build/pytorch and tests it. Then it trains the click model on two
-# processes, on the log in $1 or on synthetic pages, while a C++ program follows its feed.
+# processes, on the log in $1 or on synthetic pages, while a C++ program follows its feed and
+# loads its checkpoint.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 source "$root/scripts/common.sh"
@@ -13,7 +14,10 @@ flags=(-O0 -Wall -Wextra -Wconversion -Wshadow -Werror)
 
 test_package() {
   install_pytorch_package "$work" "${flags[*]}"
-  "$python" -m pip install --quiet pytest==9.0.2 safetensors==0.8.0
+  "$python" -m pip install --quiet pytest==9.0.2 safetensors==0.8.0 lightning==2.6.6 accelerate==1.16.0 \
+    tensordict==0.16.2 pyre-extensions==0.0.32
+  # These would otherwise bring FBGEMM's build for CUDA.
+  "$python" -m pip install --quiet --no-deps torchrec==1.9.2 fbgemm-gpu-cpu==1.9.0
   "$python" -B -m pytest --quiet -p no:cacheprovider "$root/test/pytorch"
 }
 

@@ -3,19 +3,40 @@
 Importing this also adds batch_fc, rank_attention, unzip and c_embedding to torch.ops.rankops.
 """
 
-from pathlib import Path
-
-import torch
-
 from . import _autocast, _gradients, _shapes, optim
+from ._collection import EmbeddingBagCollection, PooledFeatures
 from ._collectives import c_concat, c_split
-from ._embedding_bag import EmbeddingBag
-from ._keyed_embedding_bag import KeyedEmbeddingBag
-from ._publisher import Publisher
+from ._files import Checkpoint, Publisher
+from ._keyed import KeyedEmbedding, KeyedEmbeddingBag
+from ._parameters import clip_grad_norm_, dense_parameters
+from ._plain import Embedding, EmbeddingBag
 
-__all__ = ["EmbeddingBag", "KeyedEmbeddingBag", "Publisher", "c_concat", "c_split", "optim"]
+__all__ = [
+    "Checkpoint",
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "KeyedEmbedding",
+    "KeyedEmbeddingBag",
+    "LoadPlanner",
+    "PooledFeatures",
+    "Publisher",
+    "c_concat",
+    "c_split",
+    "clip_grad_norm_",
+    "dense_parameters",
+    "optim",
+]
 
-torch.ops.load_library(str(Path(__file__).with_name("liboperators.so")))
 _shapes.register()
 _gradients.register()
 _autocast.register()
+
+
+def __getattr__(name: str) -> type:
+    """`LoadPlanner` is imported on first use, as torch.distributed.checkpoint takes a second."""
+    if name != "LoadPlanner":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from ._planner import LoadPlanner
+
+    return LoadPlanner

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ._gradients import Context, Gradients
-from ._ranks import Group, Ranks, ops, require_on_cpu
+from ._library import ops
+from ._ranks import Group, Ranks, require_on_cpu
 
 
 class Concat(torch.autograd.Function):

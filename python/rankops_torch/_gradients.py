@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
+from ._library import ops
+
 Context = Any  # PyTorch's own, on which a function may set any attribute
 Gradients = tuple[Tensor | None, ...]
 
-ops = torch.ops.rankops
 library = torch.library.Library("rankops", "IMPL")  # its kernels last as long as it does
 
 

@@ -1,17 +1,31 @@
 """A process group as the C++ side takes it. src/process_group.hpp is the other end."""
 
 import ctypes
+import time
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ._library import ops
+
 Group: TypeAlias = "dist.ProcessGroup | None"
 
-ops = torch.ops.rankops
+PATIENCE = 10.0  # the seconds after which a process that waits for the others warns
+
+# Gloo's thread lets go of a collective only after it has ended. If that frees a Python tensor while
+# the interpreter shuts down, the process aborts. So the last few are kept, and are freed here.
+_finished: deque[object] = deque(maxlen=8)
+
+
+def finish(work: Any) -> None:
+    work.wait()
+    _finished.append(work)
 
 
 class Transfer(ctypes.Structure):
@@ -37,11 +51,13 @@ def all_to_all(transfers: Sequence[Transfer], group: Group) -> None:
     for transfer in transfers:
         ctypes.memmove(place, transfer.send, transfer.send_bytes)
         place += transfer.send_bytes
-    dist.all_to_all_single(received, sent, receive_bytes, send_bytes, group)
+    finish(dist.all_to_all_single(received, sent, receive_bytes, send_bytes, group, async_op=True))
     place = received.data_ptr()
     for transfer in transfers:
         ctypes.memmove(transfer.receive, place, transfer.receive_bytes)
         place += transfer.receive_bytes
+    for buffer in sent, received:
+        buffer.untyped_storage().resize_(0)
 
 
 def is_distributed() -> bool:
@@ -81,6 +97,10 @@ class Ranks:
     def size(self) -> int:
         return dist.get_world_size(self.group) if is_distributed() else 1
 
+    @property
+    def share(self) -> list[int]:
+        return [self.rank, self.size]
+
     def call(self, op: Callable[..., Any], *args: object) -> Any:
         """Calls an operator whose last argument is the group."""
         size = self.size
@@ -111,12 +131,66 @@ class Ranks:
         except Exception as error:
             if self.size > 1:
                 reason = str(error).encode("ascii", "backslashreplace").decode()  # it may be cut
-                self.call(ops._refuse_call, reason)
+                with suppress(RuntimeError):
+                    self.call(ops._refuse_call, reason)
             raise
 
-    def any(self, flags: list[list[bool]]) -> list[list[bool]]:
-        """Whether each flag is set on any rank."""
-        if self.size == 1:
-            return flags
-        own = torch.tensor(flags, dtype=torch.float, device="cpu").unsqueeze(-1)
-        return self.call(ops._c_concat, own, self.size).any(-1).tolist()
+    def gather_numbers(self, own: list[int]) -> list[list[int]]:
+        """Each rank's numbers, of which all give equally many."""
+        numbers = self.call(ops._gather_numbers, list(map(int, own)))
+        return [numbers[at : at + len(own)] for at in range(0, len(numbers), len(own))]
+
+    def joined(self, own: list[Tensor], lengths: list[list[int]]) -> list[Tensor]:
+        """Each tensor of all ranks, joined on its first axis. `lengths` has each rank's list."""
+        with self.preparing():
+            parts = [[each[at] for each in lengths] for at in range(len(own))]
+            wholes = [t.new_empty(sum(p), *t.shape[1:]) for t, p in zip(own, parts, strict=True)]
+        self.gather_numbers([0])  # all have the memory
+        for tensor, whole, sizes in zip(own, wholes, parts, strict=True):
+            places = whole.split(sizes)
+            places[self.rank].copy_(tensor)
+            for rank, place in enumerate(places):
+                if place.numel() > 0:
+                    dist.broadcast(place.view(torch.uint8), group=self.group, group_src=rank)
+        self.gather_numbers([0])  # by now Gloo has let go of those, without `finish` keeping them
+        return wholes
+
+    def meet(self, call: str) -> None:
+        """Waits until all processes have come for this call, or raises at the group's timeout.
+
+        It comes before calls that programs often make on one process only. It goes through the
+        group's store, so it cannot be mistaken for whatever collective the others are in.
+        """
+        size = self.size
+        if size == 1:
+            return
+        group: Any = self.group or dist.group.WORLD
+        store, key = group.get_group_store(), f"rankops/{call}"
+        timeout = group._get_backend(torch.device("cpu")).options._timeout.total_seconds()
+        advice = f"every process must call {call} of a spread keyed table; write the file on one"
+
+        # The key counts arrivals, so a meeting is over when it has reached a multiple of `size`.
+        end = -(-store.add(key, 1) // size) * size
+        start, has_warned = time.monotonic(), False
+        while (arrived := store.add(key, 0)) < end:
+            waited = time.monotonic() - start
+            if waited > timeout:
+                left = store.compare_set(key, str(arrived), str(arrived - 1))
+                if int(left) == arrived - 1:  # unless the last one has just come
+                    raise RuntimeError(f"gave up after {timeout:g} s: {advice}")
+            elif waited > PATIENCE and not has_warned:
+                warnings.warn(f"still waiting for the others: {advice}", stacklevel=2)
+                has_warned = True
+            time.sleep(min(waited / 4, 0.05))
+
+
+class Alone(Ranks):
+    """This process, whatever groups there are."""
+
+    rank, size = 0, 1
+
+    def __reduce__(self) -> tuple[type[Ranks], tuple[()]]:
+        return Alone, ()
+
+
+ALONE = Alone()

@@ -6,11 +6,12 @@ from typing import TypeAlias
 import torch
 from torch import SymInt, Tensor
 
+from ._library import ops
+
 Extent: TypeAlias = int | SymInt
 Shape: TypeAlias = Sequence[Extent]
 
 DYNAMIC = -1  # as in C++: an extent that is not known, and matches any other
-ops = torch.ops.rankops
 
 
 def output_shape(helper: Callable[..., list[int]], *shapes: Shape) -> list[Extent]:

@@ -1,15 +1,13 @@
-"""This process's share of a keyed table, which lies in C++."""
+"""This process's share of a keyed table, which lies in C++. src/table.cpp is the other end."""
 
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+import weakref
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._bags import sum_type
-from ._ranks import Ranks, ops
+from ._library import ops
+from ._ranks import ALONE, Ranks
 
 WHOLE = [0, 1]  # the share of a table that is not spread
 
@@ -25,12 +23,30 @@ def integers(values: int | list[int]) -> Tensor:
     return torch.tensor(values, dtype=torch.int64, device="cpu")
 
 
-def require_share(share: list[int], ranks: Ranks) -> None:
-    if share not in (WHOLE, [ranks.rank, ranks.size]):
-        raise ValueError(
-            f"this is the share of rank {share[0]} of {share[1]}, but the process is rank "
-            f"{ranks.rank} of {ranks.size}; each process must save and load its own state_dict"
-        )
+def packed(tensor: Tensor) -> Tensor:
+    return tensor.detach().cpu().contiguous()
+
+
+class ReadOnly(Tensor):
+    """A copy from a table. Writing to it would change no row, so it is an inference tensor, which
+    refuses that. Only `detach` and `data` would get round it. It is saved as an ordinary tensor.
+    """
+
+    __torch_function__: Any = torch._C._disabled_torch_function_impl
+
+    def detach(self) -> Tensor:
+        return self
+
+    data: Any = property(detach)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return Tensor.detach(self).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Tensor:
+        return self.clone()
+
+    def __repr__(self, **_: object) -> str:
+        return repr(Tensor.detach(self))
 
 
 class Options(NamedTuple):
@@ -44,7 +60,7 @@ class Options(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """All that a share holds, but for the optimiser's state. All but `rows` are int64."""
+    """The entries of a keyed module's `state_dict`. All but `rows` are int64."""
 
     keys: Tensor  # [N]
     rows: Tensor  # [N, D]
@@ -56,130 +72,110 @@ class Contents(NamedTuple):
     share: Tensor  # [2]: the rank, and the number of ranks
 
     @staticmethod
-    def empty(width: int, dtype: torch.dtype | None, seed: int) -> "Contents":
-        none, rows = integers([]), torch.empty(0, width, dtype=dtype, device="cpu")
-        return Contents(none, rows, none, none, none, none, integers(seed), integers(WHOLE))
-
-    def checked(self, width: int) -> "Contents":
-        """For contents from outside. Returns them on the CPU."""
-        rows, waiting = [self.keys.numel()], [self.waiting_keys.numel()]
+    def of(entries: dict[str, Tensor], width: int) -> "Contents":
+        """Checks entries from outside. Those that would be empty may be missing."""
+        rows, waiting = (
+            max((entries[name].shape[:1] for name in names if name in entries), default=(0,))
+            for names in (Contents._fields[:3], Contents._fields[3:6])
+        )
         shapes = [rows, [*rows, width], rows, waiting, waiting, waiting, [], [2]]
-        for name, tensor, shape in zip(self._fields, self, shapes, strict=True):
+        parts = []
+        for name, shape in zip(Contents._fields, map(list, shapes), strict=True):
+            if name not in entries and 0 not in shape:
+                raise ValueError(f"some of its tensors are missing, such as {name}")
+            tensor = entries[name] if name in entries else integers([]).view(shape)
             if list(tensor.shape) != shape:
                 raise ValueError(f"{name} must have shape {shape} (got {list(tensor.shape)})")
             if name != "rows" and tensor.dtype != torch.int64:
                 raise ValueError(f"{name} must be torch.int64 (got {tensor.dtype})")
-        if (self.idle_steps < 0).any() or (self.waiting_idle_steps < 0).any():
-            raise ValueError("idle steps must be at least 0")
-        if (self.waiting_counts < 1).any() or torch.isin(self.waiting_keys, self.keys).any():
-            raise ValueError("a waiting key must have a count of at least 1, and no row")
-        return Contents(*(tensor.detach().cpu().contiguous() for tensor in self))
-
-    def share_of(self, ranks: Ranks) -> "Contents":
-        """This process's part of a whole table, or these contents if they are that part."""
-        require_share(self.share.tolist(), ranks)
-        own = ops._owners_of(self.keys, ranks.size) == ranks.rank
-        waits = ops._owners_of(self.waiting_keys, ranks.size) == ranks.rank
-        share = integers([ranks.rank, ranks.size])
-        if own.all() and waits.all():
-            return self._replace(share=share)
-        if self.share.tolist() != WHOLE:
-            raise ValueError("the share holds keys of another rank")
-        parts = [part[own] for part in self[:3]] + [part[waits] for part in self[3:6]]
-        return Contents._make([*parts, self.seed, share])
-
-
-class Pulled(NamedTuple):
-    """Views of the table's own memory, which its next pull or change ends."""
-
-    rows: Tensor
-    ids: Tensor
-    grad_rows: Tensor
-
-
-class Counts(NamedTuple):
-    rows: int
-    waiting: int
-    steps: int
-    rank: int
-    nranks: int
+            parts.append(packed(tensor))
+        return Contents(*parts)
 
 
 class Table:
-    """Hold its `lock` for every use, because calls on it release the GIL."""
+    def __init__(
+        self, width: int, dtype: torch.dtype, seed: int, options: Options, ranks: Ranks
+    ) -> None:
+        self.width, self.dtype, self.options, self.ranks = width, dtype, options, ranks
+        self.handle = ops._new_table(
+            torch.empty(0, width, dtype=dtype, device="cpu"), seed, *options
+        )
+        self.optimizer: weakref.ref[object] | None = None  # whose state lies beside the rows
 
-    def __init__(self, options: Options, contents: Contents) -> None:
-        self.options = options
-        self.handle = ops._new_table()
-        self.lock = threading.RLock()
-        self.optimizer = "Sgd"  # which has no state
-        self.pulled: Pulled | None = None
-        self.pulls = 0
-        # Optimiser state that takes effect when training goes on. Its rows may be loaded after it.
-        self.resumed: dict[str, Any] | None = None
-        self.fill(contents, self.optimizer, 0)
+    @staticmethod
+    def holding(
+        contents: Contents, options: Options, ranks: Ranks, share: list[int] | None = None
+    ) -> "Table":
+        """A table with this share of the contents, by default with this process's."""
+        table = Table(contents.rows.shape[1], contents.rows.dtype, 0, options, ranks)
+        table.load(contents, share or ranks.share)
+        return table
 
     def __reduce__(self) -> tuple[object, ...]:
-        with self.lock:
-            return Table, (self.options, self.contents())
+        return Table.holding, (self.whole_contents(), self.options, self.ranks)
 
-    def counts(self) -> Counts:
-        return Counts(*ops._table_counts(self.handle))
+    def __deepcopy__(self, memo: dict[int, object]) -> "Table":
+        own = self.own_contents()
+        return Table.holding(own, self.options, self.ranks, own.share.tolist())
 
-    def contents(self) -> Contents:
-        seed, share = integers(self.seed), integers(list(self.counts()[3:]))
-        return Contents._make([*ops._export_table(self.handle), seed, share])
+    def own_contents(self) -> Contents:
+        tensors, (seed, *share) = ops._export_table(self.handle)
+        return Contents._make([*tensors, integers(seed), integers(share)])
 
-    def fill(self, contents: Contents, optimizer: str, steps: int) -> None:
-        """Rebuilds the table with no optimiser state, or raises and changes nothing."""
-        tensors = [tensor.cpu().contiguous() for tensor in contents[:6]]
-        seed, share = int(contents.seed), contents.share.tolist()
-        ops._fill_table(self.handle, tensors, share, optimizer, steps, seed, *self.options)
-        self.pulled = None
-        self.optimizer, self.seed, self.dtype = optimizer, seed, contents.rows.dtype
+    def whole_contents(self) -> Contents:
+        """Collective."""
+        self.ranks.meet("state_dict")
+        with torch.inference_mode():
+            with self.ranks.preparing():
+                own = self.own_contents()
+            tensors = self._gathered(list(own[:6]), own.share.tolist())
+            return Contents._make(
+                each.as_subclass(ReadOnly) for each in (*tensors, own.seed, integers(WHOLE))
+            )
 
-    def replace(self, contents: Contents) -> None:
-        """Takes other contents. As in PyTorch, the optimiser's state stays as it is."""
-        state = self.optimizer_state()
-        self.fill(contents, self.optimizer, state["step"])
-        self.resumed = state
+    def load(self, contents: Contents, share: list[int], together: Ranks = ALONE) -> None:
+        """Takes this share of the contents, and their type, on all of `together` or on none."""
+        stored = list(contents[:6]), int(contents.seed), contents.share.tolist()
+        together.call(ops._load_table, self.handle, *stored, share)
+        self.dtype = contents.rows.dtype
 
-    def optimizer_state(self) -> dict[str, Any]:
-        if self.resumed is not None:
-            return self.resumed
-        counts = self.counts()
-        keys, state = ops._export_state(self.handle)
-        return {"step": counts.steps, "share": list(counts[3:]), "keys": keys, "state": state}
+    def convert(self, dtype: torch.dtype) -> None:
+        own = self.own_contents()
+        self.load(own._replace(rows=own.rows.to(dtype)), own.share.tolist())
 
-    def resume(self) -> None:
-        """Must come before anything that makes, steps or drops rows."""
-        if self.resumed is None:
-            return
-        self.fill(self.contents(), self.optimizer, self.resumed["step"])
-        state = self.resumed["state"].to(sum_type(self.dtype))
-        ops._import_state(self.handle, self.resumed["keys"], state)
-        self.resumed = None
+    def own_state(self) -> dict[str, Any]:
+        """A copy of the optimiser's state."""
+        keys, state, (step, *share) = ops._export_state(self.handle)
+        return {"step": step, "share": share, "keys": keys, "state": state}
 
+    def whole_state(self) -> dict[str, Any]:
+        """Collective."""
+        self.ranks.meet("the optimiser's state_dict")
+        with self.ranks.preparing():
+            own = self.own_state()
+        keys, state = self._gathered([own["keys"], own["state"]], own["share"])
+        return own | {"share": list(WHOLE), "keys": keys, "state": state}
 
-def pull(
-    ranks: Ranks, requests: list[tuple[Table, Tensor, int | None]], create: bool
-) -> list[Pulled]:
-    """Each request has a table, its keys, and its padding key. All take one round of exchanges."""
-    tables, keys, padding_keys = zip(*requests, strict=True)
-    for table in tables:
-        table.pulled = None
-        table.pulls += 1
-    handles = [table.handle for table in tables]
-    views = ranks.call(ops._pull_tables, handles, keys, padding_keys, create)
-    results = [Pulled(*views[at : at + 3]) for at in range(0, len(views), 3)]
-    for table, pulled in zip(tables, results, strict=True):
-        table.pulled = pulled
-    return results
+    def load_state(self, saved: dict[str, Any]) -> None:
+        """Takes a checked state. Its rows may be loaded before or after it."""
+        keys, state = (packed(saved[name]).clone() for name in ("keys", "state"))
+        ops._load_state(self.handle, keys, state, int(saved["step"]), list(saved["share"]))
 
-
-@contextmanager
-def locked(tables: Iterable[Table]) -> Iterator[None]:
-    with ExitStack() as held:
-        for table in sorted(tables, key=id):
-            held.enter_context(table.lock)
-        yield
+    def _gathered(self, own: list[Tensor], share: list[int]) -> list[Tensor]:
+        """Joins the shares' tensors. A table that no call has spread yet is whole already."""
+        with self.ranks.preparing():
+            if share not in (WHOLE, self.ranks.share):
+                raise RuntimeError(
+                    f"this process holds only the share of rank {share[0]} of {share[1]} of a "
+                    "keyed table: every process must save it while their group still exists"
+                )
+        described = self.ranks.gather_numbers([share == WHOLE, *map(len, own)])
+        wholes = [lengths for is_whole, *lengths in described if is_whole]
+        if wholes == [wholes[0] if wholes else None] * self.ranks.size:
+            return own
+        if any(map(any, wholes)):
+            raise RuntimeError(
+                "the processes hold different keyed tables: every process must load the same one, "
+                "once their group exists"
+            )
+        return self.ranks.joined(own, [lengths for _, *lengths in described])

@@ -36,12 +36,9 @@ Extents c_embedding_shape(const Extents& table, const Extents& ids) {
 /// Also refuses settings that a step would refuse.
 Extents state_shape(const std::string& name, const std::vector<double>& settings,
                     const Extents& table) {
-  const auto shape_for = [&]<class Optimizer>(const Optimizer& optimizer) {
-    const rankops::detail::StepSettings<Optimizer, double> first_step{optimizer, 1};
-    if (first_step.is_bad()) first_step.refuse(name.c_str());
-    return extents_of(rankops::state_shape(optimizer, table));
-  };
-  return std::visit(shape_for, rankops_torch::optimizer_named(name, settings));
+  return std::visit(
+      [&](const auto& optimizer) { return extents_of(rankops::state_shape(optimizer, table)); },
+      rankops_torch::checked_optimizer(name, settings));
 }
 
 STABLE_TORCH_LIBRARY(rankops, library) {
@@ -70,16 +67,15 @@ STABLE_TORCH_LIBRARY(rankops, library) {
       "_c_embedding_backward(Tensor grad_output, SymInt[] table_shape, Tensor ids, "
       "SymInt start_index, SymInt vocab_size, str bad_ids) -> Tensor");
 
+  // bags.hpp and steps.hpp describe the arguments of these three.
   library.def(
-      "_pool_bags(Tensor table, Tensor ids, Tensor offsets, Tensor? weights, str mode, "
-      "int? padding_id) -> Tensor");
+      "_pool(Tensor[] tables, Tensor[] ids, Tensor[] offsets, Tensor?[] weights, int[] settings, "
+      "int[] group) -> (Tensor, Tensor)");
+  library.def("_pool_backward(Tensor call, Tensor grad_output, bool[] wanted) -> Tensor[]");
   library.def(
-      "_bag_weights_backward(Tensor table, Tensor ids, Tensor offsets, int? padding_id, "
-      "Tensor grad_output) -> Tensor");
-  library.def(
-      "_step_bags(Tensor(a!) table, Tensor(b!) state, Tensor ids, Tensor offsets, Tensor? weights, "
-      "str mode, int? padding_id, Tensor grad_output, str optimizer, float[] settings, int step, "
-      "str rounding) -> ()");
+      "_step(str optimizer, float[] settings, Tensor(a!)[] weights, Tensor(b!)[] states, "
+      "Tensor[] grads, int[] numbers, Tensor[] tables, Tensor[] keyed_grads, int[] keyed_numbers, "
+      "int[] group) -> ()");
 
   library.def("_state_shape(str optimizer, float[] settings, int[] table) -> int[]");
   library.def("_batch_fc_shape(int[] input, int[] weight, int[] bias) -> int[]");

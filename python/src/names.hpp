@@ -21,8 +21,8 @@ Choice either(const char* what, const std::string& name, Named<Choice> first,
               Named<Choice> second) {
   if (name == first.name) return first.choice;
   if (name == second.name) return second.choice;
-  rankops::detail::fail<rankops::ShapeError>("rankops", what, " must be '", first.name, "' or '",
-                                             second.name, "' (got '", name, "')");
+  throw rankops::ShapeError(std::string("rankops: ") + what + " must be '" + first.name + "' or '" +
+                            second.name + "' (got '" + name + "')");
 }
 
 inline rankops::Activation activation_named(const std::string& name) {
@@ -33,11 +33,6 @@ inline rankops::Activation activation_named(const std::string& name) {
 inline rankops::BadIds bad_ids_named(const std::string& name) {
   using enum rankops::BadIds;
   return either<rankops::BadIds>("bad_ids", name, {"error", error}, {"zero", zero});
-}
-
-inline rankops::Pooling pooling_named(const std::string& name) {
-  using enum rankops::Pooling;
-  return either<rankops::Pooling>("mode", name, {"sum", sum}, {"mean", mean});
 }
 
 inline rankops::Rounding rounding_named(const std::string& name) {
@@ -62,7 +57,18 @@ inline AnyOptimizer optimizer_named(const std::string& name, std::vector<double>
   if (name == "RowwiseAdagrad") return rankops::RowwiseAdagrad{s[0], s[1], s[2]};
   if (name == "Adam") return rankops::Adam{s[0], s[1], s[2], s[3], s[4]};
   if (name == "Ftrl") return rankops::Ftrl{s[0], s[1], s[2], s[3]};
-  rankops::detail::fail<rankops::ShapeError>("rankops", "there is no optimiser ", name);
+  throw rankops::ShapeError("rankops: there is no optimiser " + name);
+}
+
+/// The same, but it refuses settings that a step would refuse.
+inline AnyOptimizer checked_optimizer(const std::string& name,
+                                      const std::vector<double>& settings) {
+  const auto check = [&]<class Optimizer>(const Optimizer& optimizer) {
+    const rankops::detail::StepSettings<Optimizer, double> first_step{optimizer, 1};
+    if (first_step.is_bad()) first_step.refuse(name.c_str());
+    return AnyOptimizer(optimizer);
+  };
+  return std::visit(check, optimizer_named(name, settings));
 }
 
 }  // namespace rankops_torch

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstring>
-#include <rankops/cpu/detail/ranks/in_step.hpp>
+#include <rankops/cpu/c_concat.hpp>
 #include <vector>
 
 #include "on_cpu.hpp"
@@ -17,6 +17,9 @@ class ProcessGroup {
   /// Makes one transfer with each rank, and returns whether that worked. It copies the bytes, so no
   /// transport holds on to them after a failure.
   using Exchange = bool (*)(const rankops::Transfer* transfers);
+
+  /// This process alone.
+  ProcessGroup() = default;
 
   explicit ProcessGroup(const GroupArgument& group)
       : rank_(static_cast<int>(group.at(0))),
@@ -47,18 +50,27 @@ class ProcessGroup {
   }
 
  private:
-  int rank_;
-  int size_;
-  Exchange exchange_;
+  int rank_ = 0;
+  int size_ = 1;
+  Exchange exchange_ = nullptr;
 };
 
-using GroupCall = rankops::detail::Ranks<ProcessGroup>;
+/// Runs what comes just before a collective call. If that throws, so does the others' call.
+template <std::invocable Body>
+void prepare_together(ProcessGroup& comm, const Body& body) {
+  try {
+    body();
+  } catch (...) {
+    rankops::detail::in_step(comm, "rankops_torch", [](const auto& /*ranks*/) { throw; });
+  }
+}
 
-/// Runs body(call) as one collective call, so that whatever it refuses is an error on all ranks.
-template <std::invocable<GroupCall&> Body>
-auto in_step(const GroupArgument& group, const char* op, const Body& body) {
-  ProcessGroup comm(group);
-  return rankops::detail::in_step(OnCpu::context(), comm, op, body);
+/// Every rank's numbers, rank after rank. All ranks give equally many.
+inline std::vector<Index> numbers_of_all(ProcessGroup& comm, const std::vector<Index>& own) {
+  if (comm.size() == 1) return own;
+  std::vector<Index> all(own.size() * static_cast<std::size_t>(comm.size()));
+  rankops::c_concat_forward<Index>(OnCpu::context(), comm, {.input = own, .output = all});
+  return all;
 }
 
 }  // namespace rankops_torch

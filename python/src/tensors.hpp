@@ -1,21 +1,28 @@
 // PyTorch's tensors as rankops sees them.
 #pragma once
 
+#include <sys/mman.h>
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
 
+#include <algorithm>
+#include <array>
 #include <memory>
 #include <optional>
 #include <rankops/core/element.hpp>
 #include <rankops/core/index_view.hpp>
 #include <string>
+#include <vector>
 
 namespace rankops_torch {
 
 using rankops::Index;
 using rankops::Shape;
 using torch::headeronly::ScalarType;
+using torch::stable::Device;
 using torch::stable::Tensor;
+
+using TensorList = std::vector<Tensor>;
 
 inline Shape shape_of(const Tensor& tensor) { return Shape(tensor.sizes()); }
 
@@ -30,24 +37,76 @@ inline ScalarType sum_type(ScalarType type) {
   return type == ScalarType::Double ? type : ScalarType::Float;
 }
 
-inline Tensor new_tensor(const Tensor& on_device, const Shape& shape, ScalarType type) {
-  return torch::stable::new_empty(on_device, {shape.begin(), shape.end()}, type);
+inline const Device host(torch::headeronly::DeviceType::CPU);
+
+/// The strides of a row-major tensor.
+inline Shape packed_strides(const Shape& shape) {
+  Shape strides = shape;
+  for (Index stride = 1, axis = shape.ndim() - 1; axis >= 0; --axis) {
+    strides[axis] = std::exchange(stride, stride * std::max<Index>(shape[axis], 1));
+  }
+  return strides;
 }
 
-/// A tensor over host memory that it does not own, which must outlive its use.
-inline Tensor borrowing_tensor(void* data, const Shape& shape, ScalarType type) {
-  const rankops::detail::AxisList strides = rankops::detail::row_major(shape).strides;
-  return torch::stable::from_blob(data, {shape.begin(), shape.end()},
-                                  {strides.begin(), strides.end()},
-                                  torch::stable::Device(torch::headeronly::DeviceType::CPU), type);
+/// Uninitialised. It goes past PyTorch's dispatcher, which would cost more than a small lookup.
+inline Tensor new_tensor(const Device& device, const Shape& shape, ScalarType type) {
+  using torch::stable::detail::from, torch::stable::detail::to;
+  AtenTensorHandle made = nullptr;
+  const AOTITorchError error = aoti_torch_empty_strided(
+      shape.ndim(), shape.begin(), packed_strides(shape).begin(), to<std::int32_t>(from(type)),
+      to<std::int32_t>(from(device.type())), device.index(), &made);
+  if (error != AOTI_TORCH_SUCCESS) throw rankops::Error("rankops: out of memory for a tensor");
+  return Tensor(made);
+}
+
+/// The first elements of a row-major tensor, in this shape.
+inline Tensor front_of(const Tensor& packed, const Shape& shape) {
+  AtenTensorHandle made = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(packed.get(), shape.ndim(), shape.begin(),
+                                                        packed_strides(shape).begin(), 0, &made));
+  return Tensor(made);
+}
+
+/// A row-major tensor over host memory, which keeps that memory's owner alive.
+inline Tensor tensor_over(const void* data, const Shape& shape, ScalarType type,
+                          std::shared_ptr<const void> owner) {
+  const Shape strides = packed_strides(shape);
+  return torch::stable::from_blob(const_cast<void*>(data), {shape.begin(), shape.end()},
+                                  {strides.begin(), strides.end()}, host, type,
+                                  [held = std::move(owner)](void* /*data*/) {});
+}
+
+/// The tensor itself, if it has this type already.
+inline Tensor converted(const Tensor& tensor, ScalarType type) {
+  return tensor.scalar_type() == type ? tensor : torch::stable::to(tensor, type);
+}
+
+/// Calls an operator of PyTorch's that the stable interface has no function for.
+template <class... Arguments>
+Tensor call_aten(const char* name, const Arguments&... arguments) {
+  std::array stack{torch::stable::detail::from(arguments)...};
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher(name, "", stack.data(), TORCH_ABI_VERSION));
+  return torch::stable::detail::to<Tensor>(stack[0]);
+}
+
+/// For a packed host tensor that has not been written yet. Without huge pages, writing it mostly
+/// waits for page faults, and reading rows at random for page walks.
+inline void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
+#if defined(MADV_HUGEPAGE)
+  constexpr std::size_t huge = std::size_t{2} << 20U;
+  void* first = tensor.mutable_data_ptr();
+  std::size_t bytes = static_cast<std::size_t>(tensor.numel()) * tensor.element_size();
+  if (!tensor.is_cpu() || std::align(huge, huge, first, bytes) == nullptr) return;
+  madvise(first, bytes / huge * huge, MADV_HUGEPAGE);  // only a hint
+#endif
 }
 
 /// Python holds a C++ object by a tensor of one byte, which deletes the object when it is freed.
 template <class Object>
 Tensor new_handle(std::unique_ptr<Object> object) {
-  const Tensor handle = torch::stable::from_blob(
-      object.get(), {1}, {1}, torch::stable::Device(torch::headeronly::DeviceType::CPU),
-      ScalarType::Byte, [](void* data) { delete static_cast<Object*>(data); });
+  const Tensor handle =
+      torch::stable::from_blob(object.get(), {1}, {1}, host, ScalarType::Byte,
+                               [](void* data) { delete static_cast<Object*>(data); });
   static_cast<void>(object.release());
   return handle;
 }
@@ -55,6 +114,24 @@ Tensor new_handle(std::unique_ptr<Object> object) {
 template <class Object>
 Object& held_by(const Tensor& handle) {
   return *static_cast<Object*>(handle.mutable_data_ptr());
+}
+
+/// Python passes several numbers for each table of a call, one table after another.
+template <std::size_t Count>
+std::array<Index, Count> numbers_of(const std::vector<Index>& all, std::size_t place) {
+  std::array<Index, Count> numbers{};
+  for (std::size_t at = 0; at < Count; ++at) numbers[at] = all.at(place * Count + at);
+  return numbers;
+}
+
+/// Runs body(). The message of an error then starts with, for instance, "parameter 3: ".
+template <std::invocable Body>
+void for_place(const char* what, Index place, const Body& body) {
+  try {
+    body();
+  } catch (const rankops::Error& error) {
+    throw rankops::Error(what + (' ' + std::to_string(place)) + ": " + error.what());
+  }
 }
 
 /// The tensors of one call, which share the device and the element type T of its first.
@@ -84,6 +161,11 @@ class Tensors {
     return {static_cast<E*>(tensor.mutable_data_ptr()), shape_of(tensor), tensor.strides()};
   }
 
+  rankops::View<T, Space> write(const char* name, const std::optional<Tensor>& tensor) const {
+    if (!tensor) return {};
+    return write(name, *tensor);
+  }
+
   rankops::IndexView<Space> indices(const char* name, const Tensor& tensor) const {
     switch (tensor.scalar_type()) {
       case ScalarType::Int:
@@ -102,7 +184,7 @@ class Tensors {
   /// Makes `result` a new tensor, and returns its view. A result that is not wanted is an empty
   /// tensor, and its view is absent.
   rankops::View<T, Space> make(Tensor& result, const Shape& shape, bool wanted = true) const {
-    result = new_tensor(first_, wanted ? shape : Shape{0}, first_.scalar_type());
+    result = new_tensor(first_.device(), wanted ? shape : Shape{0}, first_.scalar_type());
     if (!wanted) return {};
     return {static_cast<T*>(result.mutable_data_ptr()), shape};
   }

@@ -1,9 +1,22 @@
 import os
 import subprocess
 import sys
+from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
+
+os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+if dist.is_torchelastic_launched():
+    dist.init_process_group("gloo", timeout=timedelta(minutes=2))
+
+
+def pytest_sessionfinish():
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
@@ -12,14 +25,22 @@ def device(request):
 
 
 @pytest.fixture
-def torchrun(tmp_path):
-    """Runs a program on two processes that talk on the loopback address, and returns its output."""
+def folder(tmp_path):
+    """An empty directory, which is the same on all processes."""
+    chosen = [str(tmp_path)]
+    if dist.is_initialized():
+        dist.broadcast_object_list(chosen)
+    return Path(chosen[0])
 
-    def run(*program):
-        launcher = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
+
+@pytest.fixture
+def torchrun(tmp_path):
+    """Runs a program on processes that talk on the loopback address, and returns its output."""
+
+    def run(*program, processes=2):
+        launcher = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node"
         result = subprocess.run(
-            [sys.executable, *launcher.split(), *program],
-            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+            [sys.executable, *launcher.split(), str(processes), *program],
             cwd=tmp_path,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

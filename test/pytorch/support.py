@@ -2,12 +2,17 @@
 
 import json
 from functools import partial
+from pathlib import Path
 
 import rankops_torch as ro
 import torch
+import torch.distributed as dist
 from safetensors.torch import load_file
 from torch import nn
+from torch.testing import assert_close
 
+RANK, SIZE = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+RELEASED = Path(__file__).with_name("released")
 ROWS, WIDTH = 12, 5
 KEYS = (torch.arange(ROWS) - 5) * 0x1234_5678_9ABC_DEF  # what a keyed table calls each id
 
@@ -44,9 +49,40 @@ def draw_bags(seed, bags=6):
 
 
 def rows_of(keyed):
-    """{key: row} of this process."""
+    """{key: row} of the whole table."""
     state = keyed.state_dict()
     return dict(zip(state["keys"].tolist(), state["rows"], strict=True))
+
+
+def in_key_order(state):
+    """A `state_dict` whose keyed tables are sorted, since their order depends on the processes."""
+    state = dict(state)
+    for prefix in [name.removesuffix("share") for name in state if name.endswith("share")]:
+        for names in (
+            ["keys", "rows", "idle_steps"],
+            ["waiting_keys", "waiting_counts", "waiting_idle_steps"],
+        ):
+            order = state[prefix + names[0]].argsort()
+            state |= {prefix + name: state[prefix + name][order] for name in names}
+    return state
+
+
+def assert_same(model, other, exactly=True):
+    states = [
+        in_key_order(each if isinstance(each, dict) else each.state_dict())
+        for each in (model, other)
+    ]
+    assert_close(*states, **({"atol": 0, "rtol": 0} if exactly else {}))
+
+
+def parallel(model, **options):
+    """Under DistributedDataParallel, if there are several processes."""
+    return nn.parallel.DistributedDataParallel(model, **options) if SIZE > 1 else model
+
+
+def wait_for_all():
+    if SIZE > 1:
+        dist.barrier()
 
 
 def last_parts(feed):

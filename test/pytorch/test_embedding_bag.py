@@ -1,6 +1,6 @@
-"""Tests EmbeddingBag against torch.nn.EmbeddingBag and PyTorch's optimisers."""
+"""Tests Embedding and EmbeddingBag against PyTorch's modules and PyTorch's optimisers."""
 
-import gc
+import copy
 from functools import partial
 
 import pytest
@@ -109,10 +109,12 @@ def test_tables_of_16_bits(device, dtype):
 @pytest.mark.parametrize("rounding, expected", [("stochastic", 0.9), ("nearest", 1)])
 def test_small_steps_on_16_bits(rounding, expected):
     module = ro.EmbeddingBag(1, 512, _weight=torch.ones(1, 512).bfloat16(), rounding=rounding)
-    optimizer = ro.optim.SGD(module, lr=0.001)
+    module = copy.deepcopy(module)
+    optimizer = ro.optim.SGD(module.parameters(), lr=0.001)
     for _ in range(100):
         module(torch.tensor([[0]])).sum().backward()
         optimizer.step()
+        optimizer.zero_grad()
     assert module.weight.float().mean().item() == pytest.approx(expected, abs=0.005)
 
 
@@ -124,11 +126,11 @@ def test_it_starts_as_pytorchs_does():
     assert_close(*states)
 
 
-def test_the_table_is_no_parameter_and_is_never_copied():
+def test_the_table_is_a_parameter_and_is_never_copied():
     weight = torch.ones(ROWS, WIDTH)
     module = ro.EmbeddingBag.from_pretrained(weight, mode="sum")
-    assert list(module.parameters()) == []
-    assert module.state_dict()["weight"].data_ptr() == weight.data_ptr()
+    assert isinstance(module, nn.EmbeddingBag) and module.sparse
+    assert [each.data_ptr() for each in module.parameters()] == [weight.data_ptr()]
     optimizer, ids = ro.optim.SGD(module, lr=1), torch.tensor([[0, 0]])
     assert not module(ids).requires_grad
     module.requires_grad_()(ids).sum().backward()
@@ -136,20 +138,54 @@ def test_the_table_is_no_parameter_and_is_never_copied():
     assert weight[:2, 0].tolist() == [-1, 1]
     huge = torch.arange(3.0).expand(2**40, 3)  # 12 TiB, were it packed
     assert ro.EmbeddingBag.from_pretrained(huge)(ids + 2**39).tolist() == [[0, 1, 2]]
+    assert ro.Embedding.from_pretrained(huge).sparse
 
 
-def test_only_a_backward_pass_for_an_optimiser_keeps_anything():
-    module, ids = ro.EmbeddingBag(ROWS, WIDTH, mode="sum"), torch.tensor([[1, 2]])
-    before, weights = module.weight.clone(), torch.ones(1, 2, requires_grad=True)
-    module(ids).sum().backward()
-    optimizer = ro.optim.SGD(module, lr=1)
-    module(ids)
-    torch.autograd.grad(module(ids, None, weights).sum(), weights)
-    optimizer.step()
-    assert_close(module.weight, before, atol=0, rtol=0)
-    del optimizer
-    gc.collect()
-    assert module._current_trainer() is None
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("shape", [(), (0,), (7,), (4, 3), (2, 0, 3), (2, 3, 4)])
+def test_an_embedding_has_pytorchs_output_and_gradient(device, sparse, shape):
+    weight = torch.randn(ROWS, WIDTH, device=device)  # whose padding row is not zero
+    ids = torch.randint(4, (*shape, 2), device=device)[..., 0]
+    results = []
+    for make, is_sparse in (ro.Embedding, sparse), (nn.Embedding, False):
+        module = make.from_pretrained(weight.clone(), False, padding_idx=2, sparse=is_sparse)
+        output = module(ids).mul_(2)
+        output.sin().sum().backward()
+        assert module.weight.grad.is_sparse == is_sparse
+        results.append([output, module.weight.grad.to_dense()])
+    assert_close(*results)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_norm": 0.5},
+        {"scale_grad_by_freq": True, "sparse": False},
+        {"mode": "max", "sparse": False},
+    ],
+)
+def test_pytorch_serves_the_options_that_our_kernels_lack(options):
+    results = []
+    for module in pair(**{"sparse": True} | options):
+        output = module(*draw_bags(1))
+        output.sin().sum().backward()
+        results.append([output, module.weight, module.weight.grad.to_dense()])
+    assert_close(*results)
+
+
+def test_the_forward_pass_is_ours_and_holds_nothing_after_the_backward_pass():
+    module, ids = ro.Embedding(ROWS, WIDTH), torch.tensor([1, 2])
+    output = module(ids)
+    assert output.grad_fn.name() == "PoolBackward"
+    output.sum().backward(retain_graph=True)
+    output.sum().backward()
+    assert output.grad_fn.call is None
+    with pytest.raises(RuntimeError, match="a second time"):
+        output.sum().backward()
+    output = module(ids)
+    ids.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        output.sum().backward()
 
 
 def test_a_step_between_the_passes_is_noticed():
@@ -173,10 +209,9 @@ def test_errors_name_their_cause(device):
     module = ro.EmbeddingBag(3, 2, mode="sum", device=device)
     ids, start = torch.tensor([0, 3], device=device), torch.tensor([0], device=device)
     for words, call in {
-        "mode must be 'sum' or 'mean'": lambda: ro.EmbeddingBag(3, 2, mode="max"),
-        "max_norm": lambda: ro.EmbeddingBag(3, 2, max_norm=1),
-        "scale_grad_by_freq": lambda: ro.EmbeddingBag(3, 2, scale_grad_by_freq=True),
-        "padding_idx 3": lambda: ro.EmbeddingBag(3, 2, padding_idx=3),
+        "mode must be 'sum' or 'mean'": lambda: ro.EmbeddingBag(3, 2, mode="min"),
+        "rounding must be": lambda: ro.Embedding(3, 2, rounding="up"),
+        "id -3 at position 1": lambda: ro.Embedding(3, 2, device=device)(-ids),
         "id 3 at position 1": lambda: module(ids, start),
         "offsets must start at 0": lambda: module(ids % 3, start + 1),
         "needs offsets": lambda: module(ids),

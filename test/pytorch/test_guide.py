@@ -21,7 +21,6 @@ def test_the_code_for_two_processes(tmp_path, torchrun):
     program = "".join(block for block in BLOCKS if block.startswith("# train.py"))
     (tmp_path / "train.py").write_text(program, "utf-8")
     torchrun("train.py")
-    shares = [torch.load(tmp_path / f"run-{rank}.pt")[0]["0.keys"] for rank in range(2)]
-    assert sorted(torch.cat(shares).tolist()) == list(range(1000))
-    for part, keys in zip(last_parts(tmp_path / "feed"), shares, strict=True):
-        assert part["words.keys"].tolist() == keys.tolist()
+    assert sorted(torch.load(tmp_path / "run.pt")[0]["0.keys"].tolist()) == list(range(1000))
+    shares = [part["words.keys"].tolist() for part in last_parts(tmp_path / "feed")]
+    assert sorted(shares[0] + shares[1]) == list(range(1000))

@@ -1,4 +1,4 @@
-"""Tests KeyedEmbeddingBag in one process."""
+"""Tests the keyed modules in one process."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -47,7 +47,46 @@ def test_only_training_makes_rows():
     assert module.size() == 0
     assert 0.1 < module.requires_grad_()(one_bag(4)).abs().max() <= 0.5
     assert list(rows_of(module)) == [4]
-    assert list(module.parameters()) == []
+    assert [each.numel() for each in module.parameters()] == [0]
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (7,), (2, 3, 4)])
+def test_a_keyed_embedding_maps_keys_of_any_shape(shape):
+    theirs = nn.Embedding(ROWS, WIDTH, padding_idx=2)
+    ours = ro.KeyedEmbedding(WIDTH, padding_key=int(KEYS[2]))
+    ours.assign_rows(KEYS, theirs.weight)
+    ids, results = torch.randint(4, shape), []
+    for module, names in (ours, KEYS), (theirs, torch.arange(ROWS)):
+        optimizer = ro.optim.SGD(module.parameters(), lr=0.5)
+        output = module(names[ids])
+        output.sin().sum().backward()
+        optimizer.step()
+        results.append([output, module(names)])
+    assert_close(*results)
+
+
+def test_the_gradient_has_a_row_for_each_distinct_key():
+    module = ro.KeyedEmbedding(1, init_scale=0)
+    optimizer = ro.optim.SGD(module.parameters(), lr=1)
+    assert module.weight.grad is None
+    module(torch.tensor([7, 8, 7])).sum().backward()
+    assert type(module.weight.grad) is torch.Tensor
+    assert module.weight.grad.tolist() == [[2], [1]]
+    module(torch.tensor([9, 8])).sum().backward()
+    assert module.weight.grad.tolist() == [[2], [2], [1]]
+    module.weight.grad = module.weight.grad * 2
+    with pytest.raises(RuntimeError, match="the same shape"):
+        module.weight.grad = torch.ones(1, 1)
+    for _ in range(2):  # as in PyTorch, a step leaves the gradient
+        optimizer.step()
+    assert module(torch.tensor([7, 8, 9])).tolist() == [[-8], [-8], [-4]]
+
+
+def test_a_key_without_a_row_adds_nothing_to_the_norm():
+    module = ro.KeyedEmbedding(1, admit_after=2)
+    module.assign_rows(torch.tensor([1]), torch.ones(1, 1))
+    module(torch.tensor([1, 2, 2])).sum().backward()
+    assert ro.clip_grad_norm_(module.weight, 10) == 1
 
 
 def test_a_key_waits_for_its_row():
@@ -133,6 +172,7 @@ def test_a_refused_call_makes_no_row():
         "must be torch.float32": lambda: module(keys, start, keys.double()),
         "takes tensors on the CPU": lambda: module(keys.to("meta"), start),
         r"rows must have shape \[2, 2\]": lambda: module.assign_rows(keys, torch.ones(2, 3)),
+        "key 7 holds NaN": lambda: module.assign_rows(start + 7, torch.full([1, 2], torch.inf)),
     }.items():
         with pytest.raises((ValueError, RuntimeError), match=words):
             call()
@@ -144,9 +184,11 @@ def test_a_refused_call_makes_no_row():
     [
         ("the key 2 is listed twice", "keys", torch.tensor([2, 2])),
         ("keys must be torch.int64", "keys", torch.tensor([1.0, 2.0])),
-        (r"rows must have shape \[2, 1\]", "rows", torch.ones(3, 1)),
+        (r"rows must have shape \[2, 1\]", "rows", torch.ones(2, 3)),
         ("idle steps must be at least 0", "idle_steps", torch.tensor([0, -1])),
-        ("a waiting key must have", "waiting_keys", torch.tensor([1])),
+        ("the key 1 is listed twice", "waiting_keys", torch.tensor([1])),
+        ("count must be at least 1", "waiting_counts", torch.tensor([0])),
+        ("tensors are missing", "rows", None),
         ("the share of rank 1 of 2", "share", torch.tensor([1, 2])),
         ("tensors are missing", "seed", None),
     ],

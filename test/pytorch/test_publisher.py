@@ -18,7 +18,7 @@ def test_each_version_holds_the_values_of_its_time(tmp_path):
         ("counts", counts),
     ]:
         publisher.add(name, source)
-    optimizers = ro.optim.Adam(model), torch.optim.SGD(model.parameters(), lr=0.1)  # rebuilds items
+    optimizers = ro.optim.Adam(model), torch.optim.SGD(model.top.parameters(), lr=0.1)
     for version in 1, 2:
         train(model, optimizers, [version])
         if version == 2:
@@ -45,6 +45,25 @@ def test_later_versions_hold_what_changed_in_pytorchs_own_8_bits(tmp_path):
     [part] = last_parts(tmp_path)
     assert (part["items.keys"].tolist(), part["items.dropped_keys"].tolist()) == ([7], [9])
     assert_close(part["items.rows"], torch.ops.quantized.embedding_bag_byte_prepack(items(key)))
+
+
+def test_the_other_modules_and_replacing_a_model(tmp_path):
+    tables = {"a": ro.EmbeddingBag(3, 2), "b": ro.KeyedEmbeddingBag(2)}
+    first, rows = ro.Publisher(tmp_path), ro.Embedding(4, 2)
+    first.add("all", ro.EmbeddingBagCollection(tables))
+    first.add("rows", rows)
+    first.add("keyed", ro.KeyedEmbedding(2))
+    tables["b"](KEYS[None])
+    first.publish()
+    [part] = last_parts(tmp_path)
+    assert_close([part["all.a"], part["rows"]], [tables["a"].weight, rows.weight])
+    assert (len(part["all.b.keys"]), len(part["keyed.keys"])) == (len(KEYS), 0)
+    careful, replacing = ro.Publisher(tmp_path), ro.Publisher(tmp_path, replace=True)
+    for publisher in careful, replacing:
+        publisher.add("rows", rows)
+    with pytest.raises(RuntimeError, match="replace"):
+        careful.publish()
+    assert replacing.publish() == 2
 
 
 def test_errors_name_their_cause(tmp_path):

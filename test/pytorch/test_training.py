@@ -7,17 +7,25 @@ import pickle
 import pytest
 import rankops_torch as ro
 import torch
-from support import KEYS, OPTIMIZERS, ROWS, WIDTH, Model, draw_bags, plain_step, rows_of, train
+from support import (
+    KEYS,
+    OPTIMIZERS,
+    RELEASED,
+    ROWS,
+    WIDTH,
+    Model,
+    assert_same,
+    draw_bags,
+    plain_step,
+    rows_of,
+    train,
+)
 from torch import nn
 from torch.testing import assert_close
 
 
-def assert_same(model, other):
-    assert_close(model.state_dict(), other.state_dict(), atol=0, rtol=0)
-
-
 def optimizers_of(model, name="Adam"):
-    return OPTIMIZERS[name](model), torch.optim.SGD(model.parameters(), lr=0.01)
+    return OPTIMIZERS[name](model), torch.optim.SGD(ro.dense_parameters(model), lr=0.01)
 
 
 def through_a_file(state):
@@ -32,7 +40,11 @@ def test_each_rule_steps_the_rows_that_have_a_gradient(name):
     keyed = ro.KeyedEmbeddingBag(WIDTH, dtype=torch.double)
     keyed.assign_rows(KEYS, plain.weight)
     optimizer = OPTIMIZERS[name]([plain, keyed])
-    w, a, b = plain.weight.clone(), torch.zeros_like(plain.weight), torch.zeros_like(plain.weight)
+    w, a, b = (
+        plain.weight.detach().clone(),
+        torch.zeros_like(plain.weight),
+        torch.zeros_like(plain.weight),
+    )
     for step in range(1, 6):
         ids, offsets = draw_bags(step)
         leaf = w.clone().requires_grad_()
@@ -46,6 +58,72 @@ def test_each_rule_steps_the_rows_that_have_a_gradient(name):
         optimizer.step()  # with nothing kept, this is no step
         w[ids], a[ids], b[ids] = plain_step(name, step, w[ids], leaf.grad[ids], a[ids], b[ids])
     assert_close([plain.weight, keyed(KEYS[:, None])], [w, w])
+
+
+@pytest.mark.parametrize(
+    "ours, theirs",
+    [
+        (ro.optim.SGD, torch.optim.SGD),
+        (ro.optim.Adagrad, torch.optim.Adagrad),
+        (ro.optim.Adam, torch.optim.AdamW),
+    ],
+)
+def test_dense_parameters_of_any_shape_are_stepped_as_by_pytorch(device, ours, theirs):
+    starts = [torch.randn(shape, device=device) for shape in [(), (0,), (5,), (3, 4), (2, 3, 4, 5)]]
+    starts += [starts[3].T, starts[4].to(memory_format=torch.channels_last), starts[2].double()]
+    decay, results = 0 if ours is ro.optim.Adagrad else 0.1, []
+    for make in ours, theirs:
+        parameters = nn.ParameterList(start.clone() for start in starts)
+        optimizer = make(parameters.named_parameters(), lr=0.1, weight_decay=decay)
+        for step in range(3):
+            optimizer.zero_grad()
+            sum(each.sin().sum() for each in parameters[step % 2 :]).backward()
+            optimizer.step()
+        results.append(list(parameters))
+    assert_close(*results)
+
+
+def test_parameters_that_share_memory_are_both_stepped():
+    weight = torch.zeros(100, 100)
+    parameters = [nn.Parameter(weight) for _ in range(8)]
+    sum(each.sum() for each in parameters).backward()
+    ro.optim.SGD(parameters, lr=1).step()
+    assert weight.eq(-8).all()
+
+
+def test_the_hooks_of_an_optimiser_see_and_change_its_state():
+    model = Model()
+    optimizer, seen = ro.optim.Adam(model.parameters()), []
+    train(model, [optimizer], range(2))
+
+    def steps_of(state):
+        return [each["step"] for each in state["state"].values()]
+
+    def add_steps(_, state):
+        seen.append(steps_of(state))
+        return state | {
+            "state": {at: each | {"step": each["step"] + 10} for at, each in state["state"].items()}
+        }
+
+    with optimizer.register_state_dict_post_hook(add_steps, prepend=True):
+        state = optimizer.state_dict()
+    optimizer.register_load_state_dict_pre_hook(add_steps)
+    optimizer.register_load_state_dict_post_hook(
+        lambda it: seen.append(steps_of(it.state_dict())), prepend=True
+    )
+    optimizer.load_state_dict(state)
+    assert seen == [[2] * 5, [12] * 5, [22] * 5]
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_released_state_resumes_as_it_did_then(name):
+    saved, model = torch.load(RELEASED / "one-process.pt")[name], Model(admit_after=2)
+    optimizers = OPTIMIZERS[name](model), torch.optim.Adagrad(ro.dense_parameters(model))
+    for target, key in zip((model, *optimizers), ("model", "tables", "dense"), strict=True):
+        target.load_state_dict(saved[key])
+    assert_same(model, saved["model"])
+    train(model, optimizers, range(3, 6))
+    assert_same(model, saved["later"], exactly=False)
 
 
 def test_groups_have_their_own_settings_and_a_closure_is_called():
@@ -161,15 +239,12 @@ def test_a_refused_gradient_changes_no_table(poisoned, with_keyed):
 
 def test_errors_name_their_cause():
     model = Model()
-    tied = ro.EmbeddingBag.from_pretrained(model.words.weight)
     adam, state = ro.optim.Adam(model), ro.optim.Ftrl(Model(), 1).state_dict()
     wide = ro.optim.Adam([ro.EmbeddingBag(ROWS, 9), *list(Model().children())[1:3]]).state_dict()
     for words, call in {
-        "takes modules": lambda: ro.optim.SGD(model.parameters()),
         "no table of rankops_torch in Linear": lambda: ro.optim.SGD([model.top]),
         "learning_rate is required, and must be at least 0": lambda: ro.optim.SGD(model, lr=-1),
         "beta2": lambda: ro.optim.Adam(model, betas=(0.9, 1)),
-        "share one weight": lambda: ro.optim.SGD([model, tied]),
         "more than one parameter group": lambda: adam.add_param_group({"params": model.tags}),
         "that of Ftrl, not of Adam": lambda: adam.load_state_dict(state),
         r"must have shape \[12, 2, 5\]": lambda: adam.load_state_dict(wide),

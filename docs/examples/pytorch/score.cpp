@@ -1,8 +1,10 @@
 // Follows the feed of train.py without PyTorch, and compares its last scores with PyTorch's.
+// It also loads the checkpoint that train.py has saved.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <iostream>
+#include <rankops/checkpoint.hpp>
 #include <rankops/feed.hpp>
 #include <rankops/rankops.hpp>
 #include <thread>
@@ -32,7 +34,7 @@ std::vector<float> score(Cpu& cpu, const Snapshot& model, const View<const Index
                          const View<const float>& history) {
   const Index items = keys.shape()[0];
   const Matrix<> embedded(2 * items, width);
-  for (Index slot = 0; const char* const table : {"queries", "documents"}) {
+  for (Index slot = 0; const char* const table : {"tables.queries", "tables.documents"}) {
     keyed_bag_forward(cpu, {.table = model.table(table),
                             .keys = keys.sliced(1, slot, slot + 1).reshaped({items}),
                             .output = embedded.view.sliced(0, slot * items, (slot + 1) * items)});
@@ -87,7 +89,7 @@ void follow(Cpu& cpu, Subscriber& model, Subscriber& test) {
     finished = refreshed(cpu, test, last_error);
     if (refreshed(cpu, model, last_error)) {
       const Snapshot now = model.snapshot();
-      std::cout << "version " << now.version() << " knows " << now.table("documents").size()
+      std::cout << "version " << now.version() << " knows " << now.table("tables.documents").size()
                 << " documents\n";
       last_news = std::chrono::steady_clock::now();
     }
@@ -120,6 +122,29 @@ bool has_same_scores(Cpu& cpu, const Snapshot& model, const Snapshot& test) {
   return same == scores.size();
 }
 
+/// Returns whether the checkpoint, which each of the trainer's processes wrote a part of, holds the
+/// documents and the last layer of this version.
+bool has_same_checkpoint(Cpu& cpu, const Snapshot& model, const std::filesystem::path& directory) {
+  KeyedTable<Adagrad> documents({.width = width});
+  const Matrix<> top(inputs + width, 1);
+  Checkpoint checkpoint;
+  checkpoint.add("model.tables.embedding_bags.documents", documents);
+  checkpoint.add("model.top_weight", top.view.reshaped({1, inputs + width, 1}));
+  checkpoint.load(cpu, directory);
+
+  const auto& served = model.table("tables.documents");
+  const Matrix<> served_row(1, width);
+  Index same = 0;
+  documents.for_each([&](std::uint64_t key, View<const float> row) {
+    keyed_bag_forward(cpu, {.table = served, .keys = {&key, {1}}, .output = served_row.view});
+    same += std::equal(row.data(), row.data() + width, served_row.values.begin()) ? 1 : 0;
+  });
+  std::cout << "the checkpoint has " << same << " of those " << served.size()
+            << " documents, after " << documents.steps() << " steps\n";
+  return same == served.size() &&
+         std::equal(top.values.begin(), top.values.end(), model.tensor<float>("top_weight").data());
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -132,7 +157,10 @@ int main(int argc, char** argv) {
     Cpu cpu;
     Subscriber model(folder / "model"), test(folder / "test");
     follow(cpu, model, test);
-    return has_same_scores(cpu, model.snapshot(), test.snapshot()) ? 0 : 1;
+    const Snapshot last = model.snapshot();
+    const bool agrees = has_same_scores(cpu, last, test.snapshot()) &&
+                        has_same_checkpoint(cpu, last, folder / "checkpoint");
+    return agrees ? 0 : 1;
   } catch (const Error& error) {
     std::cerr << error.what() << '\n';
     return 1;

@@ -1,4 +1,4 @@
-"""Trains the click model in PyTorch with keyed tables, and publishes it for score.cpp.
+"""Trains the click model in PyTorch with keyed tables, and hands it to score.cpp.
 
 Run it as: torchrun --standalone --nproc-per-node 2 train.py FOLDER [--data DIR]
 """
@@ -72,8 +72,12 @@ class Model(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         scale = 0.1 * math.sqrt(3)  # a uniform draw then has the other weights' deviation
-        self.queries = ro.KeyedEmbeddingBag(WIDTH, seed=1, init_scale=scale)
-        self.documents = ro.KeyedEmbeddingBag(WIDTH, seed=2, init_scale=scale)
+        self.tables = ro.EmbeddingBagCollection(
+            {
+                "queries": ro.KeyedEmbeddingBag(WIDTH, seed=1, init_scale=scale),
+                "documents": ro.KeyedEmbeddingBag(WIDTH, seed=2, init_scale=scale),
+            }
+        )
         self.slot_weight = nn.Parameter(0.1 * torch.randn(2, WIDTH, WIDTH))
         self.slot_bias = nn.Parameter(torch.zeros(2, WIDTH))
         self.rank_param = nn.Parameter(0.1 * torch.randn(POSITIONS**2 * INPUTS, WIDTH))
@@ -83,7 +87,8 @@ class Model(nn.Module):
     def forward(self, keys: Tensor, history: Tensor) -> Tensor:
         """The logits, [pages, POSITIONS]."""
         queries, documents = keys.flatten(0, 1).split(1, dim=1)
-        embedded = torch.stack([self.queries(queries), self.documents(documents)])
+        pooled = self.tables({"queries": queries, "documents": documents})
+        embedded = pooled.values().view(-1, 2, WIDTH).transpose(0, 1)
         slots = ops.batch_fc(embedded, self.slot_weight, self.slot_bias, "relu")
         x = torch.cat([*slots, history.flatten(0, 1), torch.ones(len(queries), 1)], dim=1)
         mixed = ops.rank_attention(x, full_pages(len(keys)), self.rank_param, "relu")
@@ -91,14 +96,13 @@ class Model(nn.Module):
         return logits.view(-1, POSITIONS)
 
 
-def train(model: Model, log: Pages, feed: Path) -> int:
-    """Publishes a version now and then, and returns the last one's number."""
+def train(model: Model, log: Pages, folder: Path) -> int:
+    """Publishes a version now and then, saves the run, and returns the last version's number."""
     parallel = nn.parallel.DistributedDataParallel(model)
-    optimizers = ro.optim.Adagrad(model, lr=0.05), torch.optim.Adagrad(model.parameters(), lr=0.05)
-    publisher = ro.Publisher(feed)
-    publisher.add("queries", model.queries)
-    publisher.add("documents", model.documents)
-    for name, parameter in model.named_parameters():
+    optimizer = ro.optim.Adagrad(model.parameters(), lr=0.05)
+    publisher = ro.Publisher(folder / "model")
+    publisher.add("tables", model.tables)
+    for name, parameter in model.named_parameters(recurse=False):
         publisher.add(name, parameter)
 
     rank, ranks = dist.get_rank(), dist.get_world_size()
@@ -107,17 +111,23 @@ def train(model: Model, log: Pages, feed: Path) -> int:
         logits = parallel(own.keys, own.history)
         loss = binary_cross_entropy_with_logits(logits, own.clicks, reduction="sum")
         (loss * ranks / (len(batch) * POSITIONS)).backward()  # the ranks' mean is the batch's
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
         if step % STEPS_IN_A_VERSION == 0:
             publisher.publish()
+
+    checkpoint = ro.Checkpoint()
+    checkpoint.add("model", model)
+    checkpoint.add("optimizer", optimizer)
+    checkpoint.save(folder / "checkpoint")
     return publisher.publish()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="gets the feeds model/ and test/")
+    parser.add_argument(
+        "folder", type=Path, help="gets checkpoint/, and the feeds model/ and test/"
+    )
     parser.add_argument("--data", type=Path, help="holds train/ and test/, or pages are made up")
     args = parser.parse_args()
     dist.init_process_group("gloo")
@@ -127,7 +137,7 @@ def main() -> None:
         training, test = load_log(args.data / "train"), load_log(args.data / "test")
     else:
         training, test = synthetic_log(2000), synthetic_log(500)
-    version = train(model, training, args.folder / "model")
+    version = train(model, training, args.folder)
 
     with torch.no_grad():
         scores = model(test.keys, test.history)

@@ -43,6 +43,20 @@ std::optional<BadGradient<Computed<S>>> first_unsafe(Matrix<const S> rows, Index
   }
 }
 
+/// Throws a `ValueError` for the first element of a gradient of any shape that is not safe.
+template <RealElement T>
+void check_whole_gradient(Cpu& cpu, const char* op, const char* name,
+                          const View<const T>& gradient) {
+  Workspace work(cpu);
+  const auto rows = matrix_of(staged_input<T>(work, gradient, Need::even_rows));
+  const Index count = row_count(gradient.shape());
+  const Index columns = last_extent(layout_of(gradient));
+  if (all_safe(work, rows, count, columns)) return;
+  for (Index row = 0; row < count; ++row) {
+    if (const auto bad = first_unsafe(rows, row, columns)) bad->refuse(op, name);
+  }
+}
+
 /// Throws a `ValueError` for the first id that has a row, and would add a gradient to it that is
 /// not safe. `name` is that of the gradient's tensor, and `weights` are the caller's, or null.
 template <class S>

@@ -84,6 +84,14 @@ inline const Index* checked_offsets(Workspace& work, const char* op, const Index
   return offsets;
 }
 
+/// Throws what pooling would throw for these offsets, for a caller that must know that before it
+/// changes anything.
+inline void check_offsets(Cpu& cpu, const char* op, const IndexView<Host>& offsets, Index ids) {
+  Workspace work(cpu);
+  checked_offsets(work, op, offsets,
+                  {.id_count = ids, .bags = offsets.size() - 1, .strict = cpu.strict()});
+}
+
 /// Sets rows[at] to resolve(ids[at]).row at these positions, and returns the first that is bad, or
 /// their end.
 template <std::invocable<Index> Resolve>

@@ -1,0 +1,203 @@
+// The forward and the backward pass of any number of plain and keyed tables on the CPU.
+#include <rankops/cpu/embedding_bag.hpp>
+#include <tuple>
+
+#include "bags.hpp"
+#include "table.hpp"
+
+namespace rankops_torch {
+namespace {
+
+/// A keyed table's rows for one batch, which are pooled as a plain table's are.
+struct PulledBags {
+  void pool(const Lookup& lookup, const Tensor& output) const {
+    run<OnCpu>(op, output, [&]<class T>(OnCpu& /*on*/, const HostTensors<T>& call) {
+      rankops::embedding_bag_forward<T>(
+          OnCpu::context(),
+          with_bags(lookup, call, lookup.weights,
+                    rankops::EmbeddingBagForwardArgs<T>{
+                        .table = pull->rows<T>(),
+                        .output = lookup.columns_of(call.write("output", output))}));
+    });
+  }
+
+  /// The first backward pass writes to the pull's own `grad_rows`, from which a step needs no copy.
+  Gradients new_gradients(const Lookup& lookup, bool for_table, bool for_weights) {
+    Gradients gradients = rankops_torch::new_gradients(lookup, false, for_weights);
+    if (!for_table) return gradients;
+    std::tie(gradients.rows, gradients.values) = gradient_of(pull, lookup.type);
+    if (std::exchange(has_gradient, true)) {
+      gradients.values = torch::stable::new_zeros(*gradients.values, gradients.values->sizes());
+    }
+    return gradients;
+  }
+
+  /// `summed` is `grad_output` in the type of the table's gradient.
+  void differentiate(const Lookup& lookup, const Tensor& grad_output, const Tensor& summed,
+                     const Gradients& gradients) const {
+    if (gradients.weights) differentiate_weights(lookup, grad_output, *gradients.weights);
+    if (gradients.values) differentiate_rows(lookup, summed, *gradients.values);
+  }
+
+  std::shared_ptr<AnyPulled> pull;
+  bool has_gradient = false;
+
+ private:
+  static constexpr const char* op = "rankops_torch";
+
+  template <class T, class Args>
+  Args with_bags(const Lookup& lookup, const HostTensors<T>& call,
+                 const std::optional<Tensor>& weights, Args args) const {
+    args.ids = pull->ids();
+    args.offsets = call.indices("offsets", lookup.offsets);
+    args.weights = call.read("per_sample_weights", weights);
+    args.pooling = lookup.pooling;
+    if (lookup.padding) args.padding_id = -1;  // what a pull makes of the padding key
+    return args;
+  }
+
+  void differentiate_weights(const Lookup& lookup, const Tensor& grad_output,
+                             const Tensor& result) const {
+    run<OnCpu>(op, result, [&]<class T>(OnCpu& /*on*/, const HostTensors<T>& call) {
+      rankops::embedding_bag_backward<T>(
+          OnCpu::context(),
+          with_bags(lookup, call, lookup.weights,
+                    rankops::EmbeddingBagBackwardArgs<T>{
+                        .table = pull->rows<T>(),
+                        .grad_output = lookup.columns_of(call.read("grad_output", grad_output)),
+                        .grad_weights = call.write("grad_weights", result)}));
+    });
+  }
+
+  void differentiate_rows(const Lookup& lookup, const Tensor& grad_output,
+                          const Tensor& result) const {
+    std::optional<Tensor> weights = lookup.weights;
+    if (weights) weights = converted(*weights, result.scalar_type());
+    run<OnCpu>(op, result, [&]<class T>(OnCpu& /*on*/, const HostTensors<T>& call) {
+      const rankops::View<T> rows = call.write("grad", result);
+      rankops::embedding_bag_backward<T>(
+          OnCpu::context(),
+          with_bags(lookup, call, weights,
+                    rankops::EmbeddingBagBackwardArgs<T>{
+                        .grad_output = lookup.columns_of(call.read("grad_output", grad_output)),
+                        .grad_table = rankops::add_to(rows)}));
+      // A key without a row is no parameter yet, and must not count towards a gradient's norm.
+      const bool* const found = pull->found().data();
+      for (Index row = 0, count = rows.shape()[0]; row < count; ++row) {
+        if (!found[row]) std::fill_n(rows.data() + row * lookup.width, lookup.width, T{});
+      }
+    });
+  }
+};
+
+/// What a forward pass leaves for its backward pass.
+struct PoolCall {
+  /// Calls task(place) for each table.
+  void for_each(const std::function<void(std::size_t)>& task) const {
+    std::vector<Index> elements;
+    for (const Lookup& lookup : lookups) elements.push_back(lookup.elements());
+    for_each_table(elements,
+                   [&](std::size_t place) { for_table(lookups, place, [&] { task(place); }); });
+  }
+
+  std::vector<Lookup> lookups;
+  std::vector<PulledBags> pulled;  // with no pull for a plain table
+};
+
+/// Checks all that pooling would refuse, since a refused call must make no row.
+rankops::Pull prepare_pull(Table& table, const Lookup& lookup, PulledBags& bags) {
+  if (!lookup.ids.is_cpu() || !lookup.offsets.is_cpu() ||
+      (lookup.weights && !lookup.weights->is_cpu())) {
+    throw rankops::ShapeError("a keyed table takes tensors on the CPU");
+  }
+  constexpr const char* op = "rankops_torch";
+  rankops::detail::check_offsets(
+      OnCpu::context(), op, HostTensors<float>(op, lookup.ids).indices("offsets", lookup.offsets),
+      lookup.ids.numel());
+  rankops::PullRowsArgs args{.keys = keys_of(lookup.ids), .create = lookup.creates_rows};
+  if (lookup.padding) args.padding_key = static_cast<std::uint64_t>(*lookup.padding);
+  bags.pull = table.unused_pull();
+  return (args.create ? table.resumed() : table.rows()).pull(*bags.pull, args);
+}
+
+/// Returns the output, and the handle of a `PoolCall`. All keyed tables share one pull.
+std::tuple<Tensor, Tensor> pool(const TensorList& tables, const TensorList& ids,
+                                const TensorList& offsets,
+                                const std::vector<std::optional<Tensor>>& weights,
+                                const std::vector<Index>& settings, const GroupArgument& group) {
+  ProcessGroup comm(group);
+  auto call = std::make_unique<PoolCall>(PoolCall{
+      lookups_of(tables, ids, offsets, weights, settings), std::vector<PulledBags>(tables.size())});
+  std::vector<Lookup>& lookups = call->lookups;
+  std::vector<std::size_t> keyed;
+  TensorList handles;
+  for (std::size_t place = 0; place < lookups.size(); ++place) {
+    if (!lookups[place].is_keyed()) continue;
+    keyed.push_back(place);
+    handles.push_back(tables[place]);
+  }
+
+  const Turn turn(handles);
+  Tensor output;
+  std::vector<rankops::Pull> pulls;
+  prepare_together(comm, [&] {
+    for (std::size_t at = 0; const std::size_t place : keyed) {
+      lookups[place].width = turn[at].rows()->options().width;
+      lookups[place].type = turn[at++].type();
+    }
+    output = new_output(lookups);
+    for (std::size_t at = 0; const std::size_t place : keyed) {
+      for_table(lookups, place, [&] {
+        pulls.push_back(prepare_pull(turn[at++], lookups[place], call->pulled[place]));
+      });
+    }
+    if (keyed.size() == lookups.size()) return;
+    call->for_each([&](std::size_t place) {
+      if (!call->pulled[place].pull) PlainBags<OnCpu>::pool(lookups[place], output);
+    });
+  });
+  if (!pulls.empty()) {
+    rankops::pull_rows(OnCpu::context(), comm, pulls);
+    call->for_each([&](std::size_t place) {
+      if (call->pulled[place].pull) call->pulled[place].pool(lookups[place], output);
+    });
+  }
+  return {output, new_handle(std::move(call))};
+}
+
+/// `wanted` has a flag for each table, and then one for each table's weights.
+TensorList pool_backward(const Tensor& handle, const Tensor& grad_output,
+                         const std::vector<bool>& wanted) {
+  PoolCall& call = held_by<PoolCall>(handle);
+  const std::size_t count = call.lookups.size();
+  std::vector<Gradients> gradients;
+  std::optional<Tensor> summed;
+  for (std::size_t place = 0; place < count; ++place) {
+    const Lookup& lookup = call.lookups[place];
+    PulledBags& bags = call.pulled[place];
+    const bool for_table = wanted.at(place), for_weights = wanted.at(count + place);
+    gradients.push_back(bags.pull ? bags.new_gradients(lookup, for_table, for_weights)
+                                  : new_gradients(lookup, for_table, for_weights));
+    if (bags.pull && !summed) summed = converted(grad_output, sum_type(lookup.type));
+  }
+  call.for_each([&](std::size_t place) {
+    if (const PulledBags& bags = call.pulled[place]; bags.pull) {
+      bags.differentiate(call.lookups[place], grad_output, *summed, gradients[place]);
+    } else {
+      PlainBags<OnCpu>::differentiate(call.lookups[place], grad_output, gradients[place]);
+    }
+  });
+  TensorList list;
+  for (std::size_t place = 0; place < count; ++place) {
+    list_gradients(call.lookups[place], gradients[place], list);
+  }
+  return list;
+}
+
+STABLE_TORCH_LIBRARY_IMPL(rankops, CPU, library) {
+  library.impl("_pool", TORCH_BOX(&pool));
+  library.impl("_pool_backward", TORCH_BOX(&pool_backward));
+}
+
+}  // namespace
+}  // namespace rankops_torch
