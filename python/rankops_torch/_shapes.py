@@ -58,6 +58,10 @@ def rank_attention(
     return result(output_shape(ops._rank_attention_shape, *shapes), input, rank_offset, rank_param)
 
 
+def with_sums(op: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
+    return lambda *args: (op(*args), op(*args))
+
+
 def unzip(input: Tensor, lod: Tensor, len: Extent | None = None, truncate: bool = False) -> Tensor:
     if len is None and input.ndim == 1:
         raise RuntimeError("unzip: a flat input needs len")
@@ -84,7 +88,8 @@ def batch_fc_backward(
     grad: Tensor,
     input: Tensor,
     weight: Tensor,
-    relu_output: Tensor | None,
+    kept: Tensor | None,
+    activation: str,
     for_input: bool,
     for_weight: bool,
     for_bias: bool,
@@ -102,7 +107,8 @@ def rank_attention_backward(
     input: Tensor,
     offset: Tensor,
     param: Tensor,
-    relu_output: Tensor | None,
+    kept: Tensor | None,
+    activation: str,
     for_input: bool,
     for_param: bool,
 ) -> tuple[Tensor, Tensor]:
@@ -116,6 +122,8 @@ def backward_to_shape(grad: Tensor, shape: Shape, *others: object) -> Tensor:
 def register() -> None:
     torch.library.register_fake("rankops::batch_fc", batch_fc)
     torch.library.register_fake("rankops::rank_attention", rank_attention)
+    torch.library.register_fake("rankops::_batch_fc_with_sums", with_sums(batch_fc))
+    torch.library.register_fake("rankops::_rank_attention_with_sums", with_sums(rank_attention))
     torch.library.register_fake("rankops::unzip", unzip)
     torch.library.register_fake("rankops::c_embedding", c_embedding)
     torch.library.register_fake("rankops::_batch_fc_backward", batch_fc_backward)

@@ -25,6 +25,12 @@ Extents rank_attention_shape(const Extents& input, const Extents& offset, const 
   return extents_of(rankops::rank_attention_shape(input, offset, param).output);
 }
 
+/// Whether an activation's derivative is taken from the sums before it, and not from its output.
+bool needs_sums(const std::string& activation) {
+  using namespace rankops::detail;
+  return kept_by(rankops_torch::activation_named(activation)) == Kept::pre_activation;
+}
+
 Extents unzip_shape(const Extents& input, const Extents& lod, const Extents& len) {
   return extents_of(rankops::unzip_shape(input, lod, len.at(0)));
 }
@@ -53,13 +59,19 @@ STABLE_TORCH_LIBRARY(rankops, library) {
       "str bad_ids='error') -> Tensor");
 
   library.def(
-      "_batch_fc_backward(Tensor grad_output, Tensor input, Tensor weight, Tensor? relu_output, "
-      "bool for_input, "
-      "bool for_weight, bool for_bias) -> (Tensor, Tensor, Tensor)");
-  library.def(
-      "_rank_attention_backward(Tensor grad_output, Tensor input, Tensor rank_offset, "
-      "Tensor rank_param, Tensor? relu_output, bool for_input, bool for_param) -> (Tensor, "
+      "_batch_fc_with_sums(Tensor input, Tensor weight, Tensor? bias, str activation) -> (Tensor, "
       "Tensor)");
+  library.def(
+      "_rank_attention_with_sums(Tensor input, Tensor rank_offset, Tensor rank_param, str "
+      "activation) -> (Tensor, Tensor)");
+  library.def(
+      "_batch_fc_backward(Tensor grad_output, Tensor input, Tensor weight, Tensor? kept, str "
+      "activation, bool for_input, bool for_weight, bool for_bias) -> (Tensor, Tensor, Tensor)");
+  library.def(
+      "_rank_attention_backward(Tensor grad_output, Tensor input, Tensor rank_offset, Tensor "
+      "rank_param, Tensor? kept, str activation, bool for_input, bool for_param) -> (Tensor, "
+      "Tensor)");
+  library.def("_needs_sums(str activation) -> bool");
   library.def(
       "_unzip_backward(Tensor grad_output, SymInt[] input_shape, Tensor lod, bool truncate) "
       "-> Tensor");
@@ -86,6 +98,7 @@ STABLE_TORCH_LIBRARY(rankops, library) {
 
 STABLE_TORCH_LIBRARY_IMPL(rankops, CompositeExplicitAutograd, library) {
   library.impl("_state_shape", TORCH_BOX(&state_shape));
+  library.impl("_needs_sums", TORCH_BOX(&needs_sums));
   library.impl("_batch_fc_shape", TORCH_BOX(&batch_fc_shape));
   library.impl("_rank_attention_shape", TORCH_BOX(&rank_attention_shape));
   library.impl("_unzip_shape", TORCH_BOX(&unzip_shape));

@@ -26,8 +26,16 @@ Choice either(const char* what, const std::string& name, Named<Choice> first,
 }
 
 inline rankops::Activation activation_named(const std::string& name) {
-  using enum rankops::Activation;
-  return either<rankops::Activation>("activation", name, {"none", none}, {"relu", relu});
+  std::string known;
+  for (int number = 0;; ++number) {
+    const auto activation = static_cast<rankops::Activation>(number);
+    const char* const own = rankops::detail::name_of(activation);
+    if (own == nullptr) break;
+    if (name == own) return activation;
+    known += (known.empty() ? "'" : ", '") + std::string(own) + "'";
+  }
+  throw rankops::ShapeError("rankops: activation must be one of " + known + " (got '" + name +
+                            "')");
 }
 
 inline rankops::BadIds bad_ids_named(const std::string& name) {

@@ -10,35 +10,53 @@
 
 namespace rankops_torch {
 
-/// A backward pass gets the forward pass's output only if that went through a ReLU.
-inline rankops::Activation activation_of(const std::optional<Tensor>& relu_output) {
-  return relu_output ? rankops::Activation::relu : rankops::Activation::none;
-}
-
 /// The backward passes get indices that their forward passes checked, so they do not wait to
-/// report bad ones.
+/// report bad ones. They get the one tensor, `kept`, that the activation's derivative needs.
 template <BackEnd B>
 struct Operators {
   template <class T>
   using Call = Tensors<T, typename B::Space>;
 
-  static Tensor batch_fc(const Tensor& input, const Tensor& weight,
-                         const std::optional<Tensor>& bias, const std::string& activation) {
+  template <class T>
+  static auto make_unless_null(const Call<T>& call, Tensor* result, const Shape& shape) {
+    return result != nullptr ? call.make(*result, shape) : rankops::View<T, typename B::Space>();
+  }
+
+  /// Gives `sums`, unless that is null, the sums before the activation.
+  static Tensor multiply_slots(const Tensor& input, const Tensor& weight,
+                               const std::optional<Tensor>& bias, const std::string& activation,
+                               Tensor* sums) {
     const Shape shape = rankops::batch_fc_shape(shape_of(input), shape_of(weight));
     Tensor output;
     run<B>("batch_fc", input, [&]<class T>(B& on, const Call<T>& call) {
-      rankops::batch_fc_forward<T>(on.context(), {.input = call.read("input", input),
-                                                  .weight = call.read("weight", weight),
-                                                  .bias = call.read("bias", bias),
-                                                  .output = call.make(output, shape),
-                                                  .activation = activation_named(activation)});
+      rankops::batch_fc_forward<T>(on.context(),
+                                   {.input = call.read("input", input),
+                                    .weight = call.read("weight", weight),
+                                    .bias = call.read("bias", bias),
+                                    .output = call.make(output, shape),
+                                    .activation = activation_named(activation),
+                                    .pre_activation = make_unless_null(call, sums, shape)});
     });
     return output;
   }
 
+  static Tensor batch_fc(const Tensor& input, const Tensor& weight,
+                         const std::optional<Tensor>& bias, const std::string& activation) {
+    return multiply_slots(input, weight, bias, activation, nullptr);
+  }
+
+  static std::tuple<Tensor, Tensor> batch_fc_with_sums(const Tensor& input, const Tensor& weight,
+                                                       const std::optional<Tensor>& bias,
+                                                       const std::string& activation) {
+    Tensor sums;
+    const Tensor output = multiply_slots(input, weight, bias, activation, &sums);
+    return {output, sums};
+  }
+
   static std::tuple<Tensor, Tensor, Tensor> batch_fc_backward(
       const Tensor& grad_output, const Tensor& input, const Tensor& weight,
-      const std::optional<Tensor>& relu_output, bool for_input, bool for_weight, bool for_bias) {
+      const std::optional<Tensor>& kept, const std::string& activation, bool for_input,
+      bool for_weight, bool for_bias) {
     const auto shapes =
         rankops::batch_fc_grad_shape(shape_of(input), shape_of(weight), shape_of(grad_output));
     Tensor grad_input, grad_weight, grad_bias;
@@ -50,33 +68,50 @@ struct Operators {
                          .grad_input = call.make(grad_input, shapes.grad_input, for_input),
                          .grad_weight = call.make(grad_weight, shapes.grad_weight, for_weight),
                          .grad_bias = call.make(grad_bias, shapes.grad_bias, for_bias),
-                         .activation = activation_of(relu_output),
-                         .output = call.read("output", relu_output)});
+                         .activation = activation_named(activation),
+                         .output = call.read("output", kept),
+                         .pre_activation = call.read("pre_activation", kept)});
     });
     return {grad_input, grad_weight, grad_bias};
   }
 
-  static Tensor rank_attention(const Tensor& input, const Tensor& rank_offset,
-                               const Tensor& rank_param, const std::string& activation) {
+  static Tensor multiply_pairs(const Tensor& input, const Tensor& rank_offset,
+                               const Tensor& rank_param, const std::string& activation,
+                               Tensor* sums) {
     const auto shapes =
         rankops::rank_attention_shape(shape_of(input), shape_of(rank_offset), shape_of(rank_param));
     Tensor output;
     run<B>("rank_attention", input, [&]<class T>(B& on, const Call<T>& call) {
-      rankops::rank_attention_forward<T>(on.context(),
-                                         {.input = call.read("input", input),
-                                          .rank_offset = call.indices("rank_offset", rank_offset),
-                                          .rank_param = call.read("rank_param", rank_param),
-                                          .output = call.make(output, shapes.output),
-                                          .activation = activation_named(activation)});
+      rankops::rank_attention_forward<T>(
+          on.context(), {.input = call.read("input", input),
+                         .rank_offset = call.indices("rank_offset", rank_offset),
+                         .rank_param = call.read("rank_param", rank_param),
+                         .output = call.make(output, shapes.output),
+                         .activation = activation_named(activation),
+                         .pre_activation = make_unless_null(call, sums, shapes.output)});
       on.report_faults();
     });
     return output;
   }
 
+  static Tensor rank_attention(const Tensor& input, const Tensor& rank_offset,
+                               const Tensor& rank_param, const std::string& activation) {
+    return multiply_pairs(input, rank_offset, rank_param, activation, nullptr);
+  }
+
+  static std::tuple<Tensor, Tensor> rank_attention_with_sums(const Tensor& input,
+                                                             const Tensor& rank_offset,
+                                                             const Tensor& rank_param,
+                                                             const std::string& activation) {
+    Tensor sums;
+    const Tensor output = multiply_pairs(input, rank_offset, rank_param, activation, &sums);
+    return {output, sums};
+  }
+
   static std::tuple<Tensor, Tensor> rank_attention_backward(
       const Tensor& grad_output, const Tensor& input, const Tensor& rank_offset,
-      const Tensor& rank_param, const std::optional<Tensor>& relu_output, bool for_input,
-      bool for_param) {
+      const Tensor& rank_param, const std::optional<Tensor>& kept, const std::string& activation,
+      bool for_input, bool for_param) {
     const auto shapes = rankops::rank_attention_grad_shape(
         shape_of(input), shape_of(rank_offset), shape_of(rank_param), shape_of(grad_output));
     Tensor grad_input, grad_param;
@@ -89,8 +124,9 @@ struct Operators {
            .grad_output = call.read("grad_output", grad_output),
            .grad_input = call.make(grad_input, shapes.grad_input, for_input),
            .grad_rank_param = call.make(grad_param, shapes.grad_rank_param, for_param),
-           .activation = activation_of(relu_output),
-           .output = call.read("output", relu_output)});
+           .activation = activation_named(activation),
+           .output = call.read("output", kept),
+           .pre_activation = call.read("pre_activation", kept)});
     });
     return {grad_input, grad_param};
   }
@@ -159,8 +195,10 @@ struct Operators {
 
   static void register_in(auto& library) {
     library.impl("batch_fc", TORCH_BOX(&batch_fc));
+    library.impl("_batch_fc_with_sums", TORCH_BOX(&batch_fc_with_sums));
     library.impl("_batch_fc_backward", TORCH_BOX(&batch_fc_backward));
     library.impl("rank_attention", TORCH_BOX(&rank_attention));
+    library.impl("_rank_attention_with_sums", TORCH_BOX(&rank_attention_with_sums));
     library.impl("_rank_attention_backward", TORCH_BOX(&rank_attention_backward));
     library.impl("unzip", TORCH_BOX(&unzip));
     library.impl("_unzip_backward", TORCH_BOX(&unzip_backward));
