@@ -18,7 +18,7 @@ Contender = tuple[Step, Callable[[], torch.Tensor]]  # and a function that gives
 MakeOptimizer = Callable[..., torch.optim.Optimizer]
 
 # Tables, rows, width and batch.
-COLLECTIONS = [(26, 100_000, 16, 256), (26, 100_000, 16, 1024), (8, 1_000_000, 36, 4096)]
+COLLECTIONS = [(26, 100_000, 16, 256), (26, 100_000, 16, 1024), (8, 50_000, 36, 4096)]
 
 
 def step_of(problem: Problem, bags: torch.nn.Module, make_optimizer: MakeOptimizer) -> Step:
@@ -134,7 +134,7 @@ def collection_races(wanted: str) -> Iterator[dict[str, object]]:
         if re.search(wanted, name) and find_spec("fbgemm_gpu"):
             problem = Features(*size)
             ours, theirs = collection(problem, is_keyed), fbgemm_collection(problem)
-            yield from rows_of(name, problem.batches, ours, "FBGEMM", theirs, steps=20)
+            yield from rows_of(name, problem.batches, ours, "FBGEMM", theirs, steps=8)
 
 
 def races(wanted: str) -> Iterator[dict[str, object]]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ._keyed import KeyedEmbeddingBag, require_eager_call
+from ._keyed_weight import KeyedWeight
 from ._plain import EmbeddingBag, is_traced
 from ._pooling import Bags, Lookup, bags_of, checked_weights, pool
 from ._ranks import ALONE, Ranks
@@ -189,65 +190,60 @@ class EmbeddingBagCollection(nn.Module):
 
     @torch.compiler.disable
     def _pool(self, features: Features) -> Tensor:
-        lookups: dict[str, Lookup] = {}
-        others: dict[str, Tensor] = {}  # the outputs of tables that our kernels cannot serve
         if self._has_keyed:
             require_eager_call()
+        tables: dict[str, Any] = self.embedding_bags._modules
+        lookups: dict[str, Lookup] = {}
+        outputs: dict[str, Tensor] = {}  # of the tables that our kernels cannot serve
         with self._ranks.preparing():
-            bags = self._bags(features)
-            tables: Any = self.embedding_bags._modules
+            all_bags = self._bags(features)
             with torch._C.DisableTorchFunctionSubclass():
-                for name, own in bags.items():
-                    table, count = tables[name], len(self._features[name])
-                    if isinstance(table, KeyedEmbeddingBag):
-                        weight = table._parameters["weight"]
-                    elif (weight := table._weight_for_kernels(own[0])) is None:
-                        others[name] = (
-                            _by_pytorch(table, own)
-                            .unflatten(0, (count, -1))
-                            .transpose(0, 1)
-                            .flatten(1)
-                        )
-                        continue
-                    lookups[name] = table._lookup(weight, own, count)
-        try:
-            values = pool(list(lookups.values()), self._ranks) if lookups else None
-        except RuntimeError as error:
-            keyed = [name for name in lookups if isinstance(tables[name], KeyedEmbeddingBag)]
-            raise RuntimeError(_with_names(str(error), list(lookups), keyed)) from error
-        if values is not None and not others:
-            return values
-        if values is not None:
+                for (name, names), bags in zip(self._features.items(), all_bags, strict=True):
+                    table = tables[name]
+                    if (weight := table._weight_for_kernels(bags[0])) is not None:
+                        lookups[name] = table._lookup(weight, bags, len(names))
+                    else:
+                        pooled = _by_pytorch(table, bags).tensor_split(len(names))
+                        outputs[name] = torch.cat(pooled, dim=1)
+        if not outputs:
+            return self._pool_together(lookups)
+        if lookups:
             widths = [tables[name].embedding_dim * len(self._features[name]) for name in lookups]
-            others.update(zip(lookups, values.split(widths, dim=1), strict=True))
-        return torch.cat([others[name] for name in self._features], dim=1)
+            outputs.update(zip(lookups, self._pool_together(lookups).split(widths, 1), strict=True))
+        return torch.cat([outputs[name] for name in self._features], dim=1)
 
-    def _bags(self, features: Any) -> dict[str, Bags]:
+    def _pool_together(self, lookups: dict[str, Lookup]) -> Tensor:
+        try:
+            return pool(list(lookups.values()), self._ranks)
+        except RuntimeError as error:
+            keyed = [name for name, (weight, *_) in lookups.items() if type(weight) is KeyedWeight]
+            raise RuntimeError(_with_names(str(error), list(lookups), keyed)) from error
+
+    def _bags(self, features: Any) -> list[Bags]:
         """Those of each table."""
         is_jagged = not isinstance(features, Mapping)
         given = _split(features, self.is_weighted) if is_jagged else features
-        tables = self.embedding_bags._modules
-        bags = {}
+        bags: Any = _weighted if is_jagged else bags_of
+        tables, all_bags = self.embedding_bags._modules, []
         for name, names in self._features.items():
             own = []
             for feature in names:
-                args = given.get(feature)
-                if args is None:
+                if (args := given.get(feature)) is None:
                     raise KeyError(f"the feature {feature!r} is missing (got {list(given)})")
-                if not is_jagged:
-                    args = (
-                        bags_of(tables[name], *args)
-                        if type(args) is tuple
-                        else bags_of(tables[name], args)
-                    )
-                elif args[2] is not None:
-                    args = (
-                        *args[:2],
-                        checked_weights(tables[name], args[2].to(tables[name].weight.dtype)),
-                    )
-                own.append(args)
-            bags[name] = own[0] if len(own) == 1 else _joined(own)
-        return bags
+                own.append(
+                    bags(tables[name], *args)
+                    if isinstance(args, tuple)
+                    else bags(tables[name], args)
+                )
+            all_bags.append(own[0] if len(own) == 1 else _joined(own))
+        return all_bags
+
+
+def _weighted(table: Any, ids: Tensor, offsets: Tensor, weights: Tensor | None) -> Bags:
+    """A jagged tensor's weights are floats, whatever the table's type."""
+    if weights is not None:
+        weights = checked_weights(table, weights.to(table.weight.dtype))
+    return ids, offsets, weights
 
 
 def _by_pytorch(table: Any, bags: Bags) -> Tensor:

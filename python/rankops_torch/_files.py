@@ -12,12 +12,12 @@ from ._collection import EmbeddingBagCollection
 from ._keyed import KeyedTable
 from ._keyed_weight import KeyedWeight
 from ._library import ops
+from ._optimizer import Optimizer
 from ._plain import PlainTable
 from ._ranks import ALONE, Group, Ranks
-from .optim import _Optimizer
 
 Directory: TypeAlias = str | os.PathLike[str]
-Source: TypeAlias = tuple[str, Tensor | nn.Module | _Optimizer]
+Source: TypeAlias = tuple[str, Tensor | nn.Module | Optimizer]
 
 
 def encoded(directory: Directory) -> bytes:
@@ -47,10 +47,10 @@ class Entries:
         self.tensors: list[tuple[str, Tensor]] = []
         self.tables: list[tuple[str, KeyedWeight]] = []
         self.buffers: list[int] = []  # their places among the tensors
-        self.optimizers: list[tuple[str, _Optimizer, dict[str, Tensor]]] = []
+        self.optimizers: list[tuple[str, Optimizer, dict[str, Tensor]]] = []
         self.seen: set[Tensor] = set()
         for name, source in sources:
-            if isinstance(source, _Optimizer):
+            if isinstance(source, Optimizer):
                 stored = source._as_tensors()
                 self.optimizers.append((name, source, stored))
                 self.tensors += [(f"{name}.{key}", tensor) for key, tensor in stored.items()]
@@ -58,6 +58,7 @@ class Entries:
                 self.add_module(name, source)
             else:
                 self.add_tensor(name, source)
+        self.names = [name for name, _ in (*self.tensors, *self.tables)]
         self.handles = [handle_of(name, weight, ranks) for name, weight in self.tables]
         self.on_host = [on_host(name, tensor) for name, tensor in self.tensors]
 
@@ -108,9 +109,8 @@ class Entries:
             self.on_host[place] = first.view(self.on_host[place].shape)
 
     def call(self, ranks: Ranks, verb: str, path: bytes) -> list[str]:
-        names = [name for name, _ in (*self.tensors, *self.tables)]
-        places = ranks.call(ops._use_checkpoint, verb, path, names, self.on_host, self.handles)
-        return [names[place] for place in places]
+        places = ranks.call(ops._use_checkpoint, verb, path, self.names, self.on_host, self.handles)
+        return [self.names[place] for place in places]
 
     def write_back(self) -> None:
         """After a load, which has written to the host's memory behind PyTorch's back."""
@@ -132,22 +132,26 @@ class Checkpoint:
     def __init__(self, group: Group = None) -> None:
         self._ranks = Ranks(group)
         self._sources: list[Source] = []
+        self._names: set[str] = set()
 
-    def add(self, name: str, source: Tensor | nn.Module | _Optimizer) -> None:
+    def add(self, name: str, source: Tensor | nn.Module | Optimizer) -> None:
         """Lists a tensor, a module or an optimiser of `rankops_torch.optim`, as it will be then.
 
         A module's entries are named "name.path". A keyed table holds its optimiser's state, so an
         optimiser needs its keyed modules listed too. Tensors and parameters must be the same on all
         processes; of a module's buffers, those of the first process are saved.
         """
-        if not isinstance(source, Tensor | nn.Module | _Optimizer):
+        if not isinstance(source, Tensor | nn.Module | Optimizer):
             raise TypeError(
                 f"{name!r} must be a tensor, a module or an optimiser of rankops_torch.optim "
                 f"(got a {type(source).__module__}.{type(source).__name__})"
             )
-        sources = [*self._sources, (name, source)]
-        Entries(sources, self._ranks).call(ALONE, "add", b"")
-        self._sources = sources
+        entries = Entries([(name, source)], self._ranks)
+        entries.call(ALONE, "add", b"")
+        if taken := self._names.intersection(entries.names):
+            raise ValueError(f"{min(taken)!r} clashes with an entry of that name")
+        self._names.update(entries.names)
+        self._sources.append((name, source))
 
     def save(self, directory: Directory, replace: bool = False) -> None:
         """Replaces the checkpoint in `directory`, which it makes if need be, all or nothing.
@@ -169,7 +173,7 @@ class Checkpoint:
 
         Optimisers are left out, and keyed tables have no optimiser state afterwards.
         """
-        weights = [each for each in self._sources if not isinstance(each[1], _Optimizer)]
+        weights = [each for each in self._sources if not isinstance(each[1], Optimizer)]
         return self._load("warm_start", directory, weights)
 
     def _load(self, verb: str, directory: Directory, sources: list[Source]) -> list[str]:

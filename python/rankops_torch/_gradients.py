@@ -107,9 +107,9 @@ def guard_autograd(op: str, dispatch_key: str) -> None:
 
 
 def register() -> None:
-    for name, backward in zip(PRODUCTS, (batch_fc, rank_attention), strict=True):
+    for name, product in zip(PRODUCTS, (batch_fc, rank_attention), strict=True):
         torch.library.register_autograd(
-            f"rankops::_{name}_with_sums", backward, setup_context=save_sums
+            f"rankops::_{name}_with_sums", product, setup_context=save_sums
         )
     for name, backward, save in [
         ("batch_fc", batch_fc, save_tensors),

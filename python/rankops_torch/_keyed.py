@@ -43,6 +43,7 @@ class KeyedTable(nn.Module):
     """What the two keyed modules share. `KeyedEmbedding` describes the arguments."""
 
     weight: KeyedWeight
+    mode = "sum"
 
     def __init__(
         self,
@@ -102,12 +103,14 @@ class KeyedTable(nn.Module):
     def extra_repr(self) -> str:
         return str(self.embedding_dim)
 
-    def _lookup(self, weight: Tensor, bags: Bags, features: int, flags: int = 0) -> Lookup:
+    def _weight_for_kernels(self, input: Tensor) -> Tensor | None:
+        return self._parameters["weight"]
+
+    def _lookup(self, weight: Tensor, bags: Bags, features: int) -> Lookup:
         """Call it with the `__torch_function__` of subclasses off."""
-        if not bags[0].is_cpu:
-            require_on_cpu(type(self).__name__, bags[0])
-        if self.training and weight.requires_grad and torch.is_grad_enabled():
-            flags |= CREATES_ROWS
+        require_on_cpu("a keyed table", *bags)
+        creates = self.training and weight.requires_grad and torch.is_grad_enabled()
+        flags = CREATES_ROWS * creates | MEAN * (self.mode == "mean")
         return weight, bags, features, flags, self.padding_key
 
     def _pool(self, bags: Callable[[], Bags]) -> Tensor:
@@ -236,6 +239,3 @@ class KeyedEmbeddingBag(KeyedTable):
 
     def extra_repr(self) -> str:
         return f"{self.embedding_dim}, mode={self.mode!r}"
-
-    def _lookup(self, weight: Tensor, bags: Bags, features: int, flags: int = 0) -> Lookup:
-        return KeyedTable._lookup(self, weight, bags, features, MEAN * (self.mode == "mean"))

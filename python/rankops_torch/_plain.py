@@ -29,17 +29,18 @@ def new_table(shape: list[int], device: Device, dtype: torch.dtype | None) -> Te
     return table
 
 
+def is_capturing() -> bool:
+    """Whether a CUDA graph is being recorded."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
 def is_traced() -> bool:
     """Whether PyTorch is recording or transforming the calls, and so has to know each of them."""
     return (
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
-        or (
-            "cuda" in DEVICES
-            and torch.cuda.is_initialized()
-            and torch.cuda.is_current_stream_capturing()
-        )
+        or is_capturing()
     )
 
 
@@ -52,6 +53,7 @@ class PlainTable(nn.Module):
     sparse: bool
     padding_idx: int | None
     rounding: Rounding
+    mode = "sum"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -71,7 +73,7 @@ class PlainTable(nn.Module):
             or type(input) is not Tensor
             or self.max_norm is not None
             or self.scale_grad_by_freq
-            or self.__dict__.get("mode", "sum") not in ("sum", "mean")
+            or self.mode == "max"
             or not (weight.is_cpu or weight.device.type in DEVICES)
             or not weight.is_floating_point()
         ):

@@ -169,14 +169,16 @@ class Ranks:
         timeout = group._get_backend(torch.device("cpu")).options._timeout.total_seconds()
         advice = f"every process must call {call} of a spread keyed table; write the file on one"
 
-        # The key counts arrivals, so a meeting is over when it has reached a multiple of `size`.
-        end = -(-store.add(key, 1) // size) * size
+        # The key's low bits count arrivals, so a meeting is over when they reach a multiple of
+        # `size`. One who leaves also marks the high bits, to tell its own change from another's.
+        mark = 2**40
+        end = -(-(store.add(key, 1) % mark) // size) * size
         start, has_warned = time.monotonic(), False
-        while (arrived := store.add(key, 0)) < end:
+        while (seen := store.add(key, 0)) % mark < end:
             waited = time.monotonic() - start
             if waited > timeout:
-                left = store.compare_set(key, str(arrived), str(arrived - 1))
-                if int(left) == arrived - 1:  # unless the last one has just come
+                without_us = seen - 1 + (self.rank + 1) * mark
+                if int(store.compare_set(key, str(seen), str(without_us))) == without_us:
                     raise RuntimeError(f"gave up after {timeout:g} s: {advice}")
             elif waited > PATIENCE and not has_warned:
                 warnings.warn(f"still waiting for the others: {advice}", stacklevel=2)

@@ -9,9 +9,6 @@ namespace rankops_torch {
 /// One table's part in a call. Its bags are those of its first feature, then of its second, and so
 /// on. Each feature has `width` columns of the output.
 struct Lookup {
-  /// A keyed table is passed as its handle.
-  bool is_keyed() const { return table.scalar_type() == ScalarType::Byte; }
-
   /// What a pass over it moves.
   Index elements() const { return ids.numel() * width; }
 
@@ -24,7 +21,7 @@ struct Lookup {
             {width * step, all.stride(0), step}};
   }
 
-  Tensor table;
+  Tensor table;  // or the handle of a keyed one
   Tensor ids;
   Tensor offsets;
   std::optional<Tensor> weights;
@@ -52,7 +49,7 @@ inline std::vector<Lookup> lookups_of(const TensorList& tables, const TensorList
     const auto has = [bits = flags](int flag) { return (bits >> flag & 1) != 0; };
     const Tensor& table = tables[at];
     lookups.push_back({.table = table,
-                       .ids = ids.at(at).dim() == 1 ? ids[at] : torch::stable::flatten(ids[at]),
+                       .ids = flat(ids.at(at)),
                        .offsets = offsets.at(at),
                        .weights = weights.empty() ? std::nullopt : weights.at(at),
                        .features = features,
@@ -105,19 +102,23 @@ struct Gradients {
   std::optional<Tensor> weights;
 };
 
+using NewTensor = Tensor (*)(const Device& device, const Shape& shape, ScalarType type);
+
 /// Has the memory for the gradients of a plain table and of its weights.
-inline Gradients new_gradients(const Lookup& lookup, bool for_table, bool for_weights) {
+inline Gradients new_gradients(const Lookup& lookup, bool for_table, bool for_weights,
+                               NewTensor new_sparse_values = new_tensor) {
   const Device device = lookup.ids.device();
   Gradients gradients;
   if (for_weights) gradients.weights = new_tensor(device, shape_of(lookup.ids), lookup.type);
   if (!for_table) return gradients;
-  Index rows = lookup.table.size(0);
   if (lookup.is_sparse) {
-    rows = std::min(rows, lookup.ids.numel());
+    const Index rows = std::min(lookup.table.size(0), lookup.ids.numel());
     gradients.rows = new_tensor(device, {1, rows}, ScalarType::Long);
+    gradients.values = new_sparse_values(device, {rows, lookup.width}, lookup.type);
+  } else {
+    gradients.values = new_tensor(device, shape_of(lookup.table), lookup.type);
+    prefer_huge_pages(*gradients.values);
   }
-  gradients.values = new_tensor(device, {rows, lookup.width}, lookup.type);
-  prefer_huge_pages(*gradients.values);
   return gradients;
 }
 
@@ -125,7 +126,7 @@ inline Gradients new_gradients(const Lookup& lookup, bool for_table, bool for_we
 /// keyed table's as its keys and its values, and then that of the weights.
 inline void list_gradients(const Lookup& lookup, const Gradients& gradients, TensorList& list) {
   const auto& [rows, values, count, weights] = gradients;
-  if (rows && lookup.is_keyed()) {
+  if (rows && is_handle(lookup.table)) {
     list.insert(list.end(), {*rows, *values});
   } else if (rows) {
     list.push_back(call_aten(

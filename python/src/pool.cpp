@@ -8,6 +8,29 @@
 namespace rankops_torch {
 namespace {
 
+/// A host tensor whose memory, if it is large, has served an earlier one that is gone. `malloc`
+/// would return that to the system after each step, and clearing it again took a third of a
+/// backward pass.
+Tensor recycled_tensor(const Device& device, const Shape& shape, ScalarType type) {
+  using rankops::detail::Pages;
+  const Index element_bytes = type == ScalarType::Double ? 8 : type == ScalarType::Float ? 4 : 2;
+  const Index bytes = shape[0] * shape[1] * element_bytes;
+  if (bytes < Pages::huge) return new_tensor(device, shape, type);
+
+  static std::mutex mutex;
+  static std::vector<std::shared_ptr<Pages>> kept;
+  const std::lock_guard lock(mutex);
+  const auto is_unused = [](const auto& pages) { return pages.use_count() == 1; };
+  auto found = std::ranges::find_if(kept, [&](const auto& pages) {
+    return is_unused(pages) && bytes <= pages->bytes() && pages->bytes() <= 2 * bytes;
+  });
+  if (found == kept.end()) {
+    std::erase_if(kept, is_unused);  // so that no more is kept than was in use at one time
+    found = kept.insert(kept.end(), std::make_shared<Pages>(bytes + bytes / 8));
+  }
+  return tensor_over((*found)->data(), shape, type, *found);
+}
+
 /// A keyed table's rows for one batch, which are pooled as a plain table's are.
 struct PulledBags {
   void pool(const Lookup& lookup, const Tensor& output) const {
@@ -106,10 +129,6 @@ struct PoolCall {
 
 /// Checks all that pooling would refuse, since a refused call must make no row.
 rankops::Pull prepare_pull(Table& table, const Lookup& lookup, PulledBags& bags) {
-  if (!lookup.ids.is_cpu() || !lookup.offsets.is_cpu() ||
-      (lookup.weights && !lookup.weights->is_cpu())) {
-    throw rankops::ShapeError("a keyed table takes tensors on the CPU");
-  }
   constexpr const char* op = "rankops_torch";
   rankops::detail::check_offsets(
       OnCpu::context(), op, HostTensors<float>(op, lookup.ids).indices("offsets", lookup.offsets),
@@ -126,21 +145,22 @@ std::tuple<Tensor, Tensor> pool(const TensorList& tables, const TensorList& ids,
                                 const std::vector<std::optional<Tensor>>& weights,
                                 const std::vector<Index>& settings, const GroupArgument& group) {
   ProcessGroup comm(group);
-  auto call = std::make_unique<PoolCall>(PoolCall{
-      lookups_of(tables, ids, offsets, weights, settings), std::vector<PulledBags>(tables.size())});
-  std::vector<Lookup>& lookups = call->lookups;
   std::vector<std::size_t> keyed;
   TensorList handles;
-  for (std::size_t place = 0; place < lookups.size(); ++place) {
-    if (!lookups[place].is_keyed()) continue;
+  for (std::size_t place = 0; place < tables.size(); ++place) {
+    if (!is_handle(tables[place])) continue;
     keyed.push_back(place);
     handles.push_back(tables[place]);
   }
 
   const Turn turn(handles);
+  auto call = std::make_unique<PoolCall>();
+  std::vector<Lookup>& lookups = call->lookups;
   Tensor output;
   std::vector<rankops::Pull> pulls;
   prepare_together(comm, [&] {
+    lookups = lookups_of(tables, ids, offsets, weights, settings);
+    call->pulled.resize(lookups.size());
     for (std::size_t at = 0; const std::size_t place : keyed) {
       lookups[place].width = turn[at].rows()->options().width;
       lookups[place].type = turn[at++].type();
@@ -177,7 +197,7 @@ TensorList pool_backward(const Tensor& handle, const Tensor& grad_output,
     PulledBags& bags = call.pulled[place];
     const bool for_table = wanted.at(place), for_weights = wanted.at(count + place);
     gradients.push_back(bags.pull ? bags.new_gradients(lookup, for_table, for_weights)
-                                  : new_gradients(lookup, for_table, for_weights));
+                                  : new_gradients(lookup, for_table, for_weights, recycled_tensor));
     if (bags.pull && !summed) summed = converted(grad_output, sum_type(lookup.type));
   }
   call.for_each([&](std::size_t place) {

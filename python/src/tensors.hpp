@@ -61,10 +61,17 @@ inline Tensor new_tensor(const Device& device, const Shape& shape, ScalarType ty
 
 /// The first elements of a row-major tensor, in this shape.
 inline Tensor front_of(const Tensor& packed, const Shape& shape) {
+  if (shape_of(packed) == shape) return packed;
   AtenTensorHandle made = nullptr;
   TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(packed.get(), shape.ndim(), shape.begin(),
                                                         packed_strides(shape).begin(), 0, &made));
   return Tensor(made);
+}
+
+inline Tensor flat(const Tensor& tensor) {
+  if (tensor.dim() == 1) return tensor;
+  return tensor.is_contiguous() ? front_of(tensor, {tensor.numel()})
+                                : torch::stable::flatten(tensor);
 }
 
 /// A row-major tensor over host memory, which keeps that memory's owner alive.
@@ -111,6 +118,8 @@ Tensor new_handle(std::unique_ptr<Object> object) {
   return handle;
 }
 
+inline bool is_handle(const Tensor& tensor) { return tensor.scalar_type() == ScalarType::Byte; }
+
 template <class Object>
 Object& held_by(const Tensor& handle) {
   return *static_cast<Object*>(handle.mutable_data_ptr());
@@ -140,10 +149,11 @@ class Tensors {
  public:
   using Element = T;
 
-  Tensors(const char* op, const Tensor& first) : op_(op), first_(first) {}
+  Tensors(const char* op, const Tensor& first)
+      : op_(op), first_(first), type_(first.scalar_type()) {}
 
   rankops::View<const T, Space> read(const char* name, const Tensor& tensor) const {
-    require_type(name, tensor, first_.scalar_type());
+    require_type(name, tensor, type_);
     return view<T>(name, tensor);
   }
 
@@ -155,8 +165,7 @@ class Tensors {
   /// For a table that is changed in place, or with E = `SumType<T>` for its state.
   template <class E = T>
   rankops::View<E, Space> write(const char* name, const Tensor& tensor) const {
-    const ScalarType type = first_.scalar_type();
-    require_type(name, tensor, std::same_as<E, T> ? type : sum_type(type));
+    require_type(name, tensor, std::same_as<E, T> ? type_ : sum_type(type_));
     require_device(name, tensor);
     return {static_cast<E*>(tensor.mutable_data_ptr()), shape_of(tensor), tensor.strides()};
   }
@@ -184,7 +193,7 @@ class Tensors {
   /// Makes `result` a new tensor, and returns its view. A result that is not wanted is an empty
   /// tensor, and its view is absent.
   rankops::View<T, Space> make(Tensor& result, const Shape& shape, bool wanted = true) const {
-    result = new_tensor(first_.device(), wanted ? shape : Shape{0}, first_.scalar_type());
+    result = new_tensor(first_.device(), wanted ? shape : Shape{0}, type_);
     if (!wanted) return {};
     return {static_cast<T*>(result.mutable_data_ptr()), shape};
   }
@@ -197,7 +206,8 @@ class Tensors {
   }
 
   void require_device(const char* name, const Tensor& tensor) const {
-    if (tensor.device() == first_.device()) return;
+    if (std::same_as<Space, rankops::Host> ? tensor.is_cpu() : tensor.device() == first_.device())
+      return;
     throw rankops::ShapeError(std::string(op_) + ": " + name +
                               " must be on the device of the first argument");
   }
@@ -210,6 +220,7 @@ class Tensors {
 
   const char* op_;
   const Tensor& first_;
+  ScalarType type_;
 };
 
 }  // namespace rankops_torch

@@ -235,6 +235,17 @@ def test_a_load_that_one_rank_refuses_changes_neither():
     assert module.size() == 0
 
 
+def test_a_table_that_was_filled_before_its_group_existed():
+    module = ro.KeyedEmbedding(1, group=ALONE)
+    rows = module(KEYS)
+    module.weight.table.ranks.group = None  # as if the default group had just been made
+    with pytest.raises(RuntimeError, match="holds the keys of rank 0 of 1"):
+        module(KEYS)
+    module.load_state_dict(module.state_dict())
+    assert module.size() < ROWS
+    assert_close(module(KEYS), rows)
+
+
 def test_released_shares_resume_as_they_did_then():
     saved, other = (torch.load(RELEASED / f"share-{rank}-of-2.pt") for rank in (RANK, 1 - RANK))
     model = Model(False, admit_after=2)

@@ -75,6 +75,13 @@ def test_torch_distributed_checkpoint(folder, stateful):
     assert_both_go_on_alike(run, other)
 
 
+def test_saving_in_the_background(folder):
+    (model, _), (other, _) = trained_run(), new_run()
+    dcp.async_save({"model": model}, checkpoint_id=folder).result()
+    dcp.load({"model": other}, checkpoint_id=folder, planner=ro.LoadPlanner())
+    assert_same(model, other)
+
+
 def test_a_checkpoint_resumes_a_run(folder):
     run, other = trained_run(), new_run(seed=3)
     epoch, loaded_epoch = torch.tensor(7), torch.tensor(0)
