@@ -217,7 +217,8 @@ class EmbeddingBagCollection(nn.Module):
             return pool(list(lookups.values()), self._ranks)
         except RuntimeError as error:
             keyed = [name for name, (weight, *_) in lookups.items() if type(weight) is KeyedWeight]
-            raise RuntimeError(_with_names(str(error), list(lookups), keyed)) from error
+            error.args = (_with_names(str(error), list(lookups), keyed),)
+            raise
 
     def _bags(self, features: Any) -> list[Bags]:
         """Those of each table."""

@@ -143,8 +143,8 @@ class KeyedTable(nn.Module):
     ) -> None:
         contents = self.weight.table.whole_contents()
         destination.update({prefix + name: part for name, part in contents._asdict().items()})
-        with self._without_weight():
-            super()._save_to_state_dict(destination, prefix, keep_vars)
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        del destination[prefix + "weight"]
 
     def _load_from_state_dict(
         self,

@@ -12,6 +12,8 @@ from ._table import Table
 
 Function = Callable[..., Any]
 
+_MOST_PARTS = 32  # Each holds the memory of its forward pass. They are summed only when needed.
+
 # These need not return a tensor, but would read or write the elements, or would never be called.
 _REFUSED = {"tolist", "numpy", "__array__", "__setitem__", "data", "grad"}
 _REFUSED |= {"register_hook", "register_post_accumulate_grad_hook"}
@@ -175,6 +177,8 @@ class KeyedWeight(_StandIn, nn.Parameter):
         if self._may_be_zeroed:
             self._drop_zeroed_keys()
         self._parts.append((keys, values))
+        if len(self._parts) > _MOST_PARTS:
+            self.gradient()
 
     def gradient(self) -> tuple[Tensor, Tensor] | None:
         """The distinct keys of all backward passes, and their sums."""
@@ -184,6 +188,7 @@ class KeyedWeight(_StandIn, nn.Parameter):
         return self._parts[0] if self._parts else None
 
     def gradient_to_step(self) -> tuple[Tensor, Tensor] | None:
+        """The same, but without the keys that `grad.zero_()` has left behind."""
         if self._may_be_zeroed:
             self._drop_zeroed_keys()
         return self.gradient()

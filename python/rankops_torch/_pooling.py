@@ -103,10 +103,10 @@ class Pool(torch.autograd.Function):
         output, ctx.call = ranks.call(ops._pool.default, handles, ids, offsets, weights, settings)
         ctx.tables, ctx.ranks = tables, ranks
         # C++ holds all that the backward pass reads. Autograd notices if any of it is changed.
-        read = [
-            t for t, w in zip(handles, weights, strict=False) if w is not None and w.requires_grad
-        ]
-        ctx.save_for_backward(*ids, *offsets, *weights, *read)
+        read = [own for own, t in zip(ids, tables, strict=True) if type(t) is not KeyedWeight]
+        for handle, own in zip(handles, weights, strict=False):
+            read += [own, handle] if own is not None and own.requires_grad else [own]
+        ctx.save_for_backward(*read, *offsets)
         return output
 
     @staticmethod
@@ -117,9 +117,8 @@ class Pool(torch.autograd.Function):
         tables, count = ctx.tables, len(ctx.tables)
         wanted = [*ctx.needs_input_grad[1:], *[False] * count][: 2 * count]
         for place, (table, (node, _)) in enumerate(zip(tables, ctx.next_functions, strict=False)):
-            if (
-                wanted[place] and type(table) is KeyedWeight
-            ):  # `backward(inputs=…)` may leave it out
+            if wanted[place] and type(table) is KeyedWeight:
+                # Autograd never sees this gradient, so it cannot drop one that was not asked for.
                 wanted[place] = torch._C._will_engine_execute_node(node)
         listed = iter(ops._pool_backward.default(ctx.call, grad, wanted))
         if not torch._C._autograd._get_current_graph_task_keep_graph():

@@ -1,9 +1,9 @@
 """A process group as the C++ side takes it. src/process_group.hpp is the other end."""
 
 import ctypes
+import threading
 import time
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
@@ -18,14 +18,24 @@ Group: TypeAlias = "dist.ProcessGroup | None"
 
 PATIENCE = 10.0  # the seconds after which a process that waits for the others warns
 
-# Gloo's thread lets go of a collective only after it has ended. If that frees a Python tensor while
-# the interpreter shuts down, the process aborts. So the last few are kept, and are freed here.
-_finished: deque[object] = deque(maxlen=8)
+
+class Buffers(threading.local):
+    """The tensors of all of a thread's exchanges.
+
+    Gloo's thread lets go of a tensor some time after its collective. If it is the last in C++ to do
+    so, it takes the GIL, which aborts a process that is exiting. So these have another owner.
+    """
+
+    def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> None:
+        with torch.inference_mode(False):
+            self.pair = [torch.empty(0, dtype=torch.uint8, device="cpu") for _ in range(2)]
+            self.owners = [each.view(0) for each in self.pair]
 
 
-def finish(work: Any) -> None:
-    work.wait()
-    _finished.append(work)
+_buffers = Buffers()
 
 
 class Transfer(ctypes.Structure):
@@ -45,19 +55,21 @@ Exchange = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.POINTER(Transfer))
 def all_to_all(transfers: Sequence[Transfer], group: Group) -> None:
     send_bytes = [transfer.send_bytes for transfer in transfers]
     receive_bytes = [transfer.receive_bytes for transfer in transfers]
-    sent = torch.empty(sum(send_bytes), dtype=torch.uint8, device="cpu")
-    received = torch.empty(sum(receive_bytes), dtype=torch.uint8, device="cpu")
+    sent = _buffers.pair[0].resize_(sum(send_bytes))
+    received = _buffers.pair[1].resize_(sum(receive_bytes))
     place = sent.data_ptr()
     for transfer in transfers:
         ctypes.memmove(place, transfer.send, transfer.send_bytes)
         place += transfer.send_bytes
-    finish(dist.all_to_all_single(received, sent, receive_bytes, send_bytes, group, async_op=True))
+    try:
+        dist.all_to_all_single(received, sent, receive_bytes, send_bytes, group)
+    except BaseException:
+        _buffers.renew()  # the transport may go on using them
+        raise
     place = received.data_ptr()
     for transfer in transfers:
         ctypes.memmove(transfer.receive, place, transfer.receive_bytes)
         place += transfer.receive_bytes
-    for buffer in sent, received:
-        buffer.untyped_storage().resize_(0)
 
 
 def is_distributed() -> bool:
@@ -152,7 +164,7 @@ class Ranks:
             for rank, place in enumerate(places):
                 if place.numel() > 0:
                     dist.broadcast(place.view(torch.uint8), group=self.group, group_src=rank)
-        self.gather_numbers([0])  # by now Gloo has let go of those, without `finish` keeping them
+        self.gather_numbers([0])  # so that the last collective is one on `Buffers`
         return wholes
 
     def meet(self, call: str) -> None:

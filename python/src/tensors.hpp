@@ -61,7 +61,7 @@ inline Tensor new_tensor(const Device& device, const Shape& shape, ScalarType ty
 
 /// The first elements of a row-major tensor, in this shape.
 inline Tensor front_of(const Tensor& packed, const Shape& shape) {
-  if (shape_of(packed) == shape) return packed;
+  if (std::ranges::equal(packed.sizes(), shape)) return packed;
   AtenTensorHandle made = nullptr;
   TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(packed.get(), shape.ndim(), shape.begin(),
                                                         packed_strides(shape).begin(), 0, &made));

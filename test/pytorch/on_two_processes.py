@@ -3,6 +3,7 @@
 import copy
 import pickle
 import time
+import weakref
 from datetime import timedelta
 from pathlib import Path
 
@@ -142,6 +143,21 @@ def test_a_bad_step_on_one_rank_raises_on_both(words, grad, lr):
     module(KEYS[:, None]).sum().backward()
     optimizer.step()
     assert module(KEYS[:, None]).eq(-1).all()
+
+
+def test_gloo_is_never_the_last_to_hold_a_tensor(monkeypatch):
+    """Its thread would need the GIL to free it, and would abort a process that is exiting."""
+    exchange, given = dist.all_to_all_single, []
+
+    def watched(*args):
+        given.extend(map(weakref.ref, args[:2]))
+        exchange(*args)
+
+    monkeypatch.setattr(dist, "all_to_all_single", watched)
+    with torch.inference_mode():
+        ro.KeyedEmbedding(2)(KEYS)
+    time.sleep(0.05)
+    assert given and all(each() is not None and each()._use_count() > 1 for each in given)
 
 
 def test_a_frozen_table_is_not_broadcast_in_each_step():

@@ -188,6 +188,16 @@ def test_the_forward_pass_is_ours_and_holds_nothing_after_the_backward_pass():
         output.sum().backward()
 
 
+def test_large_gradients_that_are_kept_have_memory_of_their_own():
+    module, ids = ro.Embedding(10_000, 64), torch.arange(10_000)
+    kept = [torch.autograd.grad(factor * module(ids).sum(), module.weight)[0] for factor in (1, 2)]
+    for _ in range(3):
+        module(ids).sum().backward()
+    module.weight.grad.mul_(2)
+    for gradient, expected in zip([*kept, module.weight.grad], (1, 2, 6), strict=True):
+        assert gradient.to_dense().eq(expected).all()
+
+
 def test_a_step_between_the_passes_is_noticed():
     module, ids = ro.EmbeddingBag(ROWS, WIDTH, mode="sum"), torch.tensor([[1, 2]])
     optimizer = ro.optim.SGD(module)

@@ -82,6 +82,15 @@ def test_the_gradient_has_a_row_for_each_distinct_key():
     assert module(torch.tensor([7, 8, 9])).tolist() == [[-8], [-8], [-4]]
 
 
+def test_many_backward_passes_on_the_keys_of_a_state_dict():
+    module = ro.KeyedEmbedding(1)
+    module.assign_rows(KEYS, torch.zeros(ROWS, 1))
+    for _ in range(100):
+        module(module.state_dict()["keys"][1:]).sum().backward()
+    assert len(module.weight._parts) < 50
+    assert module.weight.grad.tolist() == [[100]] * (ROWS - 1)
+
+
 def test_a_key_without_a_row_adds_nothing_to_the_norm():
     module = ro.KeyedEmbedding(1, admit_after=2)
     module.assign_rows(torch.tensor([1]), torch.ones(1, 1))

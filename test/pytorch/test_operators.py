@@ -189,7 +189,9 @@ def test_errors_name_their_cause(device):
         r"id 7 at position 1.*\[0, 2\)": lambda: ops.c_embedding(x, ids),
         "a shard needs vocab_size": lambda: ops.c_embedding(x, ids, 6),
         "bad_ids must be 'error' or 'zero'": lambda: ops.c_embedding(x, ids, bad_ids="skip"),
-        "activation must be one of 'none', 'relu', 'gelu'": lambda: ops.batch_fc(x[None], x[None], None, "elu"),
+        "activation must be one of 'none', 'relu', 'gelu'": lambda: ops.batch_fc(
+            x[None], x[None], None, "elu"
+        ),
         r"lod\[1\] is 7": lambda: ops.unzip(x, ids),
         "rank_offset.* 7": lambda: ops.rank_attention(x, ids[:, None].expand(2, 3), x),
         "a flat input needs len": lambda: ops.unzip(x[0], ids),

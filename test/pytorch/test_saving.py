@@ -66,8 +66,9 @@ def test_torch_distributed_checkpoint(folder, stateful):
         return {name: each if stateful else each.state_dict() for name, each in named}
 
     dcp.save(entries(run), checkpoint_id=folder)
-    with pytest.raises(dcp.CheckpointException, match="Size mismatch"):
-        dcp.load(entries(other), checkpoint_id=folder)
+    if SIZE == 1:  # some versions of PyTorch cannot send this error to another process
+        with pytest.raises(dcp.CheckpointException, match="Size mismatch"):
+            dcp.load(entries(other), checkpoint_id=folder)
     loaded = entries(other)
     dcp.load(loaded, checkpoint_id=folder, planner=ro.LoadPlanner())
     for target, state in zip(other, [] if stateful else loaded.values(), strict=False):
