@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypedDict
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from typing_extensions import Self, Unpack
 
 from ._keyed_weight import KeyedWeight
 from ._library import ops
@@ -15,7 +16,19 @@ from ._pooling import CREATES_ROWS, MEAN, Bags, Lookup, bags_of, pool, require_c
 from ._ranks import Group, Ranks, require_on_cpu
 from ._table import Contents, Options, Table, signed
 
-Self = TypeVar("Self", bound="KeyedTable")
+
+class KeyedOptions(TypedDict, total=False):
+    """The keyword arguments of `KeyedTable`."""
+
+    seed: int
+    init_scale: float
+    max_rows: int | None
+    rounding: Rounding
+    admit_after: int
+    when_full: Literal["error", "evict"]
+    padding_key: int | None
+    dtype: torch.dtype | None
+    group: Group
 
 
 def require_eager_call() -> None:
@@ -122,7 +135,7 @@ class KeyedTable(nn.Module):
                 lookup = self._lookup(weight, own, 1)
         return pool([lookup], weight.table.ranks)
 
-    def _apply(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """`to` and its like change the table's type. Only the empty `weight` leaves the host."""
         weight = self.weight
         moved = fn(weight.like().new_empty(1))
@@ -223,7 +236,12 @@ class KeyedEmbeddingBag(KeyedTable):
     """
 
     def __init__(
-        self, width: int, *, mode: str = "mean", include_last_offset: bool = False, **options: Any
+        self,
+        width: int,
+        *,
+        mode: str = "mean",
+        include_last_offset: bool = False,
+        **options: Unpack[KeyedOptions],
     ) -> None:
         require_choice("mode", mode, "sum", "mean")
         super().__init__(width, **options)

@@ -226,7 +226,7 @@ class Optimizer(torch.optim.Optimizer):
         )
         if len(numbers) != len(parameters):
             raise ValueError(refusal)
-        states = {}
+        states: dict[Tensor, State] = {}
         for number, parameter in zip(numbers, parameters, strict=True):
             # torch.distributed.checkpoint loads what is no tensor under the number's text.
             saved = state_dict["state"].get(number, {}) | state_dict["state"].get(str(number), {})

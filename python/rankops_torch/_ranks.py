@@ -178,7 +178,8 @@ class Ranks:
             return
         group: Any = self.group or dist.group.WORLD
         store, key = group.get_group_store(), f"rankops/{call}"
-        timeout = group._get_backend(torch.device("cpu")).options._timeout.total_seconds()
+        options = getattr(group._get_backend(torch.device("cpu")), "options", None)
+        timeout = getattr(options, "_timeout", store.timeout).total_seconds()  # not all have one
         advice = f"every process must call {call} of a spread keyed table; write the file on one"
 
         # The key's low bits count arrivals, so a meeting is over when they reach a multiple of

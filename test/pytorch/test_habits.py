@@ -315,6 +315,18 @@ def test_pytorchs_clipping_and_scaling(kind, habit, sparse, advice):
         assert 0.8 < beside_pytorch(habit, kind, sparse)[0, 0] < 1
 
 
+@pytest.mark.parametrize("kind", PLAIN)
+def test_pytorchs_clipping_of_a_sparse_gradient(kind):
+    """Early versions of PyTorch refuse it."""
+    try:
+        clip_by_norm(Net("PyTorch"))
+    except NotImplementedError:
+        with pytest.raises(NotImplementedError):
+            clip_by_norm(Net(kind))
+    else:
+        assert 0.8 < beside_pytorch(clip_by_norm, kind)[0, 0] < 1
+
+
 @pytest.mark.parametrize("kind", PLAIN + KEYED)
 def test_scaling_a_gradient_by_hand(kind):
     def habit(net):
