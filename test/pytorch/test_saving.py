@@ -114,7 +114,7 @@ def test_a_warm_start_takes_the_weights_that_there_are(folder):
     assert checkpoint.warm_start(folder) == ["model.extra.bias", "model.extra.weight"]
     assert_close(rows_of(wider.items), rows_of(model.items), check_dtype=False)
     assert_close(wider.words.weight, model.words.weight, check_dtype=False)
-    with pytest.raises(RuntimeError, match="stored"):
+    with pytest.raises(RuntimeError, match="none of the entries"):
         checkpoint_of(other=wider).warm_start(folder)
 
 
