@@ -285,7 +285,7 @@ TEST_CASE("at a constant rate, Ftrl is the published FTRL-Proximal", "[update]")
   std::map<int, int> signs;
   for (double w = 0, z = 0, n = 0; const double noise : random.reals(300)) {
     const double g =
-        noise / 2 + std::sin(static_cast<double>(one.steps) / 10);  // so w changes sign
+        noise / 2 + 2 * std::cos(static_cast<double>(one.steps) / 10);  // so w changes sign
     z += g - (std::sqrt(n + g * g) - std::sqrt(n)) / ftrl.learning_rate * w;
     n += g * g;
     w = (std::clamp(z, -ftrl.l1, ftrl.l1) - z) /
