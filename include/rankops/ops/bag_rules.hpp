@@ -92,20 +92,29 @@ BagRules bag_rules(const char* op, const IdRules& ids, const Args& args, bool st
   return rules;
 }
 
+/// What a message calls some offsets, the things that they count, and the runs that they mark.
+struct OffsetWords {
+  const char* offsets = "offsets";
+  const char* items = "ids";
+  const char* runs = "bags";
+};
+
 /// For an offset that `BagRules::refuses_offset`, in a call with this many ids.
 [[noreturn]] inline void refuse_bag_offset(const char* op, Index at, Index previous,
-                                           IndexValue offset, Index ids) {
+                                           IndexValue offset, Index ids,
+                                           const OffsetWords& words = {}) {
   if (!is_below(offset.bits, ids + 1)) {
-    fail<IndexError>(op, "offsets[", at, "] is ", offset,
-                     ", but offsets must lie in [0, number of ids] = [0, ", ids, ']');
+    fail<IndexError>(op, words.offsets, '[', at, "] is ", offset,
+                     ", but offsets must lie in [0, number of ", words.items, "] = [0, ", ids, ']');
   }
   if (offset.bits < previous) {
-    fail<IndexError>(op, "offsets[", at, "] is ", offset, " after ", previous,
+    fail<IndexError>(op, words.offsets, '[', at, "] is ", offset, " after ", previous,
                      ", but offsets must not decrease");
   }
-  fail<IndexError>(op, "offsets[", at, "] is ", offset,
-                   ", but offsets must start at 0 and end at the number of ids, ", ids,
-                   "; if these are the bags' lengths, pass 0 and then their running sums");
+  fail<IndexError>(op, words.offsets, '[', at, "] is ", offset,
+                   ", but offsets must start at 0 and end at the number of ", words.items, ", ",
+                   ids, "; if these are the ", words.runs,
+                   "' lengths, pass 0 and then their running sums");
 }
 
 [[noreturn]] inline void refuse_feature(const char* op, Index feature, IndexValue first,

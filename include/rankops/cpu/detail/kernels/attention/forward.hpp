@@ -1,0 +1,196 @@
+// The forward pass of attention. A softmax is kept as each query's largest score and its sum so
+// far, so it takes the keys a block at a time, and never holds all their scores.
+#pragma once
+
+#include "rankops/cpu/detail/kernels/attention/pieces.hpp"
+
+namespace rankops::detail::inline RANKOPS_ISA {
+
+template <class T>
+class AttentionForward {
+  using L = WeightLanes<T>;
+  using Vector = typename L::Vector;
+  static constexpr Index block_queries = panel_columns<FloatKernel<T>>;
+  static_assert(band_queries % block_queries == 0 && block_queries <= block_keys);
+
+ public:
+  explicit AttentionForward(const Attend<T>& job)
+      : job_(job),
+        head_(job.head),
+        count_(job.end - job.begin),
+        output_(job.output.from(job.begin, 0)),
+        band_(job.head, count_, job.scratch) {}
+
+  void run() {
+    zero_rows(output_, count_, head_.value_width);
+    for (Index lane = 0; lane < count_; lane += L::width) {
+      L::store(largest_ + lane, L::splat(lowest));
+      L::store(sums_ + lane, L::splat(0));
+    }
+    head_.queries == 1 && head_.history == head_.keys ? attend_alone() : attend_in_blocks();
+    if (head_.softmax) normalise();
+  }
+
+ private:
+  // Finite, so that a query which has seen no key yet gets no ∞ − ∞.
+  static constexpr T lowest = std::numeric_limits<T>::lowest();
+
+  void attend_in_blocks() {
+    band_.queries.load(head_.query.from(job_.begin, 0), head_.scale, count_, block_queries);
+    for (Index key = 0, end = head_.history_of(job_.end - 1); key < end; key += block_keys) {
+      const Index keys = lesser(block_keys, end - key);
+      band_.go_to_keys(key, keys, count_ > 3 * block_queries);
+      for_pair_blocks(head_, job_.begin, job_.end, block_queries, key, keys,
+                      [&](const PairBlock& block) {
+                        band_.pair_up(band_.keys, block.keys, band_.queries, block.first,
+                                      block.lanes, band_.scores);
+                        weigh(block, /*rescales=*/key > 0);
+                        add_values(block);
+                      });
+    }
+    for_candidate_blocks(head_, job_.begin, job_.end, block_queries,
+                         [&](const PairBlock& block) { add_own_keys(block); });
+  }
+
+  // Turns the block's scores into weights, and brings the outputs so far to the same reference.
+  [[gnu::noinline]] void weigh(const PairBlock block, bool rescales) {
+    T* const scores = band_.scores;
+    T* const end = scores + block.keys * block.lanes;
+    band_.hide(scores, block.keys, block.lanes, block.seen, band_.filler());
+    if (!head_.softmax) return apply_silu(scores, end);
+    for (Index lane = 0; lane < block.lanes; lane += L::width) {
+      const Index own = block.first + lane;
+      const Vector before = L::load(largest_ + own);
+      Vector largest = before;
+      for (const T* at = scores; at != end; at += block.lanes)
+        largest = L::larger(L::load(at + lane), largest);
+      const Vector factor = L::exp(before - largest);
+      Vector sum = L::splat(0);
+      for (T* at = scores; at != end; at += block.lanes) {
+        const Vector weight = L::exp(L::load(at + lane) - largest);
+        L::store(at + lane, weight);
+        sum += weight;
+      }
+      L::store(largest_ + own, largest);
+      L::store(sums_ + own, L::multiply_add(L::load(sums_ + own), factor, sum));
+      L::store(band_.slopes + lane, factor);
+    }
+    if (rescales) scale_outputs(block.first, block.queries, band_.slopes);
+  }
+
+  [[gnu::noinline]] static void apply_silu(T* scores, const T* end) {
+    for (; scores < end; scores += L::width) L::store(scores, SiluRule::value<L>(L::load(scores)));
+  }
+
+  void scale_outputs(Index first, Index count, const T* factors) const {
+    const AdjacentRows<T> rows = output_.from(first, 0);
+    scale_rows(to_read(rows), factors, 1, rows, count, head_.value_width);
+  }
+
+  // A weight of 0 hides any value that is finite. Otherwise each query takes only the keys that it
+  // sees.
+  void add_values(const PairBlock& block) const {
+    const auto add = [&](Index lane, Index queries, Index keys) {
+      band_.multiply({band_.scores + lane, 1}, block.lanes, band_.values,
+                     output_.from(block.first + lane, 0), queries, keys, head_.value_width,
+                     /*adds=*/true);
+    };
+    if (are_finite_from(greater(block.seen, 0), block.keys))
+      return add(0, block.queries, block.keys);
+    for (Index lane = greater(1 - block.seen, 0); lane < block.queries; ++lane) {
+      add(lane, 1, lesser(lane + block.seen, block.keys));
+    }
+  }
+
+  // It looks at bits, since -ffast-math drops what would show a NaN.
+  bool are_finite_from(Index first, Index end) const {
+    using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+    Vector largest = L::splat(0);
+    const Vector infinity = L::splat(-hidden_score<T>);
+    for (Index key = first; key < end; ++key) {
+      across<T>(head_.value_width,
+                [&, row = band_.values[key]](auto lanes, Index at) __attribute__((always_inline)) {
+                  largest = L::larger(L::size_up_to(lanes.load(row + at), infinity), largest);
+                });
+    }
+    return __builtin_bit_cast(Bits, L::total(largest)) < __builtin_bit_cast(Bits, -hidden_score<T>);
+  }
+
+  // A candidate's own key comes last, so its bits do not depend on where the candidate stands.
+  void add_own_keys(const PairBlock& block) {
+    const Index position = head_.position_of(job_.begin + block.first);
+    for (Index lane = 0; lane < block.lanes; lane += L::width)
+      L::store(band_.scores + lane, L::splat(0));
+    for (Index lane = 1 - block.seen; lane < block.queries; ++lane) {
+      band_.scores[lane] = dot_of(band_.queries.rows[block.first + lane],
+                                  head_.key[position + lane], head_.key_width);
+    }
+    weigh(block, /*rescales=*/true);
+    for (Index lane = 1 - block.seen; lane < block.queries; ++lane) {
+      add_scaled(output_[block.first + lane], band_.scores[lane], head_.value[position + lane],
+                 head_.value_width);
+    }
+  }
+
+  // One query would fill one lane, so here the keys lie in the lanes. This waits for memory.
+  void attend_alone() {
+    T* const scores = band_.scores;
+    scale_rows(head_.query, &head_.scale, 0, band_.queries.rows, 1, head_.key_width);
+    for (Index key = 0; key < head_.keys; key += block_keys) {
+      const Index keys = lesser(block_keys, head_.keys - key);
+      L::store(scores + (keys - 1) / L::width * L::width, L::splat(band_.filler()));
+      T largest = *largest_;
+      for (Index at = 0; at < keys; ++at) {
+        prefetch(head_.value[key + at], head_.value_width * bytes_of<T>);
+        scores[at] = dot_of(band_.queries.rows.data, head_.key[key + at], head_.key_width);
+        largest = scores[at] > largest ? scores[at] : largest;
+      }
+      head_.softmax ? weigh_alone(keys, largest) : apply_silu(scores, scores + keys);
+      band_.multiply({scores, 0}, 1, head_.value.from(key, 0), output_, 1, keys, head_.value_width,
+                     /*adds=*/true);
+    }
+  }
+
+  void weigh_alone(Index keys, T largest) {
+    Vector sum = L::splat(0);
+    for (T* at = band_.scores; at < band_.scores + keys; at += L::width) {
+      L::store(at, L::exp(L::load(at) - L::splat(largest)));
+      sum += L::load(at);
+    }
+    T* const factor = band_.slopes;
+    L::store(factor, L::exp(L::splat(*largest_ - largest)));
+    scale_outputs(0, 1, factor);
+    *sums_ = Scalar<T>::multiply_add(*sums_, *factor, L::total(sum));
+    *largest_ = largest;
+  }
+
+  // A sum is 0 if the query saw no key, and else at least 1.
+  void normalise() const {
+    for (Index lane = 0; lane < count_; lane += L::width) {
+      const Vector sum = L::larger(L::splat(1), L::load(sums_ + lane));
+      L::store(sums_ + lane, sum);
+      L::store(band_.slopes + lane, L::divide(L::splat(1), sum));
+    }
+    scale_outputs(0, count_, band_.slopes);
+    for (Index at = 0; job_.log_sums.data != nullptr && at < count_; ++at) {
+      const T log = sizeof(T) == 4 ? __builtin_logf(static_cast<float>(sums_[at]))
+                                   : static_cast<T>(__builtin_log(sums_[at]));
+      *job_.log_sums[job_.begin + at] = largest_[at] + log;
+    }
+  }
+
+  const Attend<T>& job_;
+  const AttendedHead<T>& head_;
+  Index count_;
+  AdjacentRows<T> output_;
+  Band<T> band_;
+  T* largest_ = band_.notes[0];
+  T* sums_ = band_.notes[1];
+};
+
+template <class T>
+void execute(const Attend<T>& job) {
+  AttentionForward<T>(job).run();
+}
+
+}  // namespace rankops::detail

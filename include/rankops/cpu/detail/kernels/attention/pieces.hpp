@@ -1,0 +1,246 @@
+// What both passes of attention are made of. Queries lie in the lanes, and keys are broadcast, so a
+// softmax needs no sum across lanes and no query's bits depend on its neighbours.
+#pragma once
+
+#include <limits>
+
+#include "rankops/cpu/detail/kernels/attention/jobs.hpp"
+#include "rankops/cpu/detail/kernels/products/block.hpp"
+
+namespace rankops::detail::inline RANKOPS_ISA {
+
+/// The widest lanes, with an exponential that takes no argument much above 0.
+template <class T>
+struct WeightLanes : Lanes<T> {
+  using Vector = typename Lanes<T>::Vector;
+
+  /// `b` if one of them is NaN.
+  [[gnu::always_inline]] static Vector larger(Vector a, Vector b) {
+    const auto left = __builtin_bit_cast(Raw, a);
+    const auto right = __builtin_bit_cast(Raw, b);
+    return __builtin_bit_cast(Vector, left > right ? left : right);
+  }
+
+  /// In float it is 2ⁿ times a polynomial of the rest, within 2·10⁻⁷ near 0, and exactly 0 below
+  /// −88. That takes half the instructions of xsimd's.
+  [[gnu::always_inline]] static Vector exp(Vector x) {
+    using L = Lanes<T>;
+    if constexpr (std::same_as<T, float> && L::width > 1) {
+      using Ints = typename CompilerVector<std::int32_t, sizeof(Vector)>::Type;
+      using Words = typename CompilerVector<std::uint32_t, sizeof(Vector)>::Type;
+      constexpr float rounder = 0x1.8p23F + 127;  // a sum with it has n + 127 in its lowest bits
+      const Vector power = larger(L::splat(-127), x * L::splat(1.44269504F));
+      const auto bits = __builtin_bit_cast(Words, power + L::splat(rounder));
+      const auto n =
+          __builtin_convertvector(Ints(bits - __builtin_bit_cast(std::uint32_t, rounder)), Raw);
+      return __builtin_bit_cast(Vector, bits << 23U) *
+             polynomial<L>(power - __builtin_bit_cast(Vector, n), 1.0, 0.693146978, 0.240222421,
+                           0.0555073375, 0.00967151265, 0.00132647272);
+    } else {
+      return L::exp(x);
+    }
+  }
+
+ private:
+  using Raw = typename CompilerVector<T, sizeof(Vector)>::Type;
+};
+
+template <class T>
+inline constexpr T hidden_score = -std::numeric_limits<T>::infinity();
+
+template <class T>
+[[gnu::always_inline]] inline AdjacentRows<const T> to_read(const AdjacentRows<T>& rows) {
+  return {rows.data, rows.stride};
+}
+
+/// Calls step(lanes, column) across a row whose elements are adjacent.
+template <class T, class Step>
+[[gnu::always_inline]] inline void across(Index columns, const Step& step) {
+  in_vectors<Lanes<T>>(columns, step);
+}
+
+template <class T>
+[[gnu::noinline]] void zero_rows(const AdjacentRows<T> rows, Index count, Index columns) {
+  for (Index row = 0; row < count; ++row) {
+    across<T>(columns,
+              [to = rows[row]](auto lanes, Index at) { lanes.store(to + at, lanes.splat(0)); });
+  }
+}
+
+/// to[row] = factors[row · step] · from[row]
+template <class T>
+[[gnu::noinline]] void scale_rows(const AdjacentRows<const T> from, const T* factors, Index step,
+                                  const AdjacentRows<T> to, Index count, Index columns) {
+  for (Index row = 0; row < count; ++row) {
+    const auto factor = Lanes<T>::splat(factors[row * step]);
+    across<T>(columns, [=, source = from[row], target = to[row]](auto lanes, Index at) {
+      lanes.store(target + at, factor * lanes.load(source + at));
+    });
+  }
+}
+
+/// to += factor · from
+template <class T>
+[[gnu::noinline]] void add_scaled(T* to, T factor, const T* from, Index columns) {
+  across<T>(columns, [=](auto lanes, Index at) {
+    lanes.store(to + at, lanes.multiply_add(lanes.splat(factor), lanes.load(from + at),
+                                            lanes.load(to + at)));
+  });
+}
+
+template <class T>
+[[gnu::always_inline]] inline T dot_of(const T* a, const T* b, Index columns) {
+  using L = Lanes<T>;
+  typename L::Vector sum = L::splat(0);
+  across<T>(columns, [&](auto lanes, Index at) __attribute__((always_inline)) {
+    sum = L::multiply_add(lanes.load(a + at), lanes.load(b + at), sum);
+  });
+  return L::total(sum);
+}
+
+/// Some rows of queries or of gradients, as scaled copies, and transposed in blocks of `block`
+/// lanes.
+template <class T>
+struct BandRows {
+  /// Zeros fill the last vector.
+  void load(const AdjacentRows<const T>& from, T factor, Index count, Index block) const {
+    const Index padded = round_up(count, Lanes<T>::width);
+    scale_rows(from, &factor, 0, rows, count, rows.stride);
+    zero_rows(rows.from(count, 0), 1, (padded - count) * rows.stride);
+    pack_columns<FloatKernel<T>>(rows.data, rows.stride, rows.stride, padded, block, columns);
+  }
+
+  AdjacentRows<T> rows;
+  T* columns;
+};
+
+/// A job's scratch, and the products that work in it.
+template <class T>
+class Band {
+ public:
+  using L = WeightLanes<T>;
+
+  /// For at most so many `count` queries at a time.
+  Band(const AttendedHead<T>& head, Index count, T* scratch) : head_(head) {
+    const auto take = [&scratch](Index size) { return scratch += size, scratch - size; };
+    const auto rows_of = [&, padded = round_up(count, L::width)](Index width) {
+      return BandRows<T>{{take(padded * width), width}, take(padded * width)};
+    };
+    scores = take(block_keys * block_keys);
+    slopes = take(block_keys * block_keys);
+    notes[0] = take(band_queries);
+    notes[1] = take(band_queries);
+    narrow_panel_ = take(2 * block_keys * L::width);
+    queries = rows_of(head.key_width);
+    grads = rows_of(head.value_width);
+    packed_keys_ = take(block_keys * head.key_width);
+    packed_values_ = take(block_keys * head.value_width);
+  }
+
+  /// Makes `keys` and `values` start at this key. Rows that several blocks of queries will read are
+  /// copied, since the strides of a product's slices fill only a part of the cache.
+  void go_to_keys(Index first, Index count, bool are_reused) {
+    const auto rows_of = [&](const AdjacentRows<const T>& all, Index width, T* room) {
+      if (!are_reused || all.stride == width) return all.from(first, 0);
+      const T one = 1;
+      scale_rows<T>(all.from(first, 0), &one, 0, {room, width}, count, width);
+      return AdjacentRows<const T>{room, width};
+    };
+    keys = rows_of(head_.key, head_.key_width, packed_keys_);
+    values = rows_of(head_.value, head_.value_width, packed_values_);
+  }
+
+  /// C = A · B, or C += A · B, by the tile of all products. Element (i, j) of A is a[i][j ·
+  /// a_step].
+  [[gnu::noinline]] void multiply(const AdjacentRows<const T>& a, Index a_step,
+                                  const AdjacentRows<const T>& b, const AdjacentRows<T>& c,
+                                  Index rows, Index terms, Index columns, bool adds) const {
+    Block<FloatKernel<T>> block(terms, columns);
+    block.read(b, /*m=*/0, narrow_panel_);
+    block.a = a;
+    block.a_step = a_step;
+    block.c = c;
+    block.bias = nullptr;
+    block.store = {adds, false};
+    block.multiply(rows);
+  }
+
+  /// to[key][lane] = from[key] · the row of the band's query `first` + lane, for `count` keys.
+  void pair_up(const AdjacentRows<const T>& from, Index count, const BandRows<T>& rows, Index first,
+               Index lanes, T* to) const {
+    const Index width = rows.rows.stride;
+    multiply(from, 1, {rows.columns + first * width, lanes}, {to, lanes}, count, width, lanes,
+             /*adds=*/false);
+  }
+
+  /// Sets pairs[key][lane] to `filler` unless key < lane + `seen`, whatever it holds.
+  static void hide(T* pairs, Index count, Index lanes, Index seen, T filler) {
+    static constexpr T lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    for (Index lane = 0; lane < lanes && lane + seen < count; lane += L::width) {
+      const Index first = greater(lane + seen, 0);
+      auto margin = L::load(lane_numbers) + L::splat(static_cast<T>(lane + seen - first));
+      for (Index key = first; key < count; ++key, margin -= L::splat(1)) {
+        T* const own = pairs + key * lanes + lane;
+        L::store(own, L::if_positive(margin, L::load(own), L::splat(filler)));
+      }
+    }
+  }
+
+  /// What a score is replaced by to get the weight 0.
+  T filler() const { return head_.softmax ? hidden_score<T> : 0; }
+
+  BandRows<T> queries;  // times the scale
+  BandRows<T> grads;    // of the outputs
+  AdjacentRows<const T> keys;
+  AdjacentRows<const T> values;
+  T* scores;    // [keys, lanes] of one block, which become weights
+  T* slopes;    // the same for their gradients
+  T* notes[2];  // a number for each query of the band
+
+ private:
+  const AttendedHead<T>& head_;
+  T* narrow_panel_;
+  T* packed_keys_;
+  T* packed_values_;
+};
+
+/// Some queries of a band that fill the lanes of a few vectors, and the keys that they meet next.
+struct PairBlock {
+  Index first;  // in the band
+  Index queries;
+  Index lanes;  // `queries`, rounded up to vectors
+  Index keys;
+  Index seen;  // the first query sees so many of the keys, and each later one sees one more
+};
+
+/// Calls visit(block) for the blocks of the queries [begin, end) that see some of the history's
+/// keys [key, key + count).
+template <class T, class Visit>
+[[gnu::always_inline]] inline void for_pair_blocks(const AttendedHead<T>& head, Index begin,
+                                                   Index end, Index block, Index key, Index count,
+                                                   const Visit& visit) {
+  for (Index first = begin; first < end; first += block) {
+    const Index queries = lesser(block, end - first);
+    const Index keys = lesser(head.history_of(first + queries - 1) - key, count);
+    if (keys <= 0) continue;
+    visit(PairBlock{first - begin, queries, round_up(queries, Lanes<T>::width), keys,
+                    head.causal ? head.position_of(first) + 1 - key : keys});
+  }
+}
+
+/// The same for the candidates' own keys, which form one row of pairs. Its first 1 − `seen` queries
+/// are no candidates.
+template <class T, class Visit>
+[[gnu::always_inline]] inline void for_candidate_blocks(const AttendedHead<T>& head, Index begin,
+                                                        Index end, Index block,
+                                                        const Visit& visit) {
+  for (Index first = begin; first < end; first += block) {
+    const Index queries = lesser(block, end - first);
+    const Index seen = head.position_of(first) + 1 - head.history;
+    if (seen + queries <= 1) continue;
+    visit(
+        PairBlock{first - begin, queries, round_up(queries, Lanes<T>::width), 1, lesser(seen, 1)});
+  }
+}
+
+}  // namespace rankops::detail
