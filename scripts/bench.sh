@@ -19,15 +19,17 @@ export KMP_BLOCKTIME=1
 
 matches() { [[ -n $("$@" --benchmark_filter="$filter" --benchmark_list_tests 2>/dev/null) ]]; }
 
-if matches $programs/bench_operators; then
-  # These would hold OpenBLAS to the kernels of an older processor.
-  env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
-    $programs/bench_operators --benchmark_filter="$filter" --benchmark_out=$results/operators.json
+# These would hold OpenBLAS to the kernels of an older processor.
+unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
+
+if matches with_product_peers $programs/bench_operators; then
+  with_product_peers $programs/bench_operators --benchmark_filter="$filter" --benchmark_out=$results/operators.json
 fi
 
 for name in checkpoint feed; do
-  if matches $programs/bench_$name; then
-    (cd $results && "$root/$programs/bench_$name" --benchmark_filter="$filter" --benchmark_out=$name.json)
+  if matches with_product_peers $programs/bench_$name; then
+    (cd $results &&
+      with_product_peers "$root/$programs/bench_$name" --benchmark_filter="$filter" --benchmark_out=$name.json)
   fi
 done
 

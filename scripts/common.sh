@@ -39,9 +39,19 @@ install_peers() {
 # After install_peers: those that only the products race, in a prefix that CI does not need. OpenVINO's
 # wheel has its C++ headers too, and comes without the package that would send telemetry.
 install_product_peers() {
-  conda_prefix product_peers libxsmm=2
+  conda_prefix product_peers libxsmm=2 sysroot_linux-64=2.39
   [[ -d $root/build/product_peers/openvino ]] || "$root/build/peers/bin/python" -m pip install --quiet \
     --no-deps --root-user-action ignore --target "$root/build/product_peers" 'openvino==2026.4.*'
+}
+
+# Runs a program that links those. This LIBXSMM needs glibc 2.38, which is newer than Debian 12's.
+with_product_peers() {
+  local libraries=$root/build/product_peers/x86_64-conda-linux-gnu/sysroot/lib64
+  if printf '2.38\n%s\n' "$(getconf GNU_LIBC_VERSION | cut -d ' ' -f 2)" | sort --version-sort --check=quiet; then
+    "$@"
+  else
+    "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$@"
+  fi
 }
 
 # install_pytorch_package DIRECTORY FLAGS: makes DIRECTORY/environment hold the peers, and a wheel of

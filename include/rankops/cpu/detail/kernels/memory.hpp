@@ -16,7 +16,7 @@
 #define RANKOPS_UNROLL_BY_2
 #define RANKOPS_UNROLL_BY_4
 #else
-#define RANKOPS_UNROLL _Pragma("GCC unroll 16")
+#define RANKOPS_UNROLL _Pragma("GCC unroll 24")
 #define RANKOPS_UNROLL_BY_2 _Pragma("GCC unroll 2")
 #define RANKOPS_UNROLL_BY_4 _Pragma("GCC unroll 4")
 #endif

@@ -65,26 +65,22 @@ class PackedStore {
   const PackedLayout& layout() const { return layout_; }
   Index bytes() const { return memory_.bytes(); }
 
-  PackedSlots slots() const { return {columns_, memory_.data(), slot_bytes_, scales_, starts_}; }
+  PackedSlots slots() const { return {columns_, memory_.data(), slot_bytes_, scales_}; }
 
  private:
   static constexpr Index widest_panel = 64;
 
-  Index blocks() const { return greater(ceil_div(terms_, layout_.depth), 1); }
-
-  /// The panels, the scales, the starts, and room for a vector that is read past their end.
+  /// The panels, the scales, and room for a vector that is read past their end.
   template <class W>
   void allocate(const char* op) {
     const Index words = times(op, round_up(terms_, layout_.word_terms), columns_);
     slot_bytes_ = times(op, words, bytes_of<W>);
     const Index panel_bytes = round_up(times(op, slots_, slot_bytes_), cache_line);
     const Index scales = std::same_as<W, Code> ? slots_ * columns_ : 0;
-    const Index starts = layout_.zero_point != 0 ? scales * blocks() : 0;
-    memory_ = Pages(panel_bytes + times(op, scales + starts, 4) + cache_line);
+    memory_ = Pages(panel_bytes + times(op, scales, 4) + cache_line);
     std::byte* const rest = memory_.data() + slots_ * slot_bytes_;
     std::memset(rest, 0, to_size(memory_.bytes() - slots_ * slot_bytes_));
     scales_ = reinterpret_cast<float*>(memory_.data() + panel_bytes);
-    starts_ = reinterpret_cast<std::int32_t*>(scales_ + scales);
   }
 
   /// Returns whether the sizes of all its weights are below the limit.
@@ -108,12 +104,11 @@ class PackedStore {
       factors[at] = largest[at] > 0 ? largest_code / double{largest[at]} : 0;
       scales_[slot * columns_ + columns.begin + at] = largest[at] / largest_code;
     }
-    for (Index block = 0; block < blocks(); ++block) {
+    for (Index block = 0; block < ceil_div(terms_, layout_.depth); ++block) {
       const Range terms = nth_range(block, layout_.depth, terms_);
       const Index padded = round_up(terms.size(), word_terms);
       W* const panel = reinterpret_cast<W*>(memory_.data() + slot * slot_bytes_) +
                        terms.begin * columns_ + columns.begin * padded;
-      std::int32_t sums[widest_panel] = {};
       for (Index term = 0; term < padded; ++term) {
         W* out = panel + term / word_terms * word_terms * width + term % word_terms;
         for (Index at = 0; at < width; ++at, out += word_terms) {
@@ -122,16 +117,11 @@ class PackedStore {
           if constexpr (std::same_as<W, Code>) {
             // Adding the shift rounds to a whole number, and leaves that in the low bits.
             const auto bits = std::bit_cast<std::int64_t>(value * factors[at] + 0x1.8p52);
-            out->value = static_cast<std::int8_t>(bits);
-            sums[at] += out->value;
+            out->bits = static_cast<std::uint8_t>(bits + layout_.zero_point);
           } else {
             Scalar<float>::store(out, value);
           }
         }
-      }
-      for (Index at = 0; layout_.zero_point != 0 && at < width; ++at) {
-        starts_[(slot * blocks() + block) * columns_ + columns.begin + at] =
-            -layout_.zero_point * sums[at];
       }
     }
     return true;
@@ -144,7 +134,6 @@ class PackedStore {
   Index slot_bytes_ = 0;
   Pages memory_;
   float* scales_ = nullptr;
-  std::int32_t* starts_ = nullptr;
 };
 
 }  // namespace rankops::detail

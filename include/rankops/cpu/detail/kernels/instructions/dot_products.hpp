@@ -55,16 +55,20 @@ struct Bf16Lanes : Simd<float> {
 
 #endif
 
-// `ByteLanes` multiplies codes from −127 to 127 exactly. It has these members:
+// `ByteLanes` multiplies codes from −127 to 127. It has these members:
 //
 //   Left, Factor              a word of A in memory, and as `splat` gives it to `dot`
-//   zero_point                what is added to each code of A
+//   zero_point                what is added to each code of B
 //   spare_registers           how many `dot` needs beside its sums and a row of B
-//   store_codes(to, codes)    writes a vector of codes, with their zero point, as words of A
+//   store_codes(to, codes)    writes a vector of A's codes as words
+//   excess(codes)             how much more than the product `dot` adds for each code of A
 
 /// For the kinds whose words of A are just the codes.
 struct PlainCodes {
   using Left = std::int32_t;
+  static constexpr int zero_point = 0;
+
+  [[gnu::always_inline]] static Int32s excess(Int32s /*codes*/) { return Int32s{}; }
 
   [[gnu::always_inline]] static void store_codes(std::byte* to, Int32s codes) {
     using Bytes = CompilerVector<std::int8_t, sizeof codes / 4>::Type;
@@ -80,22 +84,23 @@ struct ByteLanes : PlainCodes {
   static constexpr int zero_point = 128;  // VPDPBUSD takes one factor as unsigned
   static constexpr int spare_registers = 1;
 
+  [[gnu::always_inline]] static Int32s excess(Int32s codes) { return codes * zero_point; }
   [[gnu::always_inline]] static Factor splat(Left word) { return _mm512_set1_epi32(word); }
 
   [[gnu::always_inline]] static Int32s dot(Int32s sums, Factor a, Int32s b) {
-    return Int32s(_mm512_dpbusd_epi32(__m512i(sums), a, __m512i(b)));
+    return Int32s(_mm512_dpbusd_epi32(__m512i(sums), __m512i(b), a));
   }
 };
 
 #elif defined(RANKOPS_DETAIL_SIMD) && defined(__AVX512BW__)
 
-/// As for AVX2 below, with a mask for the signs.
+/// VPMADDUBSW takes one factor as unsigned, and saturates each sum of two products. That cannot
+/// happen if A lends its signs to B, as both factors are then at most 127.
 struct ByteLanes : PlainCodes {
   struct Factor {
     __m512i sizes;
     __mmask64 negative;
   };
-  static constexpr int zero_point = 0;
   static constexpr int spare_registers = 4;
 
   [[gnu::always_inline]] static Factor splat(Left word) {
@@ -114,32 +119,34 @@ struct ByteLanes : PlainCodes {
 
 #elif defined(RANKOPS_DETAIL_SIMD) && defined(__AVX2__) && !defined(__AVX512F__)
 
-/// VPMADDUBSW takes one factor as unsigned, and saturates each sum of two products. That cannot
-/// happen if A lends its signs to B, as both factors are then at most 127.
+/// As above, but A flips B's bits, which gives −b − 1. VPSIGNB would compete with the two
+/// multiplications for their units, and took 1.18 times as long on a Zen 3.
 struct ByteLanes {
   struct Left {
-    std::int32_t codes;
+    std::int32_t signs;
     std::int32_t sizes;
   };
   struct Factor {
-    __m256i codes;
+    __m256i signs;
     __m256i sizes;
   };
   static constexpr int zero_point = 0;
   static constexpr int spare_registers = 4;
 
+  [[gnu::always_inline]] static Int32s excess(Int32s codes) { return codes & (codes >> 31); }
+
   [[gnu::always_inline]] static void store_codes(std::byte* to, Int32s codes) {
-    const __m256i halves = _mm256_packs_epi32(__m256i(codes), _mm256_abs_epi32(__m256i(codes)));
+    const __m256i halves = _mm256_packs_epi32(__m256i(codes >> 31), _mm256_abs_epi32(__m256i(codes)));
     const __m256i words = _mm256_permute4x64_epi64(_mm256_packs_epi16(halves, halves), 0b1000);
     __builtin_memcpy(to, &words, 2 * sizeof(Left));
   }
 
   [[gnu::always_inline]] static Factor splat(const Left& word) {
-    return {_mm256_set1_epi32(word.codes), _mm256_set1_epi32(word.sizes)};
+    return {_mm256_set1_epi32(word.signs), _mm256_set1_epi32(word.sizes)};
   }
 
   [[gnu::always_inline]] static Int32s dot(Int32s sums, Factor a, Int32s b) {
-    const __m256i pairs = _mm256_maddubs_epi16(a.sizes, _mm256_sign_epi8(__m256i(b), a.codes));
+    const __m256i pairs = _mm256_maddubs_epi16(a.sizes, __m256i(b) ^ a.signs);
     sums += Int32s(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
     asm("" : "+x"(sums));  // or the compiler regroups these additions, and runs out of registers
     return sums;
@@ -152,7 +159,6 @@ struct ByteLanes {
 struct ByteLanes : PlainCodes {
   using Int16s = CompilerVector<std::int16_t, sizeof(Int32s)>::Type;
   using Factor = Int16s;
-  static constexpr int zero_point = 0;
   static constexpr int spare_registers = 7;
 
   [[gnu::always_inline]] static Factor splat(Left word) { return Int16s(Int32s{} + word); }

@@ -59,6 +59,10 @@ struct Simd {
     return xsimd::select(value > splat(0), then, otherwise);
   }
   [[gnu::always_inline]] static Vector not_negative(Vector value) {
+#if defined(__AVX__) && !defined(__AVX512F__)
+    // GCC would compare and mask. With a NaN, this gives its second operand.
+    if constexpr (std::same_as<T, float>) return _mm256_max_ps(_mm256_setzero_ps(), value);
+#endif
     const auto raw = __builtin_bit_cast(Raw, value.data);
     return from_raw(raw < 0 ? Raw{} : raw);
   }
@@ -197,6 +201,15 @@ struct Simd {
 #if defined(__F16C__)
     if constexpr (fp16) return _mm256_cvtph_ps(packed);
 #endif
+    if constexpr (!fp16) {
+      // One shuffle, where widening and shifting would be two. Its pattern stays in memory, because
+      // a product's tile has no register to spare.
+      static constexpr Words places = {0x01008080, 0x03028080, 0x05048080, 0x07068080,
+                                       0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};
+      __m256 widened = _mm256_castsi256_ps(_mm256_broadcastsi128_si256(packed));
+      asm("vpshufb %1, %0, %0" : "+x"(widened) : "m"(places));
+      return widened;
+    }
     const auto words = __builtin_bit_cast(Words, _mm256_cvtepu16_epi32(packed));
 #else
 #if defined(__aarch64__)

@@ -93,6 +93,16 @@ class Block : public Operands<K> {
     }
   }
 
+  /// The same for a series of products, of which the operands are the first.
+  void multiply_series(Index rows) const {
+    for (const Run& run : *this) {
+      const Index width = run.vectors * L::width;
+      for (Index column = run.begin; column < run.end; column += width) {
+        multiply_run(*this, {column, lesser(column + width, run.end), run.vectors}, 0, rows);
+      }
+    }
+  }
+
   /// total = the sum of B's rows, or total += that.
   void sum_rows(T* total, bool accumulate) const {
     for (const Run& run : *this) {

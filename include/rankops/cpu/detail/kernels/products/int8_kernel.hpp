@@ -1,6 +1,8 @@
 // The product kernel for 8-bit codes, and the quantisation of its rows of input.
 #pragma once
 
+#include <utility>
+
 #include "rankops/cpu/detail/kernels/instructions/dot_products.hpp"
 #include "rankops/cpu/detail/kernels/products/float_kernel.hpp"
 
@@ -39,26 +41,40 @@ struct Int8Kernel {
   }
 };
 
-/// The largest |value| of a row, and NaN if it has one. Their bits are ordered so.
-[[gnu::always_inline]] inline float largest_size(const float* row, Index terms) {
-  using L = Lanes<float>;
-  const auto larger = [](Int32s a, Int32s b) { return a > b ? a : b; };
-  Int32s sizes{};
-  in_vectors<L>(terms, [&](auto lanes, Index at) {
-    sizes = larger(sizes, __builtin_bit_cast(Int32s, lanes.load(row + at)) & 0x7FFF'FFFF);
-  });
-  std::int32_t largest = 0;
-  for (int lane = 0; lane < L::width; ++lane)
-    largest = sizes[lane] > largest ? sizes[lane] : largest;
-  return __builtin_bit_cast(float, largest);
+/// So many products of two codes fit 32 bits, with their excess.
+inline constexpr Index most_exact_terms = Index{1} << 16U;
+
+/// Combines the halves of a vector until one lane is left.
+template <class Ints, class Combine>
+[[gnu::always_inline]] inline std::int32_t fold_lanes(Ints lanes, const Combine& combine) {
+  if constexpr (sizeof lanes == sizeof(std::int32_t)) {
+    return lanes[0];
+  } else {
+    return [&]<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
+      return fold_lanes(combine(__builtin_shufflevector(lanes, lanes, Lane...),
+                                __builtin_shufflevector(lanes, lanes, Lane + int{sizeof...(Lane)}...)),
+                        combine);
+    }(std::make_integer_sequence<int, sizeof lanes / 8>());
+  }
 }
 
-/// Writes each row as whole vectors of words, `stride` words apart, and its scale. A row that is
-/// not finite gets the scale NaN.
+/// The largest |value| of a row, and NaN if it has one. Their bits are ordered so.
+[[gnu::always_inline]] inline float largest_size(const float* row, Index terms) {
+  const auto larger = [](auto a, auto b) __attribute__((always_inline)) { return a > b ? a : b; };
+  Int32s sizes{};
+  in_vectors<Lanes<float>>(terms, [&](auto lanes, Index at) __attribute__((always_inline)) {
+    sizes = larger(sizes, __builtin_bit_cast(Int32s, lanes.load(row + at)) & 0x7FFF'FFFF);
+  });
+  return __builtin_bit_cast(float, fold_lanes(sizes, larger));
+}
+
+/// Writes each row as whole vectors of words. A row that is not finite gets the scale NaN. For each
+/// block of `most_exact_terms`, `starts` gets the value from which each row's sums must start.
 template <std::same_as<Int8Kernel> K>
 void quantize_inputs(const AdjacentRows<const float> from, Index rows, Index terms,
-                     typename K::Left* to, Index stride, float* scales) {
+                     const AdjacentRows<typename K::Left> to, float* scales, std::int32_t* starts) {
   using L = typename K::L;
+  constexpr float shift = 0x1.8p23F;  // adding it leaves the nearest whole number in the low bits
   // All the largest values come first, so that the rows do not wait for each other's.
   for (Index row = 0; row < rows; ++row) scales[row] = largest_size(from[row], terms);
   for (Index row = 0; row < rows; ++row) {
@@ -67,20 +83,24 @@ void quantize_inputs(const AdjacentRows<const float> from, Index rows, Index ter
     const float lift = largest < 0x1p-64F ? 0x1p64F : 1;  // or the next quotient could overflow
     const float factor = largest > 0 ? largest_code / (largest * lift) : 0;
     scales[row] = finite ? largest / largest_code : __builtin_nanf("");
-    const float* const values = from[row];
-    auto* const bytes = reinterpret_cast<std::byte*>(to + row * stride);
-    const auto put = [=](Index at, typename L::Vector value) __attribute__((always_inline)) {
-      // Adding this rounds to a whole number, and leaves that in the low bits.
-      constexpr float shift = 0x1.8p23F;
-      const auto shifted = L::multiply_add(value * lift, L::splat(factor), L::splat(shift));
-      ByteLanes::store_codes(bytes + at * bytes_of<typename K::Left> / K::terms,
-                             __builtin_bit_cast(Int32s, shifted) -
-                                 (__builtin_bit_cast(std::int32_t, shift) - ByteLanes::zero_point));
-    };
-    const Index read = finite ? terms : 0;
-    in_vectors<L>(read, [=](auto lanes, Index at) { put(at, lanes.load(values + at)); });
-    for (Index at = round_up(read, L::width); at < round_up(terms, K::terms); at += L::width) {
-      put(at, L::splat(0));
+    for (Index first = 0, block = 0; block == 0 || first < terms; first += most_exact_terms, ++block) {
+      const Index count = lesser(most_exact_terms, terms - first);
+      const float* const values = from[row] + first;
+      auto* const bytes = reinterpret_cast<std::byte*>(to[row] + first / K::terms);
+      Int32s excess{};
+      const auto put = [&](Index at, typename L::Vector value) __attribute__((always_inline)) {
+        const auto shifted = L::multiply_add(value * lift, L::splat(factor), L::splat(shift));
+        const Int32s codes =
+            __builtin_bit_cast(Int32s, shifted) - __builtin_bit_cast(std::int32_t, shift);
+        ByteLanes::store_codes(bytes + to_size(at) * sizeof(typename K::Left) / K::terms, codes);
+        excess += ByteLanes::excess(codes);
+      };
+      const Index read = finite ? count : 0;
+      in_vectors<L>(read, [&](auto lanes, Index at) __attribute__((always_inline)) { put(at, lanes.load(values + at)); });
+      for (Index at = round_up(read, L::width); at < round_up(count, K::terms); at += L::width) {
+        put(at, L::splat(0));
+      }
+      starts[block * rows + row] = -fold_lanes(excess, [](auto a, auto b) { return a + b; });
     }
   }
 }

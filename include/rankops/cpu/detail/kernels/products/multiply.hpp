@@ -197,7 +197,7 @@ class Multiplication {
       block.a = a(first, 0, job_.m, 0, job_.k);
       block.c = c(first, 0, 0);
       block.bias = bias(first, 0, 0, job_.n);
-      block.multiply(job_.m);
+      block.multiply_series(job_.m);
       for (Index at = first; finish_.has_work() && at < first + count; ++at) {
         end(at, 0, job_.m, 0, job_.n, c(at, 0, 0));
       }

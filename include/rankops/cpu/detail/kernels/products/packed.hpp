@@ -9,13 +9,12 @@
 namespace rankops::detail {
 
 /// The packed slots of weights [k, columns]. A slot is cut into blocks of a layout's `depth` terms,
-/// and each of those into panels. Only 8-bit codes have `scales` and `starts`.
+/// and each of those into panels. Only 8-bit codes have `scales`.
 struct PackedSlots {
   Index columns = 0;
   const std::byte* panels = nullptr;
   Index slot_bytes = 0;
   const float* scales = nullptr;         // [slots, columns]
-  const std::int32_t* starts = nullptr;  // [slots, blocks, columns], if A has a zero point
 };
 
 /// As `Multiply`, for the slots and the columns of B at which `destination` starts. The first of
@@ -40,7 +39,7 @@ struct PackedLayout {
   Index panel_columns = 0;
   Index word_terms = 0;
   Index depth = 0;
-  int zero_point = 0;  // of A's codes
+  int zero_point = 0;  // of the weights' codes
   void (*multiply)(const MultiplyPacked&) = nullptr;
 };
 
@@ -52,13 +51,10 @@ struct DescribePacked {
 
 /// The element of 8-bit weights.
 struct Code {
-  std::int8_t value;
+  std::uint8_t bits;
 };
 
 inline namespace RANKOPS_ISA {
-
-/// So many products of two codes fit 32 bits, also with a zero point.
-inline constexpr Index most_exact_terms = Index{1} << 16U;
 
 /// How far apart converted rows of A lie, in floats: an odd number of cache lines, so that they do
 /// not share sets of the cache.
@@ -73,10 +69,10 @@ constexpr Index packed_band(Index k) {
                                        most_packed_bands));
 }
 
-/// In floats: a band of converted rows, their scales, and the totals of a very long sum.
+/// In floats: a band of converted rows, their scales and starts, and the totals of a very long sum.
 constexpr Index packed_scratch(Index m, Index k) {
   const Index totals = k > most_exact_terms ? 2 * gemm_width<float> : 0;
-  return lesser(m, packed_band(k)) * (converted_stride(k) + totals + 2);
+  return lesser(m, packed_band(k)) * (converted_stride(k) + totals + 3 + k / most_exact_terms);
 }
 
 /// Kernel K on weights whose elements are W.
@@ -135,7 +131,8 @@ class PackedMultiplication {
     a_ = {words, stride * bytes_of<float> / bytes_of<Left>};
     if constexpr (SumsIntegers<K>) {
       row_scales_ = job_.pack + rows * stride;
-      quantize_inputs<K>(from, rows, job_.k, words, a_.stride, row_scales_);
+      row_starts_ = reinterpret_cast<std::int32_t*>(row_scales_ + rows);
+      quantize_inputs<K>(from, rows, job_.k, {words, a_.stride}, row_scales_, row_starts_);
     } else if constexpr (std::same_as<W, Bf16Bits>) {
       for (Index row = 0; row < rows; ++row) round_inputs(from[row], words + row * stride);
     } else {
@@ -163,6 +160,10 @@ class PackedMultiplication {
            (term * job_.b.columns + (to_.column + column) * terms) * bytes_of<W>;
   }
 
+  const float* scales(Index column) const {
+    return job_.b.scales + to_.matrix * job_.b.columns + to_.column + column;
+  }
+
   Block<K> block_at(Index term, Index column, Index columns) const {
     const Index terms = lesser(depth, job_.k - term);
     Block<K> block(terms, columns, false);
@@ -170,12 +171,6 @@ class PackedMultiplication {
     block.bias = bias_ != nullptr && term == 0 ? bias_ + column : nullptr;
     block.store = finish_.store(term > 0, term + terms == job_.k);
     block.prefetch_c = job_.cold && terms >= least_depth_to_prefetch;
-    if constexpr (SumsIntegers<K>) {
-      const Index blocks = greater(ceil_div(job_.k, depth), 1);
-      const Index own = (to_.matrix * blocks + term / depth) * job_.b.columns + to_.column + column;
-      block.scales = {ByteLanes::zero_point != 0 ? job_.b.starts + own : nullptr, nullptr,
-                      job_.b.scales + to_.matrix * job_.b.columns + to_.column + column};
-    }
     return block;
   }
 
@@ -188,7 +183,7 @@ class PackedMultiplication {
       for (Index row = 0; row < rows; row += band) {
         block.a = a_.from(row, term / K::terms);
         block.c = c_.from(row, column);
-        if constexpr (SumsIntegers<K>) block.scales.rows = row_scales_ + row;
+        if constexpr (SumsIntegers<K>) block.scales = {row_starts_ + row, row_scales_ + row, scales(column)};
         block.multiply(lesser(band, rows - row));
         if (ends) finish_({lesser(band, rows - row), columns, block.c, to_.from(0, row, column)});
       }
@@ -197,13 +192,14 @@ class PackedMultiplication {
 
   /// The sums of the blocks pass through C as integers, and are added in 64 bits.
   void sum_exactly(Index rows, Index column, Index columns) const {
-    auto* const totals = reinterpret_cast<std::int64_t*>(row_scales_ + round_up(rows, 2));
+    auto* const totals = reinterpret_cast<std::int64_t*>(row_scales_ + round_up(rows * (1 + ceil_div(job_.k, depth)), 2));
     const AdjacentRows<float> c = c_.from(0, column);
     for (Index term = 0; term < job_.k; term += depth) {
       Block<K> block = block_at(term, column, columns);
       block.a = a_.from(0, term / K::terms);
       block.c = c;
       block.store = {false, false};
+      block.scales = {row_starts_ + term / depth * rows, nullptr, nullptr};
       block.multiply(rows);
       for (Index at = 0; at < rows * columns; ++at) {
         const Index row = at / columns;
@@ -211,7 +207,7 @@ class PackedMultiplication {
         totals[at] = (term > 0 ? totals[at] : 0) + __builtin_bit_cast(std::int32_t, c[row][own]);
         if (term + depth < job_.k) continue;
         c[row][own] = Scalar<float>::multiply_add(static_cast<float>(totals[at]),
-                                                  block.scales.columns[own] * row_scales_[row],
+                                                  scales(column)[own] * row_scales_[row],
                                                   bias_ != nullptr ? bias_[column + own] : 0);
       }
     }
@@ -239,6 +235,7 @@ class PackedMultiplication {
   AdjacentRows<float> c_;
   const float* bias_ = nullptr;
   float* row_scales_ = nullptr;
+  std::int32_t* row_starts_ = nullptr;
 };
 
 template <class W>

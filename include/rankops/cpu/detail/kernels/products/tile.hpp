@@ -27,10 +27,10 @@ struct Run {
   Index vectors;
 };
 
-/// What turns integer sums into floats: (start + sum) · row · column. Each array may be read for a
-/// vector past its end. Without `rows`, C gets the bits of start + sum.
+/// What turns integer sums into floats: (the row's start + sum) · row · column. `columns` may be read
+/// for a vector past its end. Without `rows`, C gets the bits of start + sum.
 struct Scales {
-  const std::int32_t* starts;  // null for zeros
+  const std::int32_t* starts;
   const float* rows;
   const float* columns;
 };
@@ -43,7 +43,7 @@ struct Operands {
 
   Index depth;  // in words
   AdjacentRows<const typename K::Left> a;
-  Index a_step;  // from word to word, which is not 1 if A is transposed
+  Index a_step;  // from word to word, which is 1 unless A's rows are adjacent
   /// Packed, B is one panel after another, each row by row and without padding. A panel that is
   /// narrower than a vector is read past its end.
   const typename K::Right* b;
@@ -89,179 +89,230 @@ template <int Height, class K>
   }
 }
 
-/// sums += A · B, where vector v of B's row lies at b[start_of(v)]. Each element is one chain in
-/// the order of its terms, so its bits do not depend on the tile that it falls in.
-template <class K, int Height, int Vectors, class StartOf>
-[[gnu::always_inline]] inline void add_products(typename K::Sums (&sums)[Height][Vectors],
-                                                const typename K::Left* const (&a)[Height],
-                                                Index at, Index a_step, const typename K::Right* b,
-                                                Index b_stride, const StartOf& start_of,
-                                                Index depth, bool prefetch_b) {
-  const auto add_word = [&]() __attribute__((always_inline)) {
-    decltype(K::load(b)) b_row[Vectors];
-    RANKOPS_UNROLL
-    for (int row = 0; row < Height; ++row) {
-      const auto word = K::splat(a[row] + at);
-      RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        if (row == 0) b_row[v] = K::load(b + start_of(v));
-        sums[row][v] = K::dot(sums[row][v], word, b_row[v]);
+/// The sums of one tile, in registers. It has `columns` of C, and a tile that is wider than a panel
+/// takes several whole ones side by side.
+template <ProductKernel K, int Height, int Vectors>
+class Tile {
+  using L = typename K::L;
+  using T = typename L::Real;
+  using Left = typename K::Left;
+  using Right = typename K::Right;
+  static constexpr int panel_vectors = static_cast<int>(lesser(Vectors, widest_tile<K>));
+  static constexpr Index panel_width = panel_vectors * L::width;
+  static constexpr bool may_be_transposed = std::same_as<Right, T>;
+
+  /// With few registers, a word is so few multiplications that stepping to the next one counts.
+  /// Unrolling costs compile time, so only the tiles that do most of the work get it.
+  static constexpr bool is_unrolled =
+      L::registers == 16 && Vectors == panel_vectors && !SumsIntegers<K> &&
+      (std::same_as<Right, float> ? Height == tallest_tile<K>(Vectors) || Height * Vectors >= 9
+                                  : Height * Vectors == 12);
+
+ public:
+  /// Floats start from the bias, and integers from the start of their row, `first` and on.
+  [[gnu::always_inline]] Tile(const Operands<K>& block, Index first, Index columns, Index at_bias)
+      : block_(block), columns_(Vectors > panel_vectors ? Vectors * L::width : columns) {
+    for_sums([&](int row, int v) __attribute__((always_inline)) {
+      if constexpr (SumsIntegers<K>) {
+        sums_[row][v] = typename K::Sums{} + block.scales.starts[first + row];
+      } else {
+        sums_[row][v] = row == 0 ? bias(at_bias, v) : sums_[0][v];
       }
-    }
-    b += b_stride;
-    at += a_step;
-    keep_as_offset(at);
-  };
-  if constexpr (loads_whole_lines<K> && K::terms == 1 && Vectors >= 3 && Height > 1) {
-    if (prefetch_b) {
-      RANKOPS_UNROLL_BY_2
-      for (; depth > 0; --depth) {
-        RANKOPS_UNROLL
-        for (int v = 0; v < Vectors; ++v) {
-          prefetch_past(b + start_of(v), terms_ahead * b_stride * bytes_of<typename K::Right>);
+    });
+  }
+
+  /// Where vector v starts in a row of C.
+  [[gnu::always_inline]] Index start_of(int v) const {
+    return v + 1 < Vectors || v == 0 ? v * L::width : columns_ - L::width;
+  }
+
+  /// sums += A · B, from A's words a[row][at] on. Each element is one chain in the order of its
+  /// terms, so its bits do not depend on the tile that it falls in.
+  [[gnu::always_inline]] void add_products(const Left* const (&a)[Height], Index at, const Right* b,
+                                           bool prefetch_b) {
+    const Index a_step = block_.a_step;
+    const Index b_stride = block_.packed ? lesser(columns_, panel_width) : block_.b_stride;
+    const Index panel_step = panel_width * (block_.packed ? block_.depth : 1);
+    const auto b_start = [&](int v) __attribute__((always_inline)) {
+      if (Vectors == panel_vectors) return start_of(v);
+      return v / panel_vectors * panel_step + v % panel_vectors * L::width;
+    };
+    Index left = block_.depth;
+    if constexpr (is_unrolled) {
+      if (!may_be_transposed || a_step == 1) {
+        RANKOPS_UNROLL_BY_4
+        for (; left > 0; --left, ++at, b += b_stride) {
+          add_word([&](int row) { return a[row] + at; }, b, b_start);
         }
-        add_word();
+      } else {
+        RANKOPS_UNROLL_BY_4
+        for (const Left* words = a[0] + at; left > 0; --left, words += a_step, b += b_stride) {
+          add_word([&](int row) { return words + row; }, b, b_start);
+        }
       }
       return;
     }
+    const auto next_word = [&]() __attribute__((always_inline)) {
+      add_word([&](int row) { return a[row] + at; }, b, b_start);
+      b += b_stride;
+      at += a_step;
+      keep_as_offset(at);
+    };
+    if constexpr (loads_whole_lines<K> && K::terms == 1 && Vectors >= 3 && Height > 1) {
+      if (prefetch_b) {
+        RANKOPS_UNROLL_BY_2
+        for (; left > 0; --left) {
+          RANKOPS_UNROLL
+          for (int v = 0; v < Vectors; ++v) {
+            prefetch_past(b + b_start(v), terms_ahead * b_stride * bytes_of<Right>);
+          }
+          next_word();
+        }
+        return;
+      }
+    }
+    for (; left > 0; --left) next_word();
   }
-  // Unrolling costs compile time, so only tiles that do most of the work get it.
-  if constexpr (K::L::registers == 16 && Height * Vectors == 12) {
-    RANKOPS_UNROLL_BY_4
-    for (; depth > 0; --depth) add_word();
-  } else {
-    for (; depth > 0; --depth) add_word();
-  }
-}
 
-/// Rows [begin, end), `Height` at a time, and each across the panels of every product. A tile that
-/// is wider than a panel takes several whole ones side by side.
+  /// Stores to the columns from `at` on of each row of C, which may repeat.
+  [[gnu::always_inline]] void store(T* const (&c)[Height], Index at, Index first, Index column) {
+    typename L::Vector results[Height][Vectors];
+    for_sums([&](int row, int v) __attribute__((always_inline)) {
+      results[row][v] = __builtin_bit_cast(typename L::Vector, sums_[row][v]);
+    });
+    if constexpr (SumsIntegers<K>) {
+      if (const float* const row_scales = block_.scales.rows) {
+        for_sums([&](int row, int v) __attribute__((always_inline)) {
+          const auto scale = L::load(block_.scales.columns + column + start_of(v));
+          results[row][v] = L::multiply_add(K::as_floats(sums_[row][v]),
+                                            scale * row_scales[first + row], bias(column, v));
+        });
+      }
+    }
+    const auto put = [&](Store how) __attribute__((always_inline)) {
+      RANKOPS_UNROLL
+      for (int row = 0; row < Height; ++row) {
+        Index own = at;
+        keep_as_offset(own);
+        T* const out = c[row] + own;
+        RANKOPS_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+          results[row][v] =
+              how(L{}, results[row][v], [&]() __attribute__((always_inline)) { return load(out, v); });
+        }
+        if (is_masked()) {
+          L::store_first(out, results[row][0], columns_);
+          continue;
+        }
+        RANKOPS_UNROLL
+        for (int v = 0; v < Vectors; ++v) L::store(out + start_of(v), results[row][v]);
+      }
+    };
+    // The common cases are compiled with their flags known.
+    if (!SumsIntegers<K> && block_.store.accumulate) return put({true, block_.store.rectify});
+    block_.store.rectify ? put({false, true}) : put({false, false});
+  }
+
+ private:
+  /// The factor of which the tile has fewer is in the inner loop, and so stays in registers.
+  template <class Step>
+  [[gnu::always_inline]] static void for_sums(const Step& step) {
+    RANKOPS_UNROLL
+    for (int at = 0; at < Height * Vectors; ++at) {
+      Vectors == panel_vectors ? step(at / Vectors, at % Vectors) : step(at % Height, at / Height);
+    }
+  }
+
+  template <class WordOf, class StartOf>
+  [[gnu::always_inline]] void add_word(const WordOf& word_of, const Right* b, const StartOf& b_start) {
+    decltype(K::splat(word_of(0))) words[Height];
+    decltype(K::load(b)) b_row[Vectors];
+    for_sums([&](int row, int v) __attribute__((always_inline)) {
+      if (v == 0) words[row] = K::splat(word_of(row));
+      if (row == 0) b_row[v] = K::load(b + b_start(v));
+      sums_[row][v] = K::dot(sums_[row][v], words[row], b_row[v]);
+    });
+  }
+
+  [[gnu::always_inline]] bool is_masked() const { return Vectors == 1 && columns_ < L::width; }
+
+  [[gnu::always_inline]] typename L::Vector load(const T* row, int v) const {
+    return is_masked() ? L::load_first(row, columns_) : L::load(row + start_of(v));
+  }
+
+  [[gnu::always_inline]] typename L::Vector bias(Index at, int v) const {
+    return block_.bias != nullptr ? load(block_.bias + at, v) : L::splat(0);
+  }
+
+  const Operands<K>& block_;
+  Index columns_;
+  typename K::Sums sums_[Height][Vectors];
+};
+
+/// Rows [begin, end), `Height` at a time. Each goes across the run's panels, or in a series through
+/// the one panel of each product.
 template <ProductKernel K, int Height, int Vectors>
 [[gnu::noinline]] void multiply_tiles(const Operands<K>& block, const Run& run, Index begin,
                                       Index end) {
-  using L = typename K::L;
-  using T = typename L::Real;
-  using Vector = typename L::Vector;
-  constexpr int panel_vectors = static_cast<int>(lesser(Vectors, widest_tile<K>));
+  using T = typename K::L::Real;
+  constexpr Index width = Vectors * K::L::width;
   const Index b_column = block.packed ? block.depth : 1;  // how far B's panels lie apart, by column
+  const bool in_series = block.series.count > 1;
+  const Series step = in_series ? block.series
+                                : Series{ceil_div(run.end - run.begin, width), 0, width * b_column,
+                                         width, width};
+  const Index column_step = in_series ? 0 : width;
   const bool prefetch_b =
       is_intel_avx512() && (!block.packed || !is_compact<T>(block.depth, panel_columns<K>));
   for (Index first = begin; first < end; first += Height) {
-    if constexpr (Height == tallest_tile<K>(panel_vectors)) {
+    if constexpr (Vectors <= widest_tile<K> && Height == tallest_tile<K>(Vectors)) {
       if (first + Height < end) prefetch_rows<Height>(block, first + Height);
     }
     const typename K::Left* a[Height];
     T* c[Height];
     block.a.locate(first, a);
     block.c.locate(first, c);
-    for (Index product = 0, column = run.begin;;) {
-      const Index columns = lesser(Vectors * L::width, run.end - column);
-      const bool masked = Vectors == 1 && columns < L::width;
-      const Index last = Vectors == 1 ? 0 : columns - L::width;
-      const auto start_of = [&](int v) { return v + 1 < Vectors ? v * L::width : last; };
-      const auto load = [&](const T* row, int v) __attribute__((always_inline)) {
-        return masked ? L::load_first(row, columns) : L::load(row + start_of(v));
-      };
-      const auto bias = [&](int v) __attribute__((always_inline)) {
-        if (block.bias == nullptr) return L::splat(0);
-        return load(block.bias + product * block.series.bias + column, v);
-      };
-      const Index at_c = product * block.series.c + column;
-
-      typename K::Sums sums[Height][Vectors];
-      RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        if constexpr (!SumsIntegers<K>) {
-          sums[0][v] = bias(v);
-        } else if (const std::int32_t* const starts = block.scales.starts) {
-          sums[0][v] = K::load(starts + column + start_of(v));
-        } else {
-          sums[0][v] = typename K::Sums{};
-        }
-        RANKOPS_UNROLL
-        for (int row = 1; row < Height; ++row) sums[row][v] = sums[0][v];
+    const typename K::Right* b = block.b + run.begin * b_column;
+    Index columns = run.end - run.begin;
+    for (Index left = step.count, at_a = 0, at_c = run.begin, at_bias = run.begin;;) {
+      if constexpr (std::same_as<typename K::Right, T> && 2 * Height > tallest_tile<K>(Vectors)) {
+        if (block.lookahead != nullptr) block.lookahead->step();
       }
+      Tile<K, Height, Vectors> tile(block, first, lesser(columns, width), at_bias);
       if (block.prefetch_c) {
         const Index ahead = Vectors == 1 && block.c.index == nullptr ? stream_ahead : 0;
         RANKOPS_UNROLL
         for (int row = 0; row < Height; ++row) {
-          prefetch_past(c[row] + at_c + last, ahead);
+          prefetch_past(c[row] + at_c + tile.start_of(Vectors - 1), ahead);
           if (Vectors > 2) prefetch_past(c[row] + at_c, 0);
         }
       }
-      if (block.lookahead != nullptr) block.lookahead->step();
-      add_products<K>(
-          sums, a, product * block.series.a, block.a_step,
-          block.b + product * block.series.b + column * b_column,
-          block.packed ? lesser(columns, panel_columns<K>) : block.b_stride,
-          [&](int v) __attribute__((always_inline)) {
-            if (Vectors == panel_vectors) return start_of(v);
-            return v / panel_vectors * panel_columns<K> * b_column + v % panel_vectors * L::width;
-          },
-          block.depth, prefetch_b);
-
-      Vector results[Height][Vectors];
-      RANKOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        RANKOPS_UNROLL
-        for (int row = 0; row < Height; ++row) {
-          results[row][v] = __builtin_bit_cast(Vector, sums[row][v]);
-        }
-      }
-      if constexpr (SumsIntegers<K>) {
-        if (const float* const row_scales = block.scales.rows) {
-          RANKOPS_UNROLL
-          for (int v = 0; v < Vectors; ++v) {
-            const Vector scale = L::load(block.scales.columns + column + start_of(v));
-            const Vector start = bias(v);
-            RANKOPS_UNROLL
-            for (int row = 0; row < Height; ++row) {
-              results[row][v] = L::multiply_add(K::as_floats(sums[row][v]),
-                                                scale * row_scales[first + row], start);
-            }
-          }
-        }
-      }
-      const auto put = [&](Store store) __attribute__((always_inline)) {
-        RANKOPS_UNROLL
-        for (int row = 0; row < Height; ++row) {
-          T* const out = c[row] + at_c;
-          RANKOPS_UNROLL
-          for (int v = 0; v < Vectors; ++v) {
-            results[row][v] = store(L{}, results[row][v],
-                                    [&]() __attribute__((always_inline)) { return load(out, v); });
-          }
-          if (masked) {
-            L::store_first(out, results[row][0], columns);
-            continue;
-          }
-          RANKOPS_UNROLL
-          for (int v = 0; v < Vectors; ++v) L::store(out + start_of(v), results[row][v]);
-        }
-      };
-      // The common cases are compiled with their flags known.
-      if (!SumsIntegers<K> && block.store.accumulate) {
-        put({true, block.store.rectify});
-      } else {
-        block.store.rectify ? put({false, true}) : put({false, false});
-      }
-      if ((column += columns) < run.end) continue;
-      if (++product == block.series.count) break;
-      column = run.begin;
+      tile.add_products(a, at_a, b, prefetch_b);
+      tile.store(c, at_c, first, at_bias);
+      if (--left == 0) break;
+      b += step.b;
+      at_a += step.a;
+      at_c += step.c;
+      at_bias += step.bias;
+      columns -= column_step;
     }
   }
 }
 
-/// A single row has too few sums in one panel to hide their latency, so it takes several at once.
-/// Returns the rest of the run.
-template <ProductKernel K>
-[[gnu::always_inline]] inline Run multiply_one_row(const Operands<K>& block, Run run) {
-  constexpr int panels = (8 + widest_tile<K> - 1) / widest_tile<K>;
-  constexpr Index columns = panels * panel_columns<K>;
-  const Index end = run.begin + (run.end - run.begin) / columns * columns;
-  if (end == run.begin || run.vectors != widest_tile<K>) return run;
-  multiply_tiles<K, 1, panels * widest_tile<K>>(block, {run.begin, end, run.vectors}, 0, 1);
-  return {end, run.end, run.vectors};
+/// A low tile has too few sums in one panel to hide their latency, so it takes several at once.
+template <ProductKernel K, int Height, int Vectors>
+[[gnu::always_inline]] inline void multiply_rows(const Operands<K>& block, Run run, Index begin,
+                                                 Index end) {
+  constexpr int panels = (8 + Height * Vectors - 1) / (Height * Vectors);
+  if constexpr (panels > 1 && Vectors == widest_tile<K> && (Height == 1 || !SumsIntegers<K>)) {
+    const Index rest = run.end - (run.end - run.begin) % (panels * panel_columns<K>);
+    if (rest > run.begin) {
+      multiply_tiles<K, Height, panels * Vectors>(block, {run.begin, rest, Vectors}, begin, end);
+    }
+    if (rest == run.end) return;
+    run.begin = rest;
+  }
+  multiply_tiles<K, Height, Vectors>(block, run, begin, end);
 }
 
 /// Each tile costs compile time. So only the kernels that train in float and bf16 have narrow tiles
@@ -274,9 +325,7 @@ constexpr bool has_tile(Index height, int vectors) {
 
 /// Rows [begin, end), in the tallest tiles that fit.
 template <ProductKernel K>
-void multiply_run(const Operands<K>& block, Run run, Index begin, Index end) {
-  if (end == 1) run = multiply_one_row(block, run);
-  if (run.begin == run.end) return;
+void multiply_run(const Operands<K>& block, const Run& run, Index begin, Index end) {
   with_constant<widest_tile<K>>(run.vectors, [&]<int Vectors>() __attribute__((always_inline)) {
     constexpr int tallest = tallest_tile<K>(Vectors);
     // A very low tile has too few sums to hide their latency. So the rows that are left over join
@@ -290,7 +339,7 @@ void multiply_run(const Operands<K>& block, Run run, Index begin, Index end) {
       const Index rows = rest == 2 * height ? rest : height;
       with_constant<tallest>(height, [&]<int Height>() __attribute__((always_inline)) {
         if constexpr (has_tile<K>(Height, Vectors)) {
-          multiply_tiles<K, Height, Vectors>(block, run, end - rest, end - rest + rows);
+          multiply_rows<K, Height, Vectors>(block, run, end - rest, end - rest + rows);
         }
       });
       rest -= rows;

@@ -55,6 +55,8 @@ struct ByteLanes {
   static constexpr int zero_point = 128;
   static constexpr int spare_registers = 1;
 
+  static Int32s excess(Int32s codes) { return codes * zero_point; }
+
   static void store_codes(std::byte* to, Int32s codes) {
     for (int lane = 0; lane < 16; ++lane) to[lane] = static_cast<std::byte>(codes[lane]);
   }
@@ -66,8 +68,7 @@ struct ByteLanes {
     for (int lane = 0; lane < 16; ++lane) {
       for (int shift = 0; shift < 32; shift += 8) {
         sums[lane] =
-            Scalar<std::int32_t>::add(sums[lane], static_cast<std::uint8_t>(a >> shift) *
-                                                      static_cast<std::int8_t>(b[lane] >> shift));
+            Scalar<std::int32_t>::add(sums[lane], static_cast<std::uint8_t>(b[lane] >> shift) * static_cast<std::int8_t>(a >> shift));
       }
     }
     return sums;
