@@ -108,7 +108,7 @@ inline void packed_fc_forward(Cpu& cpu, const PackedFcForwardArgs& args) {
                      .gate = matrices_of(args.gate),
                      .residual = matrices_of(args.residual)},
                     packed_scratch(all.m, all.k),
-                    [&](const MultiplyPacked& job, const Part&) { layout.multiply(job); });
+                    [multiply = layout.multiply](const MultiplyPacked& job, const Part&) { multiply(job); });
 }
 
 }  // namespace rankops

@@ -16,8 +16,12 @@ inline constexpr Index cache_line = 64;
 /// A loop gets one worker for each this much work, about 15 µs. Less would not pay for waking it.
 inline constexpr double cycles_per_worker = 40'000;
 
-/// From this much work on, about 4 µs, a second worker pays if it is awake already.
-inline constexpr double least_shared_cycles = 26'000;
+/// From this much work on, about 3 µs, a second worker pays if it is awake already.
+inline constexpr double least_shared_cycles = 20'000;
+
+/// A thread of the pool polls this often, for some microseconds, before it starts to yield its core.
+/// A yield can take a microsecond, which it would add to a brief call.
+inline constexpr int polls_without_yielding = 256;
 
 /// After this many short calls in quick succession a helper is woken, since it will stay awake.
 inline constexpr int offers_that_pay = 16;
@@ -136,6 +140,10 @@ inline constexpr Index shortest_split_sum = 2 * gemm_depth;
 
 /// Rows of A that stay in cache together. It is a multiple of every full tile's height.
 inline constexpr Index band_rows = 48;
+
+/// A worker gets another task, which balances the threads, for each so many rows. Each task packs its
+/// weights again, which takes about as long as 6 rows.
+inline constexpr Index least_task_rows = 384;
 
 /// Threads cut the columns of weights at multiples of this, so that they share no cache line.
 inline constexpr Index strip_step = 32;

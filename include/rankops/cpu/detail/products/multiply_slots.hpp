@@ -32,7 +32,8 @@ ForwardCut cut_forward(const Shape& output, Cycles cost, int workers, bool stage
     // Whole slots if there are enough, as every band of rows reads its weights again.
     cut.columns = widest;
     const Index pieces = all.slots * ceil_div(all.columns, cut.columns);
-    cut.rows = round_up(ceil_div(all.rows, ceil_div(Index{4} * workers, pieces)), band_rows / 2);
+    const Index tasks_each = lesser(4, ceil_div(pieces * all.rows, workers * least_task_rows));
+    cut.rows = round_up(ceil_div(all.rows, ceil_div(tasks_each * workers, pieces)), band_rows / 4);
   }
   if (staged) {
     constexpr Index most_sums = most_staged_sums<Sum>;
@@ -55,7 +56,7 @@ void multiply_in_parts(Workspace& work, Crew crew, const ForwardCut& cut, const 
   const Index slots = all.series.count;
   const Index strips = ceil_div(all.n, cut.columns);
   const Index bands = ceil_div(all.m, cut.rows);
-  work.for_each(ceil_div(slots, cut.slots) * strips * bands, crew, [&](Index task, int worker) {
+  work.for_each(ceil_div(slots, cut.slots) * strips * bands, crew, [=](Index task, int worker) {
     const Range own = nth_range(task / (strips * bands), cut.slots, slots);
     const Part part{own.begin, nth_range(task % bands, cut.rows, all.m),
                     nth_range(task / bands % strips, cut.columns, all.n)};

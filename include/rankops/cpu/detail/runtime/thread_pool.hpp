@@ -6,8 +6,8 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <functional>
 #include <mutex>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -17,11 +17,18 @@
 
 namespace rankops::detail {
 
-/// Lends helpers to one caller at a time. The caller never waits for a helper to wake up, so the
-/// work has to be such that any number of helpers, or none, completes it.
+/// Lends helpers to one caller at a time. The caller never waits for a helper to wake up: it does
+/// what none has taken.
+///
+/// Passing a cache line between cores can take 0.2 µs, so caller and helpers meet in a single one,
+/// and take a lock or ask the system only if one of them sleeps.
 class ThreadPool {
  public:
-  using Work = std::function<void(Index)>;
+  struct Work {
+    void (*call)(const void* data, Index worker);
+    const void* data;
+    std::span<const std::byte> soon_read;  // helpers fetch all of this at once
+  };
 
   explicit ThreadPool(int helpers) {
     try {
@@ -40,21 +47,22 @@ class ThreadPool {
   /// and a lock that one of them held is never released.
   bool was_forked() const { return getpid() != process_; }
 
-  /// Calls work(0) here, and offers work(1) to work(workers − 1) to helpers until that returns.
+  /// Does the work once for each worker: for 0 here, and for the others wherever a thread is free.
   void run(int workers, const Work& work) noexcept {
-    if (was_forked()) return work(0);
-    work_ = &work;
-    {
-      const std::lock_guard lock(mutex_);
-      offers_ = workers - 1;
+    board_.work = work;
+    board_.state = static_cast<std::uint64_t>(workers - 1);
+    if (asleep_ > 0 && !was_forked()) {
+      { const std::lock_guard lock(mutex_); }  // a helper that is falling asleep has then done so
+      for (int helper = 1; helper < workers; ++helper) offered_.notify_one();
     }
-    for (int helper = 1; helper < workers; ++helper) offered_.notify_one();
-    work(0);
-    offers_ = 0;
-    const auto idle = [this] { return busy_ == 0; };
-    if (spin_until(idle)) return;
+    work.call(work.data, 0);
+    while (const Index offer = take_offer(0)) work.call(work.data, offer);
+    const auto idle = [this] { return board_.state == 0; };
+    if (poll(idle)) return;
     std::unique_lock lock(mutex_);
+    caller_sleeps_ = true;
     finished_.wait(lock, idle);
+    caller_sleeps_ = false;
   }
 
   /// Whether to offer work that takes about as long as waking a helper: if one is still awake, or
@@ -68,21 +76,46 @@ class ThreadPool {
   }
 
  private:
+  /// The state counts the open offers in its low half, and the busy helpers in its high half.
+  static constexpr std::uint64_t one_busy = std::uint64_t{1} << 32U;
+
+  /// Returns a worker's number, or 0 if none is left.
+  Index take_offer(std::uint64_t busy) {
+    std::uint64_t state = board_.state;
+    while (state % one_busy > 0 && !board_.state.compare_exchange_weak(state, state - 1 + busy)) {
+    }
+    return static_cast<Index>(state % one_busy);
+  }
+
+  template <std::predicate Ready>
+  static bool poll(const Ready& ready) {
+    for (int polls = 0; polls < polls_without_yielding; ++polls) {
+      if (ready()) return true;
+#if defined(__SSE2__) && !defined(__CUDACC__)
+      __builtin_ia32_pause();
+#endif
+    }
+    return spin_until(ready);
+  }
+
   void serve() {
-    const auto wanted = [this] { return offers_ > 0 || stopping_; };
+    const auto wanted = [this] { return board_.state % one_busy > 0 || stopping_; };
     while (!stopping_) {
-      if (!spin_until(wanted)) {
+      if (!poll(wanted)) {
         std::unique_lock lock(mutex_);
         ++asleep_;
         offered_.wait(lock, wanted);
         --asleep_;
       }
-      ++busy_;  // before taking an offer, so that the caller cannot miss this helper
-      int offer = offers_;
-      while (offer > 0 && !offers_.compare_exchange_weak(offer, offer - 1)) {
+      const Index offer = take_offer(one_busy);
+      if (offer == 0) continue;
+      const Work work = board_.work;
+      __builtin_prefetch(work.data);
+      for (std::size_t at = 0; at < work.soon_read.size(); at += cache_line) {
+        __builtin_prefetch(&work.soon_read[at]);
       }
-      if (offer > 0) (*work_)(offer);
-      if (--busy_ == 0) {
+      work.call(work.data, offer);
+      if ((board_.state -= one_busy) == 0 && caller_sleeps_) {
         const std::lock_guard lock(mutex_);
         finished_.notify_one();
       }
@@ -103,13 +136,15 @@ class ThreadPool {
   std::mutex mutex_;
   std::condition_variable offered_;
   std::condition_variable finished_;
-  const Work* work_ = nullptr;
-  std::atomic<int> offers_ = 0;
-  std::atomic<int> busy_ = 0;
-  std::atomic<int> asleep_ = 0;
-  std::atomic<bool> stopping_ = false;
   std::chrono::steady_clock::time_point last_brief_;
   int brief_streak_ = 0;
+  struct alignas(2 * cache_line) {  // some processors fetch lines in pairs
+    std::atomic<std::uint64_t> state = 0;
+    Work work{};
+  } board_;
+  std::atomic<int> asleep_ = 0;
+  std::atomic<bool> caller_sleeps_ = false;
+  std::atomic<bool> stopping_ = false;
 };
 
 }  // namespace rankops::detail

@@ -54,23 +54,87 @@ constexpr Index first_where(Index count, const Holds& holds) {
 /// direction of rounding change bits, and each thread has its own.
 class CallersFloatMode {
  public:
-  CallersFloatMode() { std::fegetenv(&mode_); }
+  CallersFloatMode() { get_mode(&mode_); }
 
   template <std::invocable Work>
   void run(const Work& work) const {
     const bool elsewhere = std::this_thread::get_id() != caller_;
-    std::fenv_t own;
+    Mode own;
     if (elsewhere) {
-      std::fegetenv(&own);
-      std::fesetenv(&mode_);
+      get_mode(&own);
+      set_mode(&mode_);
     }
     work();
-    if (elsewhere) std::fesetenv(&own);
+    if (elsewhere) set_mode(&own);
   }
 
  private:
+#if defined(FE_DFL_MODE)  // these take a tenth of the time of the whole environment's
+  using Mode = femode_t;
+  static int get_mode(Mode* mode) { return fegetmode(mode); }
+  static int set_mode(const Mode* mode) { return fesetmode(mode); }
+#else
+  using Mode = std::fenv_t;
+  static int get_mode(Mode* mode) { return std::fegetenv(mode); }
+  static int set_mode(const Mode* mode) { return std::fesetenv(mode); }
+#endif
+
   std::thread::id caller_ = std::this_thread::get_id();
-  std::fenv_t mode_;
+  Mode mode_;
+};
+
+/// The tasks of a loop on several threads. Each worker has its own share of them, so that from call
+/// to call it meets the data that its cache holds. When that is done it helps with the others'.
+class alignas(cache_line) SharedLoop {
+ public:
+  using Call = void (*)(const void* task, Index at, int worker);
+
+  SharedLoop(Index count, int workers, const void* task, Call call)
+      : task_(task),
+        call_(call),
+        count_(count),
+        batch_(ceil_div(count, Index{16} * workers)),
+        share_count_(lesser(workers, max_shares)),
+        share_length_(ceil_div(count, share_count_)) {
+    for (Index share = 0; batch_ < share_length_ && share < share_count_; ++share) {
+      shares_[share].taken.store(batch_, std::memory_order_relaxed);
+    }
+  }
+
+  /// Must be called once for each worker, as the first batch of a share is left to its own.
+  void work_as(Index worker) const {
+    mode_.run([&] {
+      if (worker < share_count_) run_batch(worker, 0, worker);
+      for (Index step = 0; batch_ < share_length_ && step < share_count_; ++step) {
+        const Index share = (worker + step) % share_count_;
+        std::atomic<Index>& taken = shares_[share].taken;
+        while (taken.load(std::memory_order_relaxed) < share_length_) {
+          run_batch(share, taken.fetch_add(batch_, std::memory_order_relaxed), worker);
+        }
+      }
+    });
+  }
+
+ private:
+  static constexpr Index max_shares = 32;
+
+  void run_batch(Index share, Index first, Index worker) const {
+    const Range own = nth_range(share, share_length_, count_);
+    for (Index at = own.begin + first; at < lesser(own.begin + first + batch_, own.end); ++at) {
+      call_(task_, at, static_cast<int>(worker));
+    }
+  }
+
+  const void* task_;
+  Call call_;
+  Index count_;
+  Index batch_;
+  Index share_count_;
+  Index share_length_;
+  CallersFloatMode mode_;
+  mutable struct alignas(cache_line) {
+    std::atomic<Index> taken;
+  } shares_[max_shares];
 };
 
 /// The workers that a loop is cut for. A `brief` one is not worth waking a thread.
@@ -130,10 +194,11 @@ class Workspace {
     for_each(count, crew.brief && !state_.pool->takes_brief_work() ? 1 : crew.size, task);
   }
 
-  /// Calls task(i, worker) for each i < count. No two tasks run at once as one `worker`.
+  /// Calls task(i, worker) for each i < count. No two tasks run at once as one `worker`. Helpers
+  /// fetch the task itself at once, so a brief one is quicker if it holds copies and not references.
   template <std::invocable<Index, int> Task>
   void for_each(Index count, int workers, const Task& task) {
-    run(count, workers, &task, [](const void* erased, Index at, int worker) {
+    run(count, workers, std::as_bytes(std::span(&task, 1)), [](const void* erased, Index at, int worker) {
       (*static_cast<const Task*>(erased))(at, worker);
     });
   }
@@ -150,8 +215,6 @@ class Workspace {
   }
 
  private:
-  using ErasedTask = void (*)(const void*, Index, int);
-
   // Returns whether the context was free.
   static bool claim(CpuState& state) {
     const std::thread::id self = std::this_thread::get_id();
@@ -163,50 +226,24 @@ class Workspace {
                 "time: give each thread its own");
   }
 
-  void run(Index count, int workers, const void* task, ErasedTask call) {
+  void run(Index count, int workers, std::span<const std::byte> task, SharedLoop::Call call) {
     if (workers == 1 || count <= 1) {
-      for (Index at = 0; at < count; ++at) call(task, at, 0);
+      for (Index at = 0; at < count; ++at) call(task.data(), at, 0);
     } else {
       run_in_parallel(count, static_cast<int>(lesser(workers, count)), task, call);
     }
   }
 
-  // Each worker has its own share of the tasks, so that from call to call it meets the data that
-  // its cache holds. When that is done it helps with the others' shares.
-  [[gnu::noinline]] void run_in_parallel(Index count, int workers, const void* task,
-                                         ErasedTask call) {
-    constexpr int max_shares = 32;
-    struct alignas(64) Share {
-      std::atomic<Index> next;
-    } shares[max_shares];
-    const Index batch = ceil_div(count, Index{16} * workers);
-    const int share_count = static_cast<int>(lesser(workers, max_shares));
-    const Index share_length = ceil_div(count, share_count);
-    for (int share = 0; share < share_count; ++share) {
-      shares[share].next.store(share * share_length, std::memory_order_relaxed);
+  [[gnu::noinline]] void run_in_parallel(Index count, int workers, std::span<const std::byte> task,
+                                         SharedLoop::Call call) {
+    const SharedLoop loop(count, workers, task.data(), call);
+    if (state_.pool == nullptr) {
+      return state_.options.executor(workers, [&loop](Index worker) { loop.work_as(worker); });
     }
-    const auto drain = [&](Index worker) {
-      for (int step = 0; step < share_count; ++step) {
-        const Index share = (worker + step) % share_count;
-        const Index end = nth_range(share, share_length, count).end;
-        std::atomic<Index>& next = shares[share].next;
-        for (Index at = 0; (at = next.fetch_add(batch, std::memory_order_relaxed)) < end;) {
-          for (const Index stop = lesser(at + batch, end); at < stop; ++at) {
-            call(task, at, static_cast<int>(worker));
-          }
-        }
-      }
+    const auto work = [](const void* its, Index worker) {
+      static_cast<const SharedLoop*>(its)->work_as(worker);
     };
-    const CallersFloatMode mode;
-    // Two references fit inside std::function, which then allocates nothing.
-    const ThreadPool::Work work = [&mode, &drain](Index worker) {
-      mode.run([&] { drain(worker); });
-    };
-    if (state_.pool != nullptr) {
-      state_.pool->run(workers, work);
-    } else {
-      state_.options.executor(workers, work);
-    }
+    state_.pool->run(workers, {work, &loop, task});
   }
 
   CpuState& state_;

@@ -10,6 +10,7 @@ namespace rankops::detail::inline RANKOPS_ISA {
 
 enum class Strategy : std::uint8_t {
   scaling,       // B is one element, for which a vector would hold one term
+  outer_product,  // there is one term, so all the time goes into storing C
   dots,          // B's columns are read in place, along the sum
   few_rows,      // B is read once, in the order of its memory
   small_series,  // each call of the tile goes through several products
@@ -27,12 +28,16 @@ Index most_in_series(const Multiply<S, W>& job) {
   return first_cache_room<T> / (packed_size<T>(job.k, job.n) + job.n + job.m * job.k);
 }
 
-/// The first two sum in orders of their own, so their choice does not depend on this job's rows and
+/// The first three sum in orders of their own, so their choice does not depend on this job's rows and
 /// columns. The others give the same bits.
 template <ProductKernel K, class S, class W>
 [[gnu::always_inline]] inline Strategy strategy_for(const Multiply<S, W>& job) {
   using T = Computed<S>;
   if (job.k == 1 && job.all_columns == 1) return Strategy::scaling;
+  if (job.k == 1 && job.b.column_stride == 1 && job.all_columns >= 2 * K::L::width &&
+      !job.accumulate) {
+    return Strategy::outer_product;
+  }
   const Index spare_words = job.k / K::terms - least_dot_words;
   if (job.b.row_stride == 1 && spare_words >= 0 &&
       (job.all_columns < dot_columns || job.usual_rows <= spare_words / dot_words_per_row)) {
@@ -70,6 +75,8 @@ class Multiplication {
     switch (strategy_for<K>(job_)) {
       case Strategy::scaling:
         return for_products([&](Index at) { scale(at); });
+      case Strategy::outer_product:
+        return for_products([&](Index at) { outer_product(at); });
       case Strategy::dots:
         return for_products([&](Index at) { as_dots(at); });
       case Strategy::few_rows:
@@ -123,8 +130,7 @@ class Multiplication {
   }
 
   [[gnu::noinline]] void scale(Index at) {
-    using One = Scalar<T>;
-    const T factor = One::load(b(at, 0, 0).data);
+    const T factor = Scalar<T>::load(b(at, 0, 0).data);
     const T start = job_.bias != nullptr ? *bias(at, 0, 0, 1) : 0;
     const AdjacentRows<const S> from = job_.a.from(0, at * job_.series.a);
     const AdjacentRows<T> to = c(at, 0, 0);
@@ -134,6 +140,31 @@ class Multiplication {
       lanes.store(to[row], how(lanes, sums, [&] { return lanes.load(to[row]); }));
     });
     end(at, 0, job_.m, 0, 1, to);
+  }
+
+  [[gnu::noinline]] void outer_product(Index at) {
+    using L = Lanes<T>;
+    static constexpr T zeros[gemm_width<T>] = {};
+    const Finisher<typename K::L, S> finish(job_.destination.ending, false);
+    for (Index column = 0; column < job_.n; column += gemm_width<T>) {
+      const Index columns = lesser(gemm_width<T>, job_.n - column);
+      const W* const factors = b(at, 0, column).data;
+      const T* const starts = job_.bias != nullptr ? bias(at, 0, column, columns) : zeros;
+      const Index band = rows_to_end<K>(columns);
+      for (Index first = 0; first < job_.m; first += band) {
+        const Index rows = lesser(band, job_.m - first);
+        const AdjacentRows<const S> from = job_.a.from(first, at * job_.series.a);
+        const AdjacentRows<T> to = c(at, first, column);
+        for (Index row = 0; row < rows; ++row) {
+          const auto value = L::splat(Scalar<T>::load(from[row]));
+          in_vectors<L>(columns, [=, out = to[row]](auto lanes, Index own) __attribute__((always_inline)) {
+            lanes.store(out + own,
+                        L::multiply_add(value, lanes.load(factors + own), lanes.load(starts + own)));
+          });
+        }
+        finish({rows, columns, to, job_.destination.from(at, first, column)});
+      }
+    }
   }
 
   [[gnu::noinline]] void as_dots(Index at) {
