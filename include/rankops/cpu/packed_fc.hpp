@@ -103,12 +103,13 @@ inline void packed_fc_forward(Cpu& cpu, const PackedFcForwardArgs& args) {
   const ForwardCut cut =
       cut_forward<float>(shape, cost, crew.size, ProductOutput<float>::is_staged(args.output),
                          layout.panel_columns, all.n);
-  multiply_in_parts(work, crew, cut, all, args.output,
-                    {.activation = args.activation,
-                     .gate = matrices_of(args.gate),
-                     .residual = matrices_of(args.residual)},
-                    packed_scratch(all.m, all.k),
-                    [multiply = layout.multiply](const MultiplyPacked& job, const Part&) { multiply(job); });
+  multiply_in_parts(
+      work, crew, cut, all, args.output,
+      {.activation = args.activation,
+       .gate = matrices_of(args.gate),
+       .residual = matrices_of(args.residual)},
+      packed_scratch(all.m, all.k),
+      [multiply = layout.multiply](const MultiplyPacked& job, const Part&) { multiply(job); });
 }
 
 }  // namespace rankops

@@ -117,9 +117,9 @@ struct GeluRule {
     if constexpr (sizeof(typename L::Real) == sizeof(float)) {
       V root = polynomial<L>(a, 0.957603335, -0.0477567278, -0.0178372990, -0.00130436278,
                              0.000634455180, -2.84325142e-5, -1.89742070e-6);
-      root *= root;
-      root *= root;
-      root *= root;
+      root = root * root;
+      root = root * root;
+      root = root * root;
       return root * root;
     } else {
       const V u = L::divide(L::splat(8), a + L::splat(4)) - L::splat(1.25);

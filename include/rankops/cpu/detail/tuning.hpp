@@ -19,8 +19,8 @@ inline constexpr double cycles_per_worker = 40'000;
 /// From this much work on, about 3 µs, a second worker pays if it is awake already.
 inline constexpr double least_shared_cycles = 20'000;
 
-/// A thread of the pool polls this often, for some microseconds, before it starts to yield its core.
-/// A yield can take a microsecond, which it would add to a brief call.
+/// A thread of the pool polls this often, for some microseconds, before it starts to yield its
+/// core. A yield can take a microsecond, which it would add to a brief call.
 inline constexpr int polls_without_yielding = 256;
 
 /// After this many short calls in quick succession a helper is woken, since it will stay awake.
@@ -141,8 +141,8 @@ inline constexpr Index shortest_split_sum = 2 * gemm_depth;
 /// Rows of A that stay in cache together. It is a multiple of every full tile's height.
 inline constexpr Index band_rows = 48;
 
-/// A worker gets another task, which balances the threads, for each so many rows. Each task packs its
-/// weights again, which takes about as long as 6 rows.
+/// A worker gets another task, which balances the threads, for each so many rows. Each task packs
+/// its weights again, which takes about as long as 6 rows.
 inline constexpr Index least_task_rows = 384;
 
 /// Threads cut the columns of weights at multiples of this, so that they share no cache line.
@@ -159,10 +159,17 @@ inline constexpr Index least_terms_for_one_row = 24;
 /// an aligned copy pays.
 inline constexpr Index most_rows_in_place = 96;
 
+/// A block of packed weights has at most this many bytes, unless a single panel has more. Twice
+/// as many left too little of a Zen 3's second cache for the rows, and took 6% longer.
+inline constexpr Index packed_block_bytes = Index{128} << 10U;
+
 /// Rows pass packed weights in bands of up to this many bytes and so many times `band_rows`. A band
 /// shares the second cache with a block of weights, and each band reads all weights again.
 inline constexpr Index packed_band_bytes = Index{512} << 10U;
 inline constexpr Index most_packed_bands = 4;
+
+/// An activation takes this many vectors at once. More would leave no registers for its constants.
+inline constexpr int activated_together = 3;
 
 /// How many terms ahead the tile prefetches B, on the processors that need it.
 inline constexpr Index terms_ahead = 8;

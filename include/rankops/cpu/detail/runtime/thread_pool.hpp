@@ -52,7 +52,9 @@ class ThreadPool {
     board_.work = work;
     board_.state = static_cast<std::uint64_t>(workers - 1);
     if (asleep_ > 0 && !was_forked()) {
-      { const std::lock_guard lock(mutex_); }  // a helper that is falling asleep has then done so
+      {
+        const std::lock_guard lock(mutex_);
+      }  // a helper that is falling asleep has then done so
       for (int helper = 1; helper < workers; ++helper) offered_.notify_one();
     }
     work.call(work.data, 0);

@@ -195,12 +195,14 @@ class Workspace {
   }
 
   /// Calls task(i, worker) for each i < count. No two tasks run at once as one `worker`. Helpers
-  /// fetch the task itself at once, so a brief one is quicker if it holds copies and not references.
+  /// fetch the task itself at once, so a brief one is quicker if it holds copies and not
+  /// references.
   template <std::invocable<Index, int> Task>
   void for_each(Index count, int workers, const Task& task) {
-    run(count, workers, std::as_bytes(std::span(&task, 1)), [](const void* erased, Index at, int worker) {
-      (*static_cast<const Task*>(erased))(at, worker);
-    });
+    run(count, workers, std::as_bytes(std::span(&task, 1)),
+        [](const void* erased, Index at, int worker) {
+          (*static_cast<const Task*>(erased))(at, worker);
+        });
   }
 
   /// Calls body(range) for runs that together cover [0, count). Results must not depend on where

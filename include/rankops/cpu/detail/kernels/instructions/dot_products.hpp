@@ -136,7 +136,8 @@ struct ByteLanes {
   [[gnu::always_inline]] static Int32s excess(Int32s codes) { return codes & (codes >> 31); }
 
   [[gnu::always_inline]] static void store_codes(std::byte* to, Int32s codes) {
-    const __m256i halves = _mm256_packs_epi32(__m256i(codes >> 31), _mm256_abs_epi32(__m256i(codes)));
+    const __m256i halves =
+        _mm256_packs_epi32(__m256i(codes >> 31), _mm256_abs_epi32(__m256i(codes)));
     const __m256i words = _mm256_permute4x64_epi64(_mm256_packs_epi16(halves, halves), 0b1000);
     __builtin_memcpy(to, &words, 2 * sizeof(Left));
   }

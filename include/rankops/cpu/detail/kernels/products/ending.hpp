@@ -1,7 +1,7 @@
 // The one way from a product's finished sums to its output, and its mirror in a backward pass.
 #pragma once
 
-#include "rankops/cpu/detail/kernels/lanes.hpp"
+#include "rankops/cpu/detail/kernels/abreast.hpp"
 #include "rankops/ops/activation.hpp"
 
 namespace rankops::detail {
@@ -104,11 +104,17 @@ template <class T>
   with_rule(activation, [=]<class Rule>(Rule) {
     if constexpr (Rule::kept != Kept::nothing) {
       for (Index row = 0; row < (one_run ? 1 : rows); ++row) {
-        T* const own = sums[row];
-        in_vectors<L>(one_run ? rows * columns : columns,
-                      [own](auto lanes, Index at) __attribute__((always_inline)) {
-                        lanes.store(own + at, Rule::template value<L>(lanes.load(own + at)));
-                      });
+        T* own = sums[row];
+        Index left = one_run ? rows * columns : columns;
+        if constexpr (std::same_as<T, float>) {
+          using Wide = Abreast<L, activated_together>;
+          for (; left >= Wide::width; left -= Wide::width, own += Wide::width) {
+            Wide::store(own, Rule::template value<Wide>(Wide::load(own)));
+          }
+        }
+        in_vectors<L>(left, [own](auto lanes, Index at) __attribute__((always_inline)) {
+          lanes.store(own + at, Rule::template value<L>(lanes.load(own + at)));
+        });
       }
     }
   });

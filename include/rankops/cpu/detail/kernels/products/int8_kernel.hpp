@@ -51,9 +51,10 @@ template <class Ints, class Combine>
     return lanes[0];
   } else {
     return [&]<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
-      return fold_lanes(combine(__builtin_shufflevector(lanes, lanes, Lane...),
-                                __builtin_shufflevector(lanes, lanes, Lane + int{sizeof...(Lane)}...)),
-                        combine);
+      return fold_lanes(
+          combine(__builtin_shufflevector(lanes, lanes, Lane...),
+                  __builtin_shufflevector(lanes, lanes, Lane + int{sizeof...(Lane)}...)),
+          combine);
     }(std::make_integer_sequence<int, sizeof lanes / 8>());
   }
 }
@@ -68,39 +69,76 @@ template <class Ints, class Combine>
   return __builtin_bit_cast(float, fold_lanes(sizes, larger));
 }
 
-/// Writes each row as whole vectors of words. A row that is not finite gets the scale NaN. For each
-/// block of `most_exact_terms`, `starts` gets the value from which each row's sums must start.
+/// Turns one row of input into codes.
+class RowCoder {
+  using L = Lanes<float>;
+
+ public:
+  [[gnu::always_inline]] explicit RowCoder(float largest)
+      : largest_(largest),
+        lift_(largest < 0x1p-64F ? 0x1p64F : 1),  // or the next quotient could overflow
+        factor_(largest > 0 ? largest_code / (largest * lift_) : 0) {}
+
+  /// If not, the row has no codes, and its scale is NaN.
+  bool is_finite() const { return largest_ <= RealLimits<float>::largest; }
+  float scale() const { return is_finite() ? largest_ / largest_code : __builtin_nanf(""); }
+
+  [[gnu::always_inline]] Int32s operator()(L::Vector values) const {
+    constexpr float shift = 0x1.8p23F;  // adding it leaves the nearest whole number in the low bits
+    const auto shifted = L::multiply_add(values * lift_, L::splat(factor_), L::splat(shift));
+    return __builtin_bit_cast(Int32s, shifted) - __builtin_bit_cast(std::int32_t, shift);
+  }
+
+ private:
+  float largest_;
+  float lift_;
+  float factor_;
+};
+
+[[gnu::always_inline]] inline std::int32_t total_of(Int32s lanes) {
+  return fold_lanes(lanes, [](auto a, auto b) { return a + b; });
+}
+
+/// The sum of a row's codes times a column of at most `most_exact_terms`, which fills whole
+/// vectors.
+[[gnu::always_inline]] inline std::int32_t dot_codes(const RowCoder& coder, const float* row,
+                                                     const std::int32_t* column, Index terms) {
+  Int32s sums{};
+  in_vectors<Lanes<float>>(terms, [&](auto lanes, Index at) __attribute__((always_inline)) {
+    sums += coder(lanes.load(row + at)) * Int8Kernel::load(column + at);
+  });
+  return total_of(sums);
+}
+
+/// Writes each row as whole vectors of words, and its scale. For each block of `most_exact_terms`,
+/// `starts` gets the value from which each row's sums must start.
 template <std::same_as<Int8Kernel> K>
 void quantize_inputs(const AdjacentRows<const float> from, Index rows, Index terms,
                      const AdjacentRows<typename K::Left> to, float* scales, std::int32_t* starts) {
   using L = typename K::L;
-  constexpr float shift = 0x1.8p23F;  // adding it leaves the nearest whole number in the low bits
   // All the largest values come first, so that the rows do not wait for each other's.
   for (Index row = 0; row < rows; ++row) scales[row] = largest_size(from[row], terms);
   for (Index row = 0; row < rows; ++row) {
-    const float largest = scales[row];
-    const bool finite = largest <= RealLimits<float>::largest;
-    const float lift = largest < 0x1p-64F ? 0x1p64F : 1;  // or the next quotient could overflow
-    const float factor = largest > 0 ? largest_code / (largest * lift) : 0;
-    scales[row] = finite ? largest / largest_code : __builtin_nanf("");
-    for (Index first = 0, block = 0; block == 0 || first < terms; first += most_exact_terms, ++block) {
+    const RowCoder coder(scales[row]);
+    scales[row] = coder.scale();
+    for (Index first = 0, block = 0; block == 0 || first < terms;
+         first += most_exact_terms, ++block) {
       const Index count = lesser(most_exact_terms, terms - first);
       const float* const values = from[row] + first;
       auto* const bytes = reinterpret_cast<std::byte*>(to[row] + first / K::terms);
       Int32s excess{};
       const auto put = [&](Index at, typename L::Vector value) __attribute__((always_inline)) {
-        const auto shifted = L::multiply_add(value * lift, L::splat(factor), L::splat(shift));
-        const Int32s codes =
-            __builtin_bit_cast(Int32s, shifted) - __builtin_bit_cast(std::int32_t, shift);
+        const Int32s codes = coder(value);
         ByteLanes::store_codes(bytes + to_size(at) * sizeof(typename K::Left) / K::terms, codes);
         excess += ByteLanes::excess(codes);
       };
-      const Index read = finite ? count : 0;
-      in_vectors<L>(read, [&](auto lanes, Index at) __attribute__((always_inline)) { put(at, lanes.load(values + at)); });
+      const Index read = coder.is_finite() ? count : 0;
+      in_vectors<L>(read, [&](auto lanes, Index at)
+                              __attribute__((always_inline)) { put(at, lanes.load(values + at)); });
       for (Index at = round_up(read, L::width); at < round_up(count, K::terms); at += L::width) {
         put(at, L::splat(0));
       }
-      starts[block * rows + row] = -fold_lanes(excess, [](auto a, auto b) { return a + b; });
+      starts[block * rows + row] = -total_of(excess);
     }
   }
 }

@@ -9,12 +9,12 @@
 namespace rankops::detail::inline RANKOPS_ISA {
 
 enum class Strategy : std::uint8_t {
-  scaling,       // B is one element, for which a vector would hold one term
+  scaling,        // B is one element, for which a vector would hold one term
   outer_product,  // there is one term, so all the time goes into storing C
-  dots,          // B's columns are read in place, along the sum
-  few_rows,      // B is read once, in the order of its memory
-  small_series,  // each call of the tile goes through several products
-  blocks         // the tile goes through blocks of B that stay in the second cache
+  dots,           // B's columns are read in place, along the sum
+  few_rows,       // B is read once, in the order of its memory
+  small_series,   // each call of the tile goes through several products
+  blocks          // the tile goes through blocks of B that stay in the second cache
 };
 
 /// How many products of a series one call of the tile takes. Those that are a single tile each, and
@@ -28,8 +28,8 @@ Index most_in_series(const Multiply<S, W>& job) {
   return first_cache_room<T> / (packed_size<T>(job.k, job.n) + job.n + job.m * job.k);
 }
 
-/// The first three sum in orders of their own, so their choice does not depend on this job's rows and
-/// columns. The others give the same bits.
+/// The first three sum in orders of their own, so their choice does not depend on this job's rows
+/// and columns. The others give the same bits.
 template <ProductKernel K, class S, class W>
 [[gnu::always_inline]] inline Strategy strategy_for(const Multiply<S, W>& job) {
   using T = Computed<S>;
@@ -157,10 +157,11 @@ class Multiplication {
         const AdjacentRows<T> to = c(at, first, column);
         for (Index row = 0; row < rows; ++row) {
           const auto value = L::splat(Scalar<T>::load(from[row]));
-          in_vectors<L>(columns, [=, out = to[row]](auto lanes, Index own) __attribute__((always_inline)) {
-            lanes.store(out + own,
-                        L::multiply_add(value, lanes.load(factors + own), lanes.load(starts + own)));
-          });
+          in_vectors<L>(columns,
+                        [=, out = to[row]](auto lanes, Index own) __attribute__((always_inline)) {
+                          lanes.store(out + own, L::multiply_add(value, lanes.load(factors + own),
+                                                                 lanes.load(starts + own)));
+                        });
         }
         finish({rows, columns, to, job_.destination.from(at, first, column)});
       }

@@ -14,7 +14,7 @@ struct PackedSlots {
   Index columns = 0;
   const std::byte* panels = nullptr;
   Index slot_bytes = 0;
-  const float* scales = nullptr;         // [slots, columns]
+  const float* scales = nullptr;  // [slots, columns]
 };
 
 /// As `Multiply`, for the slots and the columns of B at which `destination` starts. The first of
@@ -102,7 +102,11 @@ class PackedMultiplication {
     to_ = job_.destination.from(at, row, 0);
     c_ = job_.c.from(row, at * job_.series.c);
     bias_ = job_.bias != nullptr ? job_.bias + at * job_.series.bias : nullptr;
-    convert(job_.a.from(row, at * job_.series.a), rows);
+    const AdjacentRows<const float> from = job_.a.from(row, at * job_.series.a);
+    if constexpr (SumsIntegers<K>) {
+      if (job_.b.columns == 1 && job_.k <= depth) return as_dots_of_codes(from, rows);
+    }
+    convert(from, rows);
     if constexpr (!SumsIntegers<K>) {
       if (job_.b.columns == 1 && job_.k / K::terms >= least_dot_words) return as_dots(rows);
     }
@@ -110,7 +114,7 @@ class PackedMultiplication {
     const Index column_bytes = greater(lesser(job_.k, depth), 1) * bytes_of<W>;
     const Index most = rows == 1 && job_.k <= most_exact_terms
                            ? job_.n + panel_columns<K>
-                           : lesser(gemm_width<float>, gemm_depth * 1024 / column_bytes);
+                           : lesser(gemm_width<float>, packed_block_bytes / column_bytes);
     const Index width = greater(most / panel_columns<K>, 1) * panel_columns<K>;
     for (Index column = 0; column < job_.n; column += width) {
       const Index columns = lesser(width, job_.n - column);
@@ -183,7 +187,8 @@ class PackedMultiplication {
       for (Index row = 0; row < rows; row += band) {
         block.a = a_.from(row, term / K::terms);
         block.c = c_.from(row, column);
-        if constexpr (SumsIntegers<K>) block.scales = {row_starts_ + row, row_scales_ + row, scales(column)};
+        if constexpr (SumsIntegers<K>)
+          block.scales = {row_starts_ + row, row_scales_ + row, scales(column)};
         block.multiply(lesser(band, rows - row));
         if (ends) finish_({lesser(band, rows - row), columns, block.c, to_.from(0, row, column)});
       }
@@ -192,7 +197,8 @@ class PackedMultiplication {
 
   /// The sums of the blocks pass through C as integers, and are added in 64 bits.
   void sum_exactly(Index rows, Index column, Index columns) const {
-    auto* const totals = reinterpret_cast<std::int64_t*>(row_scales_ + round_up(rows * (1 + ceil_div(job_.k, depth)), 2));
+    auto* const totals = reinterpret_cast<std::int64_t*>(
+        row_scales_ + round_up(rows * (1 + ceil_div(job_.k, depth)), 2));
     const AdjacentRows<float> c = c_.from(0, column);
     for (Index term = 0; term < job_.k; term += depth) {
       Block<K> block = block_at(term, column, columns);
@@ -225,6 +231,22 @@ class PackedMultiplication {
           rows, 0);
     }
     finish_({rows, 1, c_, to_});
+  }
+
+  void as_dots_of_codes(const AdjacentRows<const float>& from, Index rows) const {
+    auto* const column = reinterpret_cast<std::int32_t*>(job_.pack);
+    const auto* const codes = reinterpret_cast<const Code*>(panels(0, 0));
+    for (Index at = 0; at < round_up(job_.k, L::width); ++at) {
+      column[at] = static_cast<std::int8_t>(codes[at].bits - ByteLanes::zero_point);
+    }
+    for (Index row = 0; row < rows; ++row) *c_[row] = largest_size(from[row], job_.k);
+    for (Index row = 0; row < rows; ++row) {
+      const RowCoder coder(*c_[row]);
+      const auto sum = coder.is_finite() ? dot_codes(coder, from[row], column, job_.k) : 0;
+      *c_[row] = Scalar<float>::multiply_add(static_cast<float>(sum), *scales(0) * coder.scale(),
+                                             bias_ != nullptr ? *bias_ : 0);
+    }
+    Finisher<L, float>(to_.ending, false)({rows, 1, c_, to_});
   }
 
   const MultiplyPacked& job_;

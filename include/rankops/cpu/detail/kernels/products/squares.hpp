@@ -58,7 +58,7 @@ class Squares {
 
   /// The same for rows of any `length` from `side` on. The last square repeats some elements.
   [[gnu::always_inline]] static void transpose_rows(const T* from, Index from_stride, Index length,
-                                               T* to, Index to_stride) {
+                                                    T* to, Index to_stride) {
     for (; length >= side; length -= side, from += side, to += side * to_stride) {
       transpose(from, from_stride, to, to_stride);
     }

@@ -27,8 +27,8 @@ struct Run {
   Index vectors;
 };
 
-/// What turns integer sums into floats: (the row's start + sum) · row · column. `columns` may be read
-/// for a vector past its end. Without `rows`, C gets the bits of start + sum.
+/// What turns integer sums into floats: (the row's start + sum) · row · column. `columns` may be
+/// read for a vector past its end. Without `rows`, C gets the bits of start + sum.
 struct Scales {
   const std::int32_t* starts;
   const float* rows;
@@ -197,8 +197,8 @@ class Tile {
         T* const out = c[row] + own;
         RANKOPS_UNROLL
         for (int v = 0; v < Vectors; ++v) {
-          results[row][v] =
-              how(L{}, results[row][v], [&]() __attribute__((always_inline)) { return load(out, v); });
+          results[row][v] = how(L{}, results[row][v],
+                                [&]() __attribute__((always_inline)) { return load(out, v); });
         }
         if (is_masked()) {
           L::store_first(out, results[row][0], columns_);
@@ -224,7 +224,8 @@ class Tile {
   }
 
   template <class WordOf, class StartOf>
-  [[gnu::always_inline]] void add_word(const WordOf& word_of, const Right* b, const StartOf& b_start) {
+  [[gnu::always_inline]] void add_word(const WordOf& word_of, const Right* b,
+                                       const StartOf& b_start) {
     decltype(K::splat(word_of(0))) words[Height];
     decltype(K::load(b)) b_row[Vectors];
     for_sums([&](int row, int v) __attribute__((always_inline)) {
@@ -258,9 +259,9 @@ template <ProductKernel K, int Height, int Vectors>
   constexpr Index width = Vectors * K::L::width;
   const Index b_column = block.packed ? block.depth : 1;  // how far B's panels lie apart, by column
   const bool in_series = block.series.count > 1;
-  const Series step = in_series ? block.series
-                                : Series{ceil_div(run.end - run.begin, width), 0, width * b_column,
-                                         width, width};
+  const Series step =
+      in_series ? block.series
+                : Series{ceil_div(run.end - run.begin, width), 0, width * b_column, width, width};
   const Index column_step = in_series ? 0 : width;
   const bool prefetch_b =
       is_intel_avx512() && (!block.packed || !is_compact<T>(block.depth, panel_columns<K>));

@@ -68,7 +68,8 @@ struct ByteLanes {
     for (int lane = 0; lane < 16; ++lane) {
       for (int shift = 0; shift < 32; shift += 8) {
         sums[lane] =
-            Scalar<std::int32_t>::add(sums[lane], static_cast<std::uint8_t>(b[lane] >> shift) * static_cast<std::int8_t>(a >> shift));
+            Scalar<std::int32_t>::add(sums[lane], static_cast<std::uint8_t>(b[lane] >> shift) *
+                                                      static_cast<std::int8_t>(a >> shift));
       }
     }
     return sums;
