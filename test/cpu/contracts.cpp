@@ -233,16 +233,16 @@ class Workload {
   void add_scores() {
     constexpr Index count = 50'001;
     const View<T> loss_bytes = output({8});
-    calls_.emplace_back([=, logits = input({count}), weights = input({count}),
-                         labels = keep<T>({count}, random_.integers(count, 0, 1)),
-                         grad = output({count}),
-                         counts = keep<Index>({2, 9}, Integers(18))](Cpu& cpu) {
-      double loss = 0;
-      logistic_loss<T>(cpu, {logits, labels, weights, {&loss, {}}, add_to(grad), 0.1});
-      const auto bytes = std::bit_cast<std::array<std::uint8_t, 8>>(loss);
-      std::transform(bytes.begin(), bytes.end(), loss_bytes.data(), from_double<T>);
-      count_scores<T>(cpu, {logits, labels, counts});
-    });
+    calls_.emplace_back(
+        [=, logits = input({count}), weights = keep<T>({count}, random_.integers(count, 0, 3)),
+         labels = keep<T>({count}, random_.integers(count, 0, 1)), grad = output({count}),
+         counts = keep<Index>({2, 9}, Integers(18))](Cpu& cpu) {
+          double loss = 0;
+          logistic_loss<T>(cpu, {logits, labels, weights, {&loss, {}}, add_to(grad), 0.1});
+          const auto bytes = std::bit_cast<std::array<std::uint8_t, 8>>(loss);
+          std::transform(bytes.begin(), bytes.end(), loss_bytes.data(), from_double<T>);
+          count_scores<T>(cpu, {logits, labels, counts});
+        });
   }
 
   Random random_;

@@ -58,12 +58,13 @@ inline constexpr Index joined_band_bytes = 16'384;
 inline constexpr Index index_block = 1024;
 inline constexpr Index located_rows = 256;
 
-/// A search for many keys has this many between one stage and the next. That was 1.1 times as fast
-/// as taking blocks of keys through one stage after another, and twice as fast as no prefetching.
+/// A loop over many keys prefetches the record or the bucket of the key this far ahead. That was
+/// twice as fast as no prefetching.
 inline constexpr Index keys_ahead = 32;
 
-/// The search of a served table takes this many keys through each stage. On Zipf keys, such bursts
-/// were 1.3 times as fast as one key for each stage in turn, and longer ones lost on uniform keys.
+/// The search of a trainer's or a server's table takes this many keys through each stage. On Zipf
+/// keys, such bursts were 1.3 times as fast as one key for each stage in turn, and longer ones lost
+/// on uniform keys.
 inline constexpr Index burst_keys = 32;
 
 /// The radix sort takes at most this many bits in a pass, so its cursors fit the first cache.
