@@ -33,8 +33,7 @@ class FewRows {
   void add_products(AdjacentRows<const T> a, AdjacentRows<const S> b, Index terms) {
     const Index passes = ceil_div(rows_, tallest);
     with_constant<tallest>(ceil_div(rows_, passes), [&]<int Height>() {
-      constexpr int words =
-          static_cast<int>(lesser(8, (L::registers - K::terms * K::terms) / (Height + 1)));
+      constexpr int words = static_cast<int>(lesser(8, (L::registers - 1) / (Height + K::terms)));
       constexpr Index taken = words * K::terms;
       // If the next terms of B follow on in memory, the passes take turns to prefetch them.
       const Index step = b.stride == columns_ ? taken * L::width * bytes_of<S> / passes : 0;

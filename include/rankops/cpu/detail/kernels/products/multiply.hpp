@@ -35,7 +35,7 @@ template <ProductKernel K, class S, class W>
   using T = Computed<S>;
   if (job.k == 1 && job.all_columns == 1) return Strategy::scaling;
   if (job.k == 1 && job.b.column_stride == 1 && job.all_columns >= 2 * K::L::width &&
-      !job.accumulate) {
+      job.destination.ending != nullptr && !job.accumulate) {
     return Strategy::outer_product;
   }
   const Index spare_words = job.k / K::terms - least_dot_words;

@@ -89,8 +89,9 @@ class PackedMultiplication {
     PackedMultiplication work(job);
     const Index band = packed_band(job.k);
     for (Index at = 0; at < job.series.count; ++at) {
-      for (Index row = 0; row < job.m; row += band)
+      for (Index row = 0; row < job.m; row += band) {
         work.multiply(at, row, lesser(band, job.m - row));
+      }
     }
   }
 
@@ -187,8 +188,9 @@ class PackedMultiplication {
       for (Index row = 0; row < rows; row += band) {
         block.a = a_.from(row, term / K::terms);
         block.c = c_.from(row, column);
-        if constexpr (SumsIntegers<K>)
+        if constexpr (SumsIntegers<K>) {
           block.scales = {row_starts_ + row, row_scales_ + row, scales(column)};
+        }
         block.multiply(lesser(band, rows - row));
         if (ends) finish_({lesser(band, rows - row), columns, block.c, to_.from(0, row, column)});
       }
@@ -233,6 +235,7 @@ class PackedMultiplication {
     finish_({rows, 1, c_, to_});
   }
 
+  /// The same for codes, which then need not be stored.
   void as_dots_of_codes(const AdjacentRows<const float>& from, Index rows) const {
     auto* const column = reinterpret_cast<std::int32_t*>(job_.pack);
     const auto* const codes = reinterpret_cast<const Code*>(panels(0, 0));

@@ -101,10 +101,11 @@ class Tile {
   static constexpr Index panel_width = panel_vectors * L::width;
   static constexpr bool may_be_transposed = std::same_as<Right, T>;
 
-  /// With few registers, a word is so few multiplications that stepping to the next one counts.
+  /// With AVX2, a word is so few instructions that stepping to the next one counts.
   /// Unrolling costs compile time, so only the tiles that do most of the work get it.
   static constexpr bool is_unrolled =
-      L::registers == 16 && Vectors == panel_vectors && !SumsIntegers<K> &&
+      L::registers == 16 && has_fused_multiply_add && Vectors == panel_vectors &&
+      !SumsIntegers<K> &&
       (std::same_as<Right, float> ? Height == tallest_tile<K>(Vectors) || Height * Vectors >= 9
                                   : Height * Vectors == 12);
 
