@@ -69,7 +69,7 @@ inline const Index* one_id_each(Workspace& work, Index bags) {
 }
 
 inline const Index* checked_offsets(Workspace& work, const char* op, const IndexView<Host>& view,
-                                    const BagRules& rules) {
+                                    const BagRules& rules, const OffsetWords& words = {}) {
   if (!view.present()) return one_id_each(work, rules.bags);
   const Index* const offsets = read_bits(work, view);
   bool suspect = false;
@@ -78,7 +78,7 @@ inline const Index* checked_offsets(Workspace& work, const char* op, const Index
             rules.refuses_offset(rules.bags, 0, offsets[rules.bags]);
   for (Index at = 0, previous = 0; suspect && at <= rules.bags; previous = offsets[at++]) {
     if (rules.refuses_offset(at, previous, offsets[at])) {
-      refuse_bag_offset(op, at, previous, value_at(view, at), rules.id_count);
+      refuse_bag_offset(op, at, previous, value_at(view, at), rules.id_count, words);
     }
   }
   return offsets;
