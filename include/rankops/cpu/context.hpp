@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <concepts>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -59,6 +60,7 @@ struct CpuState {
   Arena arena;
   Arena headers;  // apart, so that a failed exchange of headers sets little memory aside
   std::atomic<std::thread::id> caller{};  // the thread that is inside a call, if any
+  std::atomic<bool> runs_tasks = false;   // those of `Cpu::for_each`
   std::unique_ptr<ThreadPool> pool;
 };
 
@@ -82,6 +84,12 @@ class Cpu {
   /// The scratch memory held between calls: what the largest call so far needed.
   Index scratch_bytes() const { return state_->arena.capacity() + state_->headers.capacity(); }
 
+  /// Calls task(i) for each i < count, in any order, on all of the context's threads. If tasks
+  /// throw, it starts no more of them, and rethrows the first exception. A task that uses this
+  /// context gets an `Error`. It is defined in for_each.hpp.
+  template <std::invocable<Index> Task>
+  void for_each(Index count, Task&& task);
+
  private:
   friend detail::CpuAccess;
 
@@ -91,7 +99,14 @@ class Cpu {
 };
 
 struct detail::CpuAccess {
-  static CpuState& state(Cpu& cpu) { return *cpu.state_; }
+  static CpuState& state(Cpu& cpu) {
+    if (cpu.state_->runs_tasks.load(std::memory_order_relaxed)) {
+      fail<Error>("Cpu",
+                  "this context is running the tasks of for_each, and serves one caller at a "
+                  "time: give a task that calls an operator a context of its own");
+    }
+    return *cpu.state_;
+  }
 
   /// A default context that takes no memory to make, for calls that must not fail before they can
   /// tell the other ranks.

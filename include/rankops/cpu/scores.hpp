@@ -17,12 +17,12 @@ Examples<Real> part_of(const Examples<Real>& all, Range part) {
 }
 
 /// The call's examples, packed and widened, after refusing the first that is not valid.
-template <class Real, class Args, class T>
-Examples<Real> checked_examples(Workspace& work, const char* op, const Args& args,
+template <class Real, class T>
+Examples<Real> checked_examples(Workspace& work, const char* op, const char* logits_name,
+                                const View<const T>& logits, const View<const T>& labels,
                                 const View<const T>& weights, Labels allowed) {
-  const Examples<Real> all{args.logits.size(),
-                           staged_input<Real>(work, args.logits, Need::row_major).data(),
-                           staged_input<Real>(work, args.labels, Need::row_major).data(),
+  const Examples<Real> all{logits.size(), staged_input<Real>(work, logits, Need::row_major).data(),
+                           staged_input<Real>(work, labels, Need::row_major).data(),
                            staged_input<Real>(work, weights, Need::row_major).data()};
   const Cycles cost = cycles_to_move(1, all.count * bytes_of<Real>);
   const bool any = any_range(work, all.count, cost, [&](Range part) {
@@ -34,7 +34,7 @@ Examples<Real> checked_examples(Workspace& work, const char* op, const Args& arg
     const Real weight = all.weights != nullptr ? all.weights[at] : 1;
     if (is_valid_example(allowed, all.logits[at], all.labels[at], weight)) continue;
     BadExample{allowed, static_cast<double>(all.labels[at]), static_cast<double>(weight), at}
-        .refuse(op);
+        .refuse(op, logits_name);
   }
   return all;
 }
@@ -53,8 +53,8 @@ void logistic_loss(Cpu& cpu, const LogisticLossArgs<T, Host>& args) {
   using Real = SumType<T>;
   check(args);
   Workspace work(cpu);
-  const auto examples =
-      checked_examples<Real>(work, "logistic_loss", args, args.weights, Labels::chances);
+  const auto examples = checked_examples<Real>(work, "logistic_loss", "logits", args.logits,
+                                               args.labels, args.weights, Labels::chances);
   const StagedOutput<Real, T> grad(work, args.grad_logits, Need::row_major, Writer::overwrites);
   const Index tasks = ceil_div(examples.count, losses_in_a_task);
   auto* const sums = work.take<double>(tasks);
@@ -82,9 +82,10 @@ void count_scores(Cpu& cpu, const CountScoresArgs<T, Host>& args) {
   using Real = SumType<T>;
   check(args);
   Workspace work(cpu);
-  run_kernel(CountExamples<Real>{
-      checked_examples<Real>(work, "count_scores", args, View<const T>(), Labels::binary),
-      matrix_of(args.counts), static_cast<int>(args.counts.shape()[1])});
+  run_kernel(
+      CountExamples<Real>{checked_examples<Real, T>(work, "count_scores", "logits", args.logits,
+                                                    args.labels, {}, Labels::binary),
+                          matrix_of(args.counts), static_cast<int>(args.counts.shape()[1])});
 }
 
 }  // namespace rankops

@@ -29,6 +29,14 @@ struct CountScoresArgs {
   View<Index, Space> counts{};    ///< [2, B], added to
 };
 
+/// The exact AUC of these examples, or the mean of their groups' AUCs. It runs only on the CPU.
+template <class T = float>
+struct AreaUnderRocArgs {
+  View<const T> scores{};     ///< any shape
+  View<const T> labels{};     ///< the same shape, each 0 or 1
+  IndexView<Host> offsets{};  ///< [G + 1], optional: where each group starts, in row-major order
+};
+
 namespace detail {
 
 constexpr void require_counts(const char* op, const Shape& counts) {
@@ -61,6 +69,17 @@ void check(const CountScoresArgs<T, Space>& args) {
   require_counts(op, args.counts.shape());
 }
 
+template <class T>
+void check(const AreaUnderRocArgs<T>& args) {
+  constexpr const char* op = "area_under_roc";
+  check_operands(op, {{Role::input, "scores", args.scores},
+                      {Role::input, "labels", args.labels},
+                      {Role::optional_input, "offsets", args.offsets}});
+  check_shape(op, "labels", args.labels, args.scores.shape());
+  require(!args.offsets.present() || (args.offsets.ndim() == 1 && args.offsets.size() >= 1), op,
+          "offsets must have shape [G + 1]", "offsets", args.offsets.shape());
+}
+
 /// An example that fails `is_valid_example`. `position` counts in row-major order.
 struct BadExample {
   Labels allowed;
@@ -68,13 +87,14 @@ struct BadExample {
   double weight;
   Index position;
 
-  [[noreturn]] void refuse(const char* op) const {
+  [[noreturn]] void refuse(const char* op, const char* logits_name = "logits") const {
     if (!is_valid_example(Labels::chances, 0.0, 0.0, weight)) {
       fail<ValueError>(op, "weights holds ", weight, " at position ", position,
                        ", but a weight must be finite and at least 0");
     }
     if (is_valid_example(allowed, 0.0, label)) {
-      fail<ValueError>(op, "logits holds nan at position ", position, ", which no bin takes");
+      fail<ValueError>(op, logits_name, " holds nan at position ", position,
+                       ", which cannot be ranked");
     }
     fail<ValueError>(op, "labels holds ", label, " at position ", position, ", but a label must ",
                      allowed == Labels::binary ? "be 0 or 1" : "lie in [0, 1]");
