@@ -160,6 +160,10 @@ inline constexpr Index least_terms_for_one_row = 24;
 /// an aligned copy pays.
 inline constexpr Index most_rows_in_place = 96;
 
+/// That is a B of up to this size. With 16 KiB, the copies took 6% of a backward pass of width 70.
+template <class T>
+inline constexpr Index in_place_room = 24 * 1024 / bytes_of<T>;
+
 /// A block of packed weights has at most this many bytes, unless a single panel has more. Twice
 /// as many left too little of a Zen 3's second cache for the rows, and took 6% longer.
 inline constexpr Index packed_block_bytes = Index{128} << 10U;

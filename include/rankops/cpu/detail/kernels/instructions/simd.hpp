@@ -232,6 +232,18 @@ struct Simd {
       return __builtin_bit_cast(Halves, vcvt_f16_f32(value.data));
 #endif
     }
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    if constexpr (!fp16) {  // narrow_bf16, in half as many instructions
+      const auto bits = __builtin_bit_cast(Words, value.data);
+      const __m256 rounded =
+          _mm256_blendv_ps(__m256(bits + 0x7FFFU + (bits >> 16U & 1U)), __m256(bits | 0x40'0000U),
+                           _mm256_cmp_ps(value, value, _CMP_UNORD_Q));
+      const __m256i high =
+          _mm256_shuffle_epi8(__m256i(rounded), _mm256_set1_epi64x(0x0F0E0B0A07060302));
+      return __builtin_bit_cast(Halves,
+                                _mm256_castsi256_si128(_mm256_permute4x64_epi64(high, 0b1000)));
+    }
+#endif
     const auto raw = __builtin_bit_cast(Raw, value.data);
     const Words words = fp16 ? narrow_fp16<Words>(raw) : narrow_bf16<Words>(raw);
     return __builtin_convertvector(words, Halves);

@@ -43,7 +43,8 @@ class Block : public Operands<K> {
   [[gnu::always_inline]] void read(const AdjacentRows<const S>& rows, Index m, T* buffer) {
     if constexpr (std::same_as<S, T>) {
       if (rows.index == nullptr && columns_ >= L::width &&
-          m <= (is_compact<T>(terms_, rows.stride) ? most_rows_in_place : most_rows_past_large_b)) {
+          m <= (suits_reading_in_place<T>(terms_, rows.stride) ? most_rows_in_place
+                                                               : most_rows_past_large_b)) {
         this->b = rows.data;
         this->b_stride = rows.stride;
         this->packed = false;

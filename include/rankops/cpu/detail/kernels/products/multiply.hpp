@@ -210,18 +210,27 @@ class Multiplication {
   }
 
   void small_series() {
-    const Index b_size = packed_size<T>(job_.k, job_.n);
+    // Narrow weights whose columns all follow each other are packed as the panels of one matrix.
+    const bool as_panels = job_.b.column_stride != 1 && job_.n <= panel_columns<K> &&
+                           job_.series.b == job_.n * job_.b.column_stride;
+    const Index b_size = as_panels ? job_.k * job_.n : packed_size<T>(job_.k, job_.n);
     const Index most = most_in_series<K>(job_);
     Block<K> block(job_.k, job_.n);
     block.store = store(0, job_.k);
     block.series = job_.series;
     for (Index first = 0; first < job_.series.count; first += most) {
       const Index count = lesser(most, job_.series.count - first);
-      block.read(b(first, 0, 0), job_.m, job_.pack);
-      if (block.packed) {
-        for (Index at = 1; at < count; ++at) {
+      if (as_panels) {
+        pack_columns<K>(b(first, 0, 0).data, job_.b.column_stride, job_.k, count * job_.n, job_.n,
+                        job_.pack);
+        block.adopt(job_.pack);
+      } else {
+        block.read(b(first, 0, 0), job_.m, job_.pack);
+        for (Index at = 1; block.packed && at < count; ++at) {
           block.read(b(first + at, 0, 0), job_.m, job_.pack + at * b_size);
         }
+      }
+      if (block.packed) {
         block.adopt(job_.pack);
         block.series.b = b_size;
       }

@@ -14,7 +14,7 @@ template <class K, class S, class T>
                                                     const AdjacentRows<T>& c, Index terms, Index m,
                                                     bool many_panels, T* buffer) {
   if constexpr (std::same_as<S, T>) {
-    if (a.index == nullptr && (!many_panels || is_compact<T>(terms, a.stride))) {
+    if (a.index == nullptr && (!many_panels || suits_reading_in_place<T>(terms, a.stride))) {
       block.a = {a.data, 1};
       block.a_step = a.stride;
       block.c = c;

@@ -20,6 +20,12 @@ constexpr bool is_compact(Index depth, Index stride) {
   return depth * magnitude(stride) <= first_cache_room<T>;
 }
 
+/// Whether they come near enough to that, so that a copy of them would cost more than it saves.
+template <class T>
+constexpr bool suits_reading_in_place(Index depth, Index stride) {
+  return depth * magnitude(stride) <= in_place_room<T>;
+}
+
 /// Columns of a block whose panels are all `vectors` wide. Only the last vector may be short.
 struct Run {
   Index begin;
