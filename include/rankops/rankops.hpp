@@ -14,6 +14,7 @@
 #include "rankops/cpu/quantized.hpp"
 #include "rankops/cpu/rank_attention.hpp"
 #include "rankops/cpu/scores.hpp"
+#include "rankops/cpu/sequence_attention.hpp"
 #include "rankops/cpu/sharded_embedding.hpp"
 #include "rankops/cpu/unzip.hpp"
 #include "rankops/cpu/update.hpp"

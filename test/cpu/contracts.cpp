@@ -29,6 +29,7 @@ class Workload {
     if constexpr (std::same_as<T, float>) add_served();
     add_unzip();
     add_scores();
+    add_attention();
   }
 
   void run(Cpu& cpu) {
@@ -118,7 +119,7 @@ class Workload {
     const IndexView<> ids =
         keep<int>({count}, random_.integers(count, 0, random_.coin() ? 50 : vocab - 1));
     const IndexView<> offsets = keep<Index>({bounds.count()}, bounds);
-    const IndexView<> features = keep<int>({2, 2}, Integers{0, vocab, 9, vocab});
+    const IndexView<> features = keep<int>({2, 2}, Integers{0, vocab, 0, vocab});
     const View<Index> rows = keep<Index>({vocab}, Integers(vocab));
     const View<SumType<T>> history = keep<SumType<T>>({vocab, width}, Values(vocab * width));
     calls_.emplace_back([=, table = output({vocab, width}), looked_up = output({count, width}),
@@ -227,6 +228,37 @@ class Workload {
       unzip_forward<T>(cpu, {packed, lod, spread});
       unzip_backward<T>(cpu, {lod, spread, rows});
       unzip_backward<T>(cpu, {lod, spread, add_to(flat)});
+    });
+  }
+
+  void add_attention() {
+    constexpr Index rows = 700;
+    const Index cut = random_.between(0, 100);
+    const SequenceAttentionForwardArgs<T> args{input({rows, 2, 9}),
+                                               input({rows, 2, 9}),
+                                               input({rows, 2, 5}),
+                                               keep<int>({4}, Integers{0, cut, 100, rows}),
+                                               {},
+                                               keep<int>({3}, Integers{0, 0, cut}),
+                                               output({rows, 2, 5}),
+                                               keep<SumType<T>>({rows, 2}, Values(2 * rows)),
+                                               true};
+    const SequenceAttentionBackwardArgs<T> back{args.query,
+                                                args.key,
+                                                args.value,
+                                                args.query_offsets,
+                                                {},
+                                                args.candidates,
+                                                args.output,
+                                                args.log_sums,
+                                                input({rows, 2, 5}),
+                                                output({rows, 2, 9}),
+                                                add_to(output({rows, 2, 9})),
+                                                output({rows, 2, 5}),
+                                                true};
+    calls_.emplace_back([=](Cpu& cpu) {
+      sequence_attention_forward(cpu, args);
+      sequence_attention_backward(cpu, back);
     });
   }
 

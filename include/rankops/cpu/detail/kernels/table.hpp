@@ -1,6 +1,7 @@
 // The kernels that rankops::dispatch compiles once for each instruction set.
 #pragma once
 
+#include "rankops/cpu/detail/kernels/attention/table.hpp"
 #include "rankops/cpu/detail/kernels/elementwise.hpp"
 #include "rankops/cpu/detail/kernels/gather.hpp"
 #include "rankops/cpu/detail/kernels/magnitude.hpp"
@@ -36,12 +37,13 @@ struct KernelGroups : Groups... {
   const char* isa;
 };
 
-using KernelTable = KernelGroups<Kernels<GatherRows, WidenIndices, AnyOutside, AnyBadStep,
-                                         ScatterAdd<float>, ScatterAdd<double>>,
-                                 ProductKernels, Bf16Kernels, Int8Kernels, ScoreKernels<float>,
-                                 ScoreKernels<double>, RowKernels<float>, RowKernels<double>,
-                                 RowKernels<Fp16Bits>, RowKernels<Bf16Bits>, HalfKernels<Fp16Bits>,
-                                 HalfKernels<Bf16Bits>, Optimizers::Into<StepKernels>>;
+using KernelTable =
+    KernelGroups<Kernels<GatherRows, WidenIndices, AnyOutside, AnyBadStep, ScatterAdd<float>,
+                         ScatterAdd<double>>,
+                 ProductKernels, Bf16Kernels, Int8Kernels, ScoreKernels<float>,
+                 ScoreKernels<double>, RowKernels<float>, RowKernels<double>, RowKernels<Fp16Bits>,
+                 RowKernels<Bf16Bits>, HalfKernels<Fp16Bits>, HalfKernels<Bf16Bits>,
+                 Optimizers::Into<StepKernels>, AttentionKernels>;
 
 template <class S>
 inline constexpr bool has_no_lanes =
