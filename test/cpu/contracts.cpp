@@ -30,6 +30,7 @@ class Workload {
     add_unzip();
     add_scores();
     add_attention();
+    add_layers();
   }
 
   void run(Cpu& cpu) {
@@ -275,6 +276,26 @@ class Workload {
           std::transform(bytes.begin(), bytes.end(), loss_bytes.data(), from_double<T>);
           count_scores<T>(cpu, {logits, labels, counts});
         });
+  }
+
+  void add_layers() {
+    const Shape shape{6, 310, 6, 11};
+    const Shape row{6, 11};
+    const View<T> x = input(shape);
+    const View<T> mixed = x.transposed(0, 2);
+    calls_.emplace_back([=, weight = input(row), norm = output(shape), gated = output(shape),
+                         grads = std::array{output(shape), output(shape), output(shape)},
+                         grad_weight = output(row), grad_bias = output(row), area = output({1}),
+                         labels = keep<T>(shape, random_.integers(x.size(), 0, 1)),
+                         offsets = keep<Index>({4}, Integers{0, 900, 5000, x.size()})](Cpu& cpu) {
+      layer_norm_forward<T>(cpu, {x, mixed, weight, {}, norm, {}, 2});
+      activation_forward<T>(cpu, {norm, x, mixed, gated, Activation::gelu});
+      activation_backward<T>(cpu, {norm, x, gated, grads[0], add_to(grads[1]), Activation::silu});
+      layer_norm_backward<T>(
+          cpu, {x, mixed, weight, grads[0], grads[2], add_to(grad_weight), grad_bias, 2});
+      *area.data() = from_double<T>(area_under_roc<T>(cpu, {gated, labels, offsets}));
+      cpu.for_each(9, [&](Index at) { grads[2].data()[at] = gated.data()[at]; });
+    });
   }
 
   Random random_;

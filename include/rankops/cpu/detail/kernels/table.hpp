@@ -4,6 +4,7 @@
 #include "rankops/cpu/detail/kernels/attention/table.hpp"
 #include "rankops/cpu/detail/kernels/elementwise.hpp"
 #include "rankops/cpu/detail/kernels/gather.hpp"
+#include "rankops/cpu/detail/kernels/layers/table.hpp"
 #include "rankops/cpu/detail/kernels/magnitude.hpp"
 #include "rankops/cpu/detail/kernels/pool.hpp"
 #include "rankops/cpu/detail/kernels/products/table.hpp"
@@ -43,7 +44,7 @@ using KernelTable =
                  ProductKernels, Bf16Kernels, Int8Kernels, ScoreKernels<float>,
                  ScoreKernels<double>, RowKernels<float>, RowKernels<double>, RowKernels<Fp16Bits>,
                  RowKernels<Bf16Bits>, HalfKernels<Fp16Bits>, HalfKernels<Bf16Bits>,
-                 Optimizers::Into<StepKernels>, AttentionKernels>;
+                 Optimizers::Into<StepKernels>, AttentionKernels, LayerKernels>;
 
 template <class S>
 inline constexpr bool has_no_lanes =
