@@ -22,12 +22,13 @@ void sequence_attention_forward(Cpu& cpu, const SequenceAttentionForwardArgs<T, 
   Sequences<Real> sequences(work, op, args);
   const StagedOutput<Real, T> output(work, args.output, Need::unit_stride);
   const View<Real> kept = args.weighting == Weighting::softmax ? args.log_sums : View<Real>();
-  sequences.for_each_band([&](const AttentionTask& task, Real* scratch) {
+  sequences.for_each_band([&](const AttentionTask& task, const AttentionTask* next, Real* scratch) {
     run_kernel(Attend<Real>{.head = sequences.head_of(task.sequence, task.head),
                             .begin = task.queries.begin,
                             .end = task.queries.end,
                             .output = sequences.of_queries(output.view(), task),
                             .log_sums = sequences.of_queries(kept, task),
+                            .next = sequences.upcoming(next),
                             .scratch = scratch});
   });
   output.commit();
@@ -53,7 +54,7 @@ void sequence_attention_backward(Cpu& cpu, const SequenceAttentionBackwardArgs<T
   const Gradient grad_query(work, args.grad_query, Need::unit_stride, Writer::overwrites);
   const Gradient grad_key(work, args.grad_key, Need::unit_stride, Writer::overwrites);
   const Gradient grad_value(work, args.grad_value, Need::unit_stride, Writer::overwrites);
-  sequences.for_each_head([&](const AttentionTask& task, Real* scratch) {
+  sequences.for_each_head([&](const AttentionTask& task, const AttentionTask* next, Real* scratch) {
     DifferentiateAttention<Real> job{.head = sequences.head_of(task.sequence, task.head),
                                      .query_begin = task.queries.begin,
                                      .query_end = task.queries.end,
@@ -62,6 +63,7 @@ void sequence_attention_backward(Cpu& cpu, const SequenceAttentionBackwardArgs<T
                                      .output = sequences.of_queries(output, task),
                                      .log_sums = sequences.of_queries(log_sums, task),
                                      .grad_output = sequences.of_queries(grad_output, task),
+                                     .next = sequences.upcoming(next, grad_output),
                                      .scratch = scratch};
     if (task.writes_queries) job.grad_query = sequences.of_queries(grad_query.view(), task);
     if (task.writes_keys) {

@@ -76,8 +76,19 @@ class Sequences {
     return rows_of_head(tensor, key_starts_[task.sequence], task.head);
   }
 
-  /// Calls run(task, scratch) in parallel for each band of queries.
-  template <std::invocable<const AttentionTask&, Real*> Run>
+  Upcoming<Real> upcoming(const AttentionTask* task,
+                          const View<const Real>& grad_output = {}) const {
+    if (task == nullptr) return {};
+    const Index query = query_starts_[task->sequence] + task->queries.begin;
+    const Index key = key_starts_[task->sequence] + task->keys.begin;
+    return {
+        lesser(task->queries.size(), band_queries), task->keys.size(),
+        rows_of_head(query_, query, task->head),    rows_of_head(grad_output, query, task->head),
+        rows_of_head(key_, key, task->head),        rows_of_head(value_, key, task->head)};
+  }
+
+  /// Calls run(task, its thread's next task or null, scratch) in parallel for each band of queries.
+  template <std::invocable<const AttentionTask&, const AttentionTask*, Real*> Run>
   void for_each_band(const Run& run) {
     plan([&](const AttentionTask& whole, const AttendedHead<Real>& head) {
       add_query_bands(whole, head);
@@ -87,7 +98,7 @@ class Sequences {
 
   /// The same for whole heads. One that would keep its thread far longer than the others is cut
   /// into bands of queries and bands of keys instead, both of which then compute the weights.
-  template <std::invocable<const AttentionTask&, Real*> Run>
+  template <std::invocable<const AttentionTask&, const AttentionTask*, Real*> Run>
   void for_each_head(const Run& run) {
     const auto add_whole = [&](const AttentionTask& whole, const AttendedHead<Real>& head) {
       add(whole, head);
@@ -173,7 +184,9 @@ class Sequences {
         attention_scratch(query_.shape()[0], key_.shape()[2], value_.shape()[2]), cache_line);
     Real* const scratch = work_.take<Real>(each * work_.threads());
     Segments(work_, costs_, planned_, /*row_bytes=*/0).for_each([&](Range part, int worker) {
-      for (Index at = part.begin; at < part.end; ++at) run(tasks_[at], scratch + worker * each);
+      for (Index at = part.begin; at < part.end; ++at) {
+        run(tasks_[at], at + 1 < part.end ? &tasks_[at + 1] : nullptr, scratch + worker * each);
+      }
     });
   }
 

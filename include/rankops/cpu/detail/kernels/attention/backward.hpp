@@ -5,9 +5,10 @@
 #include "rankops/cpu/detail/kernels/attention/pieces.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
+namespace attention {
 
 template <class T>
-class AttentionBackward {
+class Backward {
   using L = WeightLanes<T>;
   using Vector = typename L::Vector;
 
@@ -17,12 +18,13 @@ class AttentionBackward {
   static_assert(band_queries % block_queries == 0 && block_queries <= block_keys);
 
  public:
-  explicit AttentionBackward(const DifferentiateAttention<T>& job)
+  explicit Backward(const DifferentiateAttention<T>& job)
       : job_(job),
         head_(job.head),
         band_(job.head, lesser(job.query_end - job.query_begin, band_queries), job.scratch) {}
 
   void run() {
+    if (head_.has_a_lone_query()) return run_alone();
     const auto zero = [](const AdjacentRows<T>& rows, Index begin, Index end, Index width) {
       if (rows.data != nullptr) zero_rows(rows.from(begin, 0), end - begin, width);
     };
@@ -45,6 +47,8 @@ class AttentionBackward {
     for (Index key = job_.key_begin; key < last_key; key += block_keys) {
       const Index keys = lesser(block_keys, last_key - key);
       band_.go_to_keys(key, keys, end - begin_ > block_queries);
+      band_.look_ahead(key + keys, last_key, end == job_.query_end ? job_.next : Upcoming<T>(),
+                       ceil_div(end - begin_, block_queries) * keys / 2);
       for_pair_blocks(head_, begin_, end, block_queries, key, keys,
                       [&](const PairBlock& block) { add_history(block, key); });
     }
@@ -52,9 +56,50 @@ class AttentionBackward {
       for_candidate_blocks(head_, begin_, end, block_queries,
                            [&](const PairBlock& block) { add_own_keys(block); });
     }
+    scale_grad_query(end - begin_);
+  }
+
+  // The keys lie in the lanes. Each key's gradients have one term, so they are written and never
+  // read.
+  void run_alone() {
+    T* const query = band_.queries.rows.data;
+    const T* const grad = job_.grad_output.data;
+    scale_rows(head_.query, &head_.scale, 0, band_.queries.rows, 1, head_.key_width);
+    if (head_.softmax) {
+      L::store(log_sums_, L::splat(*job_.log_sums.data));
+      L::store(mean_slopes_, L::splat(dot_of(grad, job_.output.data, head_.value_width)));
+    }
+    if (job_.grad_query.data != nullptr) zero_rows(job_.grad_query, 1, head_.key_width);
+    for (Index key = job_.key_begin; key < job_.key_end; key += block_keys) {
+      const Index keys = lesser(block_keys, job_.key_end - key);
+      const Index vectors = ceil_div(keys, L::width);
+      band_.look_ahead(key + keys, job_.key_end, job_.next, 2 * ceil_div(keys, Squares<T>::side));
+      dots_with(query, head_.key.from(key, 0), keys, head_.key_width, band_.scores, band_.ahead[0]);
+      dots_with(grad, head_.value.from(key, 0), keys, head_.value_width, band_.slopes,
+                band_.ahead[0]);
+      L::store(band_.scores + keys, L::splat(0));
+      L::store(band_.slopes + keys, L::splat(0));
+      differentiate(
+          {.first = 0, .queries = 1, .lanes = L::width, .keys = vectors, .seen = vectors});
+      if (job_.grad_value.data != nullptr) {
+        scale_rows<T>({grad, 0}, band_.scores, 1, job_.grad_value.from(key, 0), keys,
+                      head_.value_width);
+      }
+      if (job_.grad_key.data != nullptr) {
+        scale_rows<T>({query, 0}, band_.slopes, 1, job_.grad_key.from(key, 0), keys,
+                      head_.key_width);
+      }
+      if (job_.grad_query.data == nullptr) continue;
+      add_weighted(job_.grad_query.data, band_.slopes, head_.key.from(key, 0), keys,
+                   head_.key_width);
+    }
+    scale_grad_query(1);
+  }
+
+  void scale_grad_query(Index count) const {
     if (job_.grad_query.data == nullptr) return;
     const AdjacentRows<T> rows = job_.grad_query.from(begin_, 0);
-    scale_rows(to_read(rows), &head_.scale, 0, rows, end - begin_, head_.key_width);
+    scale_rows(to_read(rows), &head_.scale, 0, rows, count, head_.key_width);
   }
 
   void load_band(Index count) const {
@@ -152,9 +197,11 @@ class AttentionBackward {
   Index begin_ = 0;                  // the first query of the band
 };
 
+}  // namespace attention
+
 template <class T>
 void execute(const DifferentiateAttention<T>& job) {
-  AttentionBackward<T>(job).run();
+  attention::Backward<T>(job).run();
 }
 
 }  // namespace rankops::detail

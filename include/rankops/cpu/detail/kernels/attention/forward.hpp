@@ -5,16 +5,17 @@
 #include "rankops/cpu/detail/kernels/attention/pieces.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
+namespace attention {
 
 template <class T>
-class AttentionForward {
+class Forward {
   using L = WeightLanes<T>;
   using Vector = typename L::Vector;
   static constexpr Index block_queries = panel_columns<FloatKernel<T>>;
   static_assert(band_queries % block_queries == 0 && block_queries <= block_keys);
 
  public:
-  explicit AttentionForward(const Attend<T>& job)
+  explicit Forward(const Attend<T>& job)
       : job_(job),
         head_(job.head),
         count_(job.end - job.begin),
@@ -27,7 +28,7 @@ class AttentionForward {
       L::store(largest_ + lane, L::splat(lowest));
       L::store(sums_ + lane, L::splat(0));
     }
-    head_.queries == 1 && head_.history == head_.keys ? attend_alone() : attend_in_blocks();
+    head_.has_a_lone_query() ? attend_alone() : attend_in_blocks();
     if (head_.softmax) normalise();
   }
 
@@ -40,6 +41,7 @@ class AttentionForward {
     for (Index key = 0, end = head_.history_of(job_.end - 1); key < end; key += block_keys) {
       const Index keys = lesser(block_keys, end - key);
       band_.go_to_keys(key, keys, count_ > 3 * block_queries);
+      band_.look_ahead(key + keys, end, job_.next, ceil_div(count_, 2 * block_queries) * keys / 6);
       for_pair_blocks(head_, job_.begin, job_.end, block_queries, key, keys,
                       [&](const PairBlock& block) {
                         band_.pair_up(band_.keys, block.keys, band_.queries, block.first,
@@ -83,8 +85,13 @@ class AttentionForward {
   }
 
   void scale_outputs(Index first, Index count, const T* factors) const {
-    const AdjacentRows<T> rows = output_.from(first, 0);
-    scale_rows(to_read(rows), factors, 1, rows, count, head_.value_width);
+    for (Index at = 0; at < count; ++at) {
+      if (factors[at] == 1) continue;  // as most are, once a query has seen many keys
+      in_vectors<L>(head_.value_width, [row = output_[first + at], factor = L::splat(factors[at])](
+                                           auto lanes, Index column) {
+        lanes.store(row + column, factor * lanes.load(row + column));
+      });
+    }
   }
 
   // A weight of 0 hides any value that is finite. Otherwise each query takes only the keys that it
@@ -108,10 +115,10 @@ class AttentionForward {
     Vector largest = L::splat(0);
     const Vector infinity = L::splat(-hidden_score<T>);
     for (Index key = first; key < end; ++key) {
-      across<T>(head_.value_width,
-                [&, row = band_.values[key]](auto lanes, Index at) __attribute__((always_inline)) {
-                  largest = L::larger(L::size_up_to(lanes.load(row + at), infinity), largest);
-                });
+      in_vectors<L>(head_.value_width, [&, row = band_.values[key]](
+                                           auto lanes, Index at) __attribute__((always_inline)) {
+        largest = L::larger(L::size_up_to(lanes.load(row + at), infinity), largest);
+      });
     }
     return __builtin_bit_cast(Bits, L::total(largest)) < __builtin_bit_cast(Bits, -hidden_score<T>);
   }
@@ -132,32 +139,34 @@ class AttentionForward {
     }
   }
 
-  // One query would fill one lane, so here the keys lie in the lanes. This waits for memory.
   void attend_alone() {
     T* const scores = band_.scores;
     scale_rows(head_.query, &head_.scale, 0, band_.queries.rows, 1, head_.key_width);
     for (Index key = 0; key < head_.keys; key += block_keys) {
       const Index keys = lesser(block_keys, head_.keys - key);
-      L::store(scores + (keys - 1) / L::width * L::width, L::splat(band_.filler()));
-      T largest = *largest_;
-      for (Index at = 0; at < keys; ++at) {
-        prefetch(head_.value[key + at], head_.value_width * bytes_of<T>);
-        scores[at] = dot_of(band_.queries.rows.data, head_.key[key + at], head_.key_width);
-        largest = scores[at] > largest ? scores[at] : largest;
-      }
-      head_.softmax ? weigh_alone(keys, largest) : apply_silu(scores, scores + keys);
-      band_.multiply({scores, 0}, 1, head_.value.from(key, 0), output_, 1, keys, head_.value_width,
-                     /*adds=*/true);
+      band_.look_ahead(key + keys, head_.keys, job_.next, ceil_div(keys, Squares<T>::side));
+      dots_with(band_.queries.rows.data, head_.key.from(key, 0), keys, head_.key_width, scores,
+                band_.ahead[0]);
+      L::store(scores + keys, L::splat(band_.filler()));
+      head_.softmax ? weigh_alone(keys) : apply_silu(scores, scores + keys);
+      add_weighted(output_.data, scores, head_.value.from(key, 0), keys, head_.value_width);
     }
   }
 
-  void weigh_alone(Index keys, T largest) {
+  void weigh_alone(Index keys) {
+    T* const factor = band_.slopes;
+    Vector in_lanes = L::splat(*largest_);
+    for (Index at = 0; at < keys; at += L::width)
+      in_lanes = L::larger(L::load(band_.scores + at), in_lanes);
+    L::store(factor, in_lanes);
+    T largest = *factor;
+    for (Index lane = 1; lane < L::width; ++lane)
+      largest = factor[lane] > largest ? factor[lane] : largest;
     Vector sum = L::splat(0);
     for (T* at = band_.scores; at < band_.scores + keys; at += L::width) {
       L::store(at, L::exp(L::load(at) - L::splat(largest)));
       sum += L::load(at);
     }
-    T* const factor = band_.slopes;
     L::store(factor, L::exp(L::splat(*largest_ - largest)));
     scale_outputs(0, 1, factor);
     *sums_ = Scalar<T>::multiply_add(*sums_, *factor, L::total(sum));
@@ -188,9 +197,11 @@ class AttentionForward {
   T* sums_ = band_.notes[1];
 };
 
+}  // namespace attention
+
 template <class T>
 void execute(const Attend<T>& job) {
-  AttentionForward<T>(job).run();
+  attention::Forward<T>(job).run();
 }
 
 }  // namespace rankops::detail

@@ -23,6 +23,10 @@ struct AttendedHead {
     return causal ? greater(lesser(position_of(a_query) + 1, history), 0) : history;
   }
 
+  /// One query would fill one lane, so such a head has kernels with the keys in the lanes. A
+  /// candidate takes the usual ones, to get the same bits as among others.
+  RANKOPS_PER_ISA bool has_a_lone_query() const { return queries == 1 && history == keys; }
+
   Index queries = 0;
   Index keys = 0;
   Index history = 0;
@@ -34,6 +38,17 @@ struct AttendedHead {
   T scale = 1;
   bool causal = false;
   bool softmax = true;
+};
+
+/// The first rows that a thread's next job will read, for prefetching.
+template <class T>
+struct Upcoming {
+  Index queries = 0;
+  Index keys = 0;
+  AdjacentRows<const T> query{};
+  AdjacentRows<const T> grad_output{};
+  AdjacentRows<const T> key{};
+  AdjacentRows<const T> value{};
 };
 
 /// How many elements a job's `scratch` has. That depends on no length beyond one band's.
@@ -52,6 +67,7 @@ struct Attend {
   Index end = 0;
   AdjacentRows<T> output{};
   AdjacentRows<T> log_sums{};  // of one element each; null if they are not wanted
+  Upcoming<T> next{};
   T* scratch = nullptr;
 };
 
@@ -70,6 +86,7 @@ struct DifferentiateAttention {
   AdjacentRows<T> grad_query{};
   AdjacentRows<T> grad_key{};
   AdjacentRows<T> grad_value{};
+  Upcoming<T> next{};
   T* scratch = nullptr;
 };
 

@@ -6,8 +6,9 @@
 
 #include "rankops/cpu/detail/kernels/attention/jobs.hpp"
 #include "rankops/cpu/detail/kernels/products/block.hpp"
+#include "rankops/cpu/detail/kernels/row_sum.hpp"
 
-namespace rankops::detail::inline RANKOPS_ISA {
+namespace rankops::detail::inline RANKOPS_ISA::attention {
 
 /// The widest lanes, with an exponential that takes no argument much above 0.
 template <class T>
@@ -53,17 +54,11 @@ template <class T>
   return {rows.data, rows.stride};
 }
 
-/// Calls step(lanes, column) across a row whose elements are adjacent.
-template <class T, class Step>
-[[gnu::always_inline]] inline void across(Index columns, const Step& step) {
-  in_vectors<Lanes<T>>(columns, step);
-}
-
 template <class T>
 [[gnu::noinline]] void zero_rows(const AdjacentRows<T> rows, Index count, Index columns) {
   for (Index row = 0; row < count; ++row) {
-    across<T>(columns,
-              [to = rows[row]](auto lanes, Index at) { lanes.store(to + at, lanes.splat(0)); });
+    in_vectors<Lanes<T>>(
+        columns, [to = rows[row]](auto lanes, Index at) { lanes.store(to + at, lanes.splat(0)); });
   }
 }
 
@@ -73,7 +68,7 @@ template <class T>
                                   const AdjacentRows<T> to, Index count, Index columns) {
   for (Index row = 0; row < count; ++row) {
     const auto factor = Lanes<T>::splat(factors[row * step]);
-    across<T>(columns, [=, source = from[row], target = to[row]](auto lanes, Index at) {
+    in_vectors<Lanes<T>>(columns, [=, source = from[row], target = to[row]](auto lanes, Index at) {
       lanes.store(target + at, factor * lanes.load(source + at));
     });
   }
@@ -82,7 +77,7 @@ template <class T>
 /// to += factor · from
 template <class T>
 [[gnu::noinline]] void add_scaled(T* to, T factor, const T* from, Index columns) {
-  across<T>(columns, [=](auto lanes, Index at) {
+  in_vectors<Lanes<T>>(columns, [=](auto lanes, Index at) {
     lanes.store(to + at, lanes.multiply_add(lanes.splat(factor), lanes.load(from + at),
                                             lanes.load(to + at)));
   });
@@ -92,10 +87,53 @@ template <class T>
 [[gnu::always_inline]] inline T dot_of(const T* a, const T* b, Index columns) {
   using L = Lanes<T>;
   typename L::Vector sum = L::splat(0);
-  across<T>(columns, [&](auto lanes, Index at) __attribute__((always_inline)) {
+  in_vectors<Lanes<T>>(columns, [&](auto lanes, Index at) __attribute__((always_inline)) {
     sum = L::multiply_add(lanes.load(a + at), lanes.load(b + at), sum);
   });
   return L::total(sum);
+}
+
+/// to[at] = row · rows[at], for `count` rows. It may write a few more.
+template <class T>
+[[gnu::noinline]] void dots_with(const T* row, const AdjacentRows<const T> rows, Index count,
+                                 Index columns, T* to, Lookahead& ahead) {
+  using L = Lanes<T>;
+  constexpr int side = Squares<T>::side;
+  for (Index first = 0; first < count; first += side) {
+    ahead.step();
+    const T* own[side];
+    typename L::Vector sums[side];
+    RANKOPS_UNROLL
+    for (int at = 0; at < side; ++at) {
+      own[at] = rows.data + lesser(first + at, count - 1) * rows.stride;
+      sums[at] = L::splat(0);
+    }
+    in_vectors<L>(columns, [&](auto lanes, Index column) __attribute__((always_inline)) {
+      RANKOPS_UNROLL
+      for (int at = 0; at < side; ++at) {
+        sums[at] =
+            L::multiply_add(lanes.load(row + column), lanes.load(own[at] + column), sums[at]);
+      }
+    });
+    const auto totals = Squares<T>::totals(sums);
+    __builtin_memcpy(to + first, &totals, sizeof totals);
+  }
+}
+
+/// to += Σ factors[at] · rows[at]. A tile of one row would wait for its few sums.
+template <class T>
+[[gnu::noinline]] void add_weighted(T* to, const T* factors, const AdjacentRows<const T> rows,
+                                    Index count, Index all_columns) {
+  if (all_columns == 0) return;
+  for_row_sums<T>(all_columns, true,
+                  [&]<class L, int Vectors, bool Partial>(Index first, Index columns) {
+                    const RowReader<L, Vectors, Partial, T> reader({rows.data, rows.stride},
+                                                                   all_columns, first, columns);
+                    RowSum<L, Vectors, Partial, T, T> sum(reader, columns, 0);
+                    for (Index at = 0; at < count; ++at)
+                      sum.add(reader.rows.data + at * reader.rows.stride, L::splat(factors[at]));
+                    sum.store(to + first, true);
+                  });
 }
 
 /// Some rows of queries or of gradients, as scaled copies, and transposed in blocks of `block`
@@ -150,6 +188,24 @@ class Band {
     values = rows_of(head_.value, head_.value_width, packed_values_);
   }
 
+  /// Has about so many tiles prefetch the keys [first, end), or if there are none the next job's
+  /// rows. Rows with gaps between them would otherwise arrive one by one, with the arithmetic idle.
+  void look_ahead(Index first, Index end, const Upcoming<T>& next, Index tiles) {
+    const bool is_last = first >= end;
+    const Index count = lesser(is_last ? next.keys : end - first, block_keys);
+    for (Lookahead& each : ahead) each = {};
+    if (count > 0) {
+      ahead[0].add(is_last ? next.key : head_.key.from(first, 0), count, head_.key_width);
+      ahead[0].add(is_last ? next.value : head_.value.from(first, 0), count, head_.value_width);
+    }
+    if (is_last && next.queries > 0) {
+      ahead[1].add(next.query, next.queries, head_.key_width);
+      if (next.grad_output.data != nullptr)
+        ahead[1].add(next.grad_output, next.queries, head_.value_width);
+    }
+    for (Lookahead& each : ahead) each.spread_over(greater(tiles, 1));
+  }
+
   /// C = A · B, or C += A · B, by the tile of all products. Element (i, j) of A is a[i][j ·
   /// a_step].
   [[gnu::noinline]] void multiply(const AdjacentRows<const T>& a, Index a_step,
@@ -162,6 +218,7 @@ class Band {
     block.c = c;
     block.bias = nullptr;
     block.store = {adds, false};
+    block.lookahead = &ahead[a_step == 1 ? 0 : 1];
     block.multiply(rows);
   }
 
@@ -189,8 +246,9 @@ class Band {
   /// What a score is replaced by to get the weight 0.
   T filler() const { return head_.softmax ? hidden_score<T> : 0; }
 
-  BandRows<T> queries;  // times the scale
-  BandRows<T> grads;    // of the outputs
+  mutable Lookahead ahead[2];  // for the products over widths, and those over keys
+  BandRows<T> queries;         // times the scale
+  BandRows<T> grads;           // of the outputs
   AdjacentRows<const T> keys;
   AdjacentRows<const T> values;
   T* scores;    // [keys, lanes] of one block, which become weights
