@@ -11,6 +11,9 @@ target_link_libraries(train_keyed PRIVATE click_log rankops::checkpoint rankops:
 add_executable(live_clicks EXCLUDE_FROM_ALL clicks/live.cpp)
 target_link_libraries(live_clicks PRIVATE click_log rankops::checkpoint rankops::dispatch)
 
+add_executable(train_sequences EXCLUDE_FROM_ALL sequences/main.cpp)
+target_link_libraries(train_sequences PRIVATE rankops::checkpoint rankops::dispatch)
+
 add_executable(own_communicator own_communicator.cpp)
 target_link_libraries(own_communicator PRIVATE rankops::rankops)
 

@@ -3,7 +3,7 @@
 cmake_minimum_required(VERSION 3.24)
 
 set(guide_files "")
-foreach(guide training scaling serving)
+foreach(guide training scaling serving layers)
   file(READ ${CMAKE_CURRENT_LIST_DIR}/../../docs/guides/${guide}.md text)
   while(text MATCHES "```(cpp|cmake)\n([^`]*)```(.*)")
     set(code "${CMAKE_MATCH_2}")

@@ -19,3 +19,4 @@ expect("^serving version (12|24)\nthe right item came first on (99[0-9]|1000) of
 set(health "the model is [0-9]+ s old, and")
 expect("^serving version (12|24)\n${health} 0% [^\n]*\nrejected version (13|25)\n${health} 100% [^\n]*
 pinned to version (12|24)\nserving version (14|26)\n$" ./bad_day)
+expect("^the last candidate gets" ./layers)

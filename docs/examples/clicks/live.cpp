@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "../temporary_feed.hpp"
 #include "live_server.hpp"
 #include "train.hpp"
 
@@ -83,19 +84,6 @@ void run_server(const ClickLog& log, const std::filesystem::path& feed, pid_t tr
   run_test(machine, alone, scorer.dense, log,
            [&](const Batch& batch) { return scorer.score(model.snapshot(), pages[batch]); });
 }
-
-/// A directory that is removed with the object.
-struct TemporaryFeed {
-  TemporaryFeed() {
-    if (::mkdtemp(path.data()) == nullptr) throw std::runtime_error("cannot make " + path);
-  }
-  ~TemporaryFeed() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path, ignored);
-  }
-
-  std::string path = std::filesystem::temp_directory_path() / "clicks-feed-XXXXXX";
-};
 
 int status_of(const std::function<void()>& process) try {
   process();
