@@ -2,7 +2,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cfenv>
+#include <latch>
 #include <optional>
 #include <thread>
 
@@ -201,6 +203,37 @@ TEST_CASE("brief products in quick succession are right, whichever threads take 
         std::ranges::count(output, static_cast<float>(call * width)) == std::ssize(output) ? 1 : 0;
   }
   CHECK(right == 100);
+}
+
+TEST_CASE("for_each calls its task once for each index, on all threads", "[threads]") {
+  Cpu cpu({.threads = 3});
+  for (const int count : {0, 1, 1000}) {
+    std::vector<int> calls(detail::to_size(count));
+    cpu.for_each(count, [&](Index at) { ++calls[detail::to_size(at)]; });
+    CHECK(std::ranges::count(calls, 1) == count);
+  }
+  std::latch all_three(3);
+  cpu.for_each(3, [&](Index /*at*/) { all_three.arrive_and_wait(); });
+  expect_error<ShapeError>([&] { cpu.for_each(-1, [](Index /*at*/) {}); }, {"count -1"});
+}
+
+TEST_CASE("for_each rethrows a task's exception, and keeps its context from tasks", "[threads]") {
+  for (const int threads : {1, 3}) {
+    Cpu cpu({.threads = threads});
+    std::atomic<int> started = 0;
+    const auto throwing = [&](Index /*at*/) {
+      ++started;
+      throw std::out_of_range("mine");
+    };
+    expect_error<std::out_of_range>([&] { cpu.for_each(1000, throwing); }, {"mine"});
+    CHECK(started <= threads);
+    Layer layer(1, 2);
+    expect_error<Error>([&] { cpu.for_each(9, [&](Index /*at*/) { layer.run(cpu); }); },
+                        {"for_each", "a context of its own"});
+    CHECK(layer.all_are(-1));
+    layer.run(cpu);
+    CHECK(layer.all_are(2 * Layer::width));
+  }
 }
 
 }  // namespace

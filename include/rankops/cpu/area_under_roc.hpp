@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "rankops/cpu/detail/tables/resolve.hpp"
 #include "rankops/cpu/scores.hpp"
 
 namespace rankops {
@@ -32,20 +33,6 @@ double area_of_group(const Examples<Real>& group, Real* sorted) {
   return twice_the_wins / 2 / static_cast<double>(ones - sorted) / static_cast<double>(end - ones);
 }
 
-inline const Index* checked_group_offsets(Workspace& work, const char* op,
-                                          const IndexView<Host>& view, Index count) {
-  const Index* const offsets = read_indices(work, view);
-  for (Index at = 0; at < view.size(); ++at) {
-    if ((at == 0 ? offsets[at] != 0 : offsets[at] < offsets[at - 1]) || offsets[at] > count ||
-        (at == view.size() - 1 && offsets[at] != count)) {
-      fail<IndexError>(op, "offsets[", at, "] is ", value_at(view, at),
-                       ", but offsets must run from 0 to the number of scores, ", count,
-                       ", and never decrease");
-    }
-  }
-  return offsets;
-}
-
 }  // namespace detail
 
 /// The chance that an example with the label 1 scores above one with the label 0; ties count half.
@@ -65,7 +52,10 @@ double area_under_roc(Cpu& cpu, const AreaUnderRocArgs<T>& args) {
   const Index one_group[] = {0, count};
   const Index groups = args.offsets.present() ? args.offsets.size() - 1 : 1;
   const Index* const offsets =
-      args.offsets.present() ? checked_group_offsets(work, op, args.offsets, count) : one_group;
+      args.offsets.present() ? checked_offsets(work, op, args.offsets,
+                                               {.id_count = count, .bags = groups, .strict = true},
+                                               {"offsets", "scores", "groups"})
+                             : one_group;
   const auto examples =
       checked_examples<Real, T>(work, op, "scores", args.scores, args.labels, {}, Labels::binary);
   Real* const sorted = work.take<Real>(count);
