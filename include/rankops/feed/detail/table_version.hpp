@@ -55,7 +55,8 @@ struct TableVersion {
         places[at] =
             static_cast<Index>((reinterpret_cast<std::uintptr_t>(head) - origin) / sizeof(S));
       };
-      probe.with_guesses(count, lesser(probe.records.record_bytes - 1, cache_line), key_at, place);
+      probe.with_guesses<burst_keys>(count, lesser(probe.records.record_bytes - 1, cache_line),
+                                     key_at, place);
       return unknown;
     });
   }

@@ -55,34 +55,42 @@ struct KeyProbe {
 
   /// Calls visit(i, guess) for each i < count, where `guess` is none or likely the record of
   /// key_at(i), and has been prefetched as far as its byte `reach`. A search waits for a bucket and
-  /// then for a record, so three stages work on different bursts of keys. The prefetches have loops
-  /// of their own, in which the processor can overlap their page walks.
-  template <std::invocable<Index> KeyAt, std::invocable<Index, FoundRecord> Visit>
+  /// then for a record, so three stages work on different keys, and each takes `Burst` of them in
+  /// its turn.
+  template <Index Burst = 1, std::invocable<Index> KeyAt, std::invocable<Index, FoundRecord> Visit>
   void with_guesses(Index count, Index reach, const KeyAt key_at, const Visit visit) const {
+    static_assert(keys_ahead % Burst == 0);
     const KeyProbe probe = *this;
-    std::uint64_t hashes[burst_keys];
-    Bucket* homes[burst_keys];
-    FoundRecord guesses[burst_keys];
-    const auto size_from = [count](Index first) {
-      return first < 0 ? 0 : lesser(count - first, burst_keys);
-    };
-    for (Index next = 0; next < count + 2 * burst_keys; next += burst_keys) {
-      const Index ready = next - 2 * burst_keys;
-      for (Index at = 0, end = size_from(ready); at < end; ++at) visit(ready + at, guesses[at]);
+    struct Search {
+      std::uint64_t hash;
+      Bucket* home;
+      FoundRecord guess;
+    } searches[keys_ahead];
+    for (Index next = 0; next < count + 2 * keys_ahead; next += Burst) {
+      Search* const own = searches + to_size(next) % keys_ahead;
+      const auto for_burst = [=](Index first, const auto& step) __attribute__((always_inline)) {
+        if (!is_below(first, count)) return;
+        const Index size = Burst == 1 ? 1 : lesser(count - first, Burst);
+        for (Index at = 0; at < size; ++at) step(first + at, own[at]);
+      };
+      for_burst(next - 2 * keys_ahead, [&](Index at, const Search& its) { visit(at, its.guess); });
 
-      const Index guessed = size_from(next - burst_keys);
-      for (Index at = 0; at < guessed; ++at) guesses[at] = probe.guess(*homes[at], hashes[at]);
-      for (Index at = 0; at < guessed; ++at) {
-        prefetch_past(guesses[at].address, 0);
-        if (reach > 0) prefetch_past(guesses[at].address, reach);
-      }
+      // The prefetches have loops of their own, in which the processor overlaps their page walks.
+      for_burst(next - keys_ahead,
+                [&](Index /*at*/, Search& its) { its.guess = probe.guess(*its.home, its.hash); });
+      for_burst(
+          next - keys_ahead, [&](Index /*at*/, const Search& its) __attribute__((always_inline)) {
+            const void* const wanted =
+                its.guess.address != nullptr ? static_cast<void*>(its.guess.address) : its.home + 1;
+            prefetch_past(wanted, 0);
+            if (reach > 0) prefetch_past(wanted, reach);
+          });
 
-      const Index hashed = size_from(next);
-      for (Index at = 0; at < hashed; ++at) {
-        hashes[at] = probe.hash_of(key_at(next + at));
-        homes[at] = probe.home(hashes[at]);
-      }
-      for (Index at = 0; at < hashed; ++at) prefetch_past(homes[at], 0);
+      for_burst(next, [&](Index at, Search& its) {
+        its.home = probe.home(its.hash = probe.hash_of(key_at(at)));
+      });
+      for_burst(next, [](Index /*at*/, const Search& its)
+                          __attribute__((always_inline)) { prefetch_past(its.home, 0); });
     }
   }
 
