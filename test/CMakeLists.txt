@@ -168,6 +168,10 @@ target_compile_options(train_keyed PRIVATE -O1)
 add_test(NAME example.live COMMAND live_clicks)
 set_tests_properties(example.live PROPERTIES PROCESSORS 3 PASS_REGULAR_EXPRESSION
   "version 12: [^\n]*\n[0-9]+ requests, of which 0 failed\n[^\n]*\ntest log loss: 0\\.3[0-3][0-9]+\n$")
+set_target_properties(train_sequences PROPERTIES EXCLUDE_FROM_ALL OFF)
+target_compile_options(train_sequences PRIVATE -O1)
+add_test(NAME example.sequences COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_sequences>
+  -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/sequences -P ${CMAKE_CURRENT_SOURCE_DIR}/example/sequences.cmake)
 add_test(NAME example.own_communicator COMMAND own_communicator)
 set_tests_properties(example.own_communicator PROPERTIES PASS_REGULAR_EXPRESSION "^sums: 6 6 6\n$")
 

@@ -1,7 +1,9 @@
 // Owns packed weights, and lays them out as their kernel declares.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cmath>
 
 #include "rankops/cpu/detail/products/products.hpp"
@@ -83,46 +85,57 @@ class PackedStore {
     scales_ = reinterpret_cast<float*>(memory_.data() + panel_bytes);
   }
 
+  /// Calls use(term, column, weight) for some terms of so many columns, in the order of memory.
+  template <std::invocable<Index, Index, float> Use>
+  static void for_weights(const Matrix<const float> source, Index terms, Index columns,
+                          const Use use) {
+    if (magnitude(source.column_stride) <= magnitude(source.row_stride)) {
+      for (Index term = 0; term < terms; ++term) {
+        for (Index at = 0; at < columns; ++at) use(term, at, *source.at(term, at));
+      }
+      return;
+    }
+    for (Index at = 0; at < columns; ++at) {
+      for (Index term = 0; term < terms; ++term) use(term, at, *source.at(term, at));
+    }
+  }
+
   /// Returns whether the sizes of all its weights are below the limit.
   template <class W>
   bool pack_panel(const Matrix<const float>& source, Index slot, Range columns, float limit) const {
     const Index width = columns.size();
-    const Index word_terms = layout_.word_terms;
-    float largest[widest_panel] = {};
-    bool fit = true;
-    for (Index term = 0; term < terms_; ++term) {
-      for (Index at = 0; at < width; ++at) {
-        const float size = std::abs(*source.at(term, columns.begin + at));
-        fit &= size < limit;
-        largest[at] = size > largest[at] ? size : largest[at];
-      }
-    }
-    if (!fit) return false;
-
+    std::uint32_t largest[widest_panel] = {};  // as bits, which order sizes with NaN last
+    for_weights(source.from(0, columns.begin), terms_, width, [&](Index, Index at, float weight) {
+      largest[at] = std::max(largest[at], std::bit_cast<std::uint32_t>(std::abs(weight)));
+    });
     double factors[widest_panel] = {};
-    for (Index at = 0; std::same_as<W, Code> && at < width; ++at) {
-      factors[at] = largest[at] > 0 ? largest_code / double{largest[at]} : 0;
-      scales_[slot * columns_ + columns.begin + at] = largest[at] / largest_code;
+    for (Index at = 0; at < width; ++at) {
+      const auto size = std::bit_cast<float>(largest[at]);
+      if (!(size < limit)) return false;
+      factors[at] = size > 0 ? largest_code / double{size} : 0;
+      if (std::same_as<W, Code>)
+        scales_[slot * columns_ + columns.begin + at] = size / largest_code;
     }
-    for (Index block = 0; block < ceil_div(terms_, layout_.depth); ++block) {
-      const Range terms = nth_range(block, layout_.depth, terms_);
-      const Index padded = round_up(terms.size(), word_terms);
+    for (Index first = 0; first < terms_; first += layout_.depth) {
+      const Index terms = lesser(layout_.depth, terms_ - first);
+      const Index padded = round_up(terms, layout_.word_terms);
       W* const panel = reinterpret_cast<W*>(memory_.data() + slot * slot_bytes_) +
-                       terms.begin * columns_ + columns.begin * padded;
-      for (Index term = 0; term < padded; ++term) {
-        W* out = panel + term / word_terms * word_terms * width + term % word_terms;
-        for (Index at = 0; at < width; ++at, out += word_terms) {
-          const float value =
-              term < terms.size() ? *source.at(terms.begin + term, columns.begin + at) : 0;
-          if constexpr (std::same_as<W, Code>) {
-            // Adding the shift rounds to a whole number, and leaves that in the low bits.
-            const auto bits = std::bit_cast<std::int64_t>(value * factors[at] + 0x1.8p52);
-            out->bits = static_cast<std::uint8_t>(bits + layout_.zero_point);
-          } else {
-            Scalar<float>::store(out, value);
-          }
+                       first * columns_ + columns.begin * padded;
+      const auto put = [&factors, panel, width, word = layout_.word_terms,
+                        zero_point = layout_.zero_point](Index term, Index at, float weight) {
+        const Index in_word = term & (word - 1);
+        W* const out = panel + (term - in_word) * width + at * word + in_word;
+        if constexpr (std::same_as<W, Code>) {
+          // Adding the shift rounds to a whole number, and leaves that in the low bits.
+          const auto bits = std::bit_cast<std::int64_t>(weight * factors[at] + 0x1.8p52);
+          out->bits = static_cast<std::uint8_t>(bits + zero_point);
+        } else {
+          Scalar<float>::store(out, weight);
         }
-      }
+      };
+      for_weights(source.from(first, columns.begin), terms, width, put);
+      for (Index at = 0; at < (padded - terms) * width; ++at)
+        put(terms + at / width, at % width, 0);
     }
     return true;
   }
