@@ -108,6 +108,8 @@ class PackedStore {
     for_weights(source.from(0, columns.begin), terms_, width, [&](Index, Index at, float weight) {
       largest[at] = std::max(largest[at], std::bit_cast<std::uint32_t>(std::abs(weight)));
     });
+    const Index word = layout_.word_terms;
+    const int zero_point = layout_.zero_point;
     double factors[widest_panel] = {};
     for (Index at = 0; at < width; ++at) {
       const auto size = std::bit_cast<float>(largest[at]);
@@ -118,11 +120,10 @@ class PackedStore {
     }
     for (Index first = 0; first < terms_; first += layout_.depth) {
       const Index terms = lesser(layout_.depth, terms_ - first);
-      const Index padded = round_up(terms, layout_.word_terms);
+      const Index padded = round_up(terms, word);
       W* const panel = reinterpret_cast<W*>(memory_.data() + slot * slot_bytes_) +
                        first * columns_ + columns.begin * padded;
-      const auto put = [&factors, panel, width, word = layout_.word_terms,
-                        zero_point = layout_.zero_point](Index term, Index at, float weight) {
+      const auto put = [&](Index term, Index at, float weight) {
         const Index in_word = term & (word - 1);
         W* const out = panel + (term - in_word) * width + at * word + in_word;
         if constexpr (std::same_as<W, Code>) {
