@@ -70,8 +70,8 @@ struct KeyProbe {
       Search* const own = searches + to_size(next) % keys_ahead;
       const auto for_burst = [=](Index first, const auto& step) __attribute__((always_inline)) {
         if (!is_below(first, count)) return;
-        const Index size = Burst == 1 ? 1 : lesser(count - first, Burst);
-        for (Index at = 0; at < size; ++at) step(first + at, own[at]);
+        const Index keys = Burst == 1 ? 1 : lesser(count - first, Burst);
+        for (Index at = 0; at < keys; ++at) step(first + at, own[at]);
       };
       for_burst(next - 2 * keys_ahead, [&](Index at, const Search& its) { visit(at, its.guess); });
 
