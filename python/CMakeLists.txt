@@ -29,11 +29,15 @@ function(add_torch_library name)
   install(TARGETS ${name} DESTINATION rankops_torch)
 endfunction()
 
+# Each of these files is one operator; see src/layer.hpp.
+file(GLOB layers CONFIGURE_DEPENDS src/layers/*.cpp)
+file(GLOB cpu_only_layers CONFIGURE_DEPENDS src/layers/cpu_only/*.cpp)
+
 add_torch_library(operators src/library.cpp src/cpu.cpp src/collectives.cpp src/table.cpp src/pool.cpp
-  src/step.cpp src/files.cpp)
+  src/step.cpp src/files.cpp ${layers} ${cpu_only_layers})
 target_link_libraries(operators PRIVATE rankops::checkpoint)
 # Its files use the same templates, so together they compile much sooner.
-set_target_properties(operators PROPERTIES UNITY_BUILD ON)
+set_target_properties(operators PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 if(RANKOPS_TORCH_MARCH)
   target_compile_options(operators PRIVATE -march=${RANKOPS_TORCH_MARCH})
 else()
@@ -57,7 +61,10 @@ if(RANKOPS_TORCH_CUDA AND TARGET rankops::cuda AND torch_cuda_version MATCHES "^
     set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # later GPUs compile the PTX of 90 when they first run it
   endif()
   enable_language(CUDA)
-  add_torch_library(operators_cuda${major} src/cuda.cu)
+  list(PREPEND layers ${CMAKE_CURRENT_SOURCE_DIR}/src/cuda.cu)
+  list(JOIN layers "\"\n#include \"" lines)
+  file(CONFIGURE OUTPUT cuda_half.cu CONTENT "#include \"${lines}\"\n")
+  add_torch_library(operators_cuda${major} ${CMAKE_CURRENT_BINARY_DIR}/cuda_half.cu)
   target_compile_definitions(operators_cuda${major} PRIVATE USE_CUDA)
   target_link_libraries(operators_cuda${major} PRIVATE rankops::cuda torch_cuda)
 endif()

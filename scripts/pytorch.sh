@@ -28,8 +28,9 @@ compile_cuda_half() {
     echo "skipped python/src/cuda.cu, as nvcc is not on the PATH"
     return
   fi
+  printf '#include "%s"\n' "$root/python/src/cuda.cu" "$root"/python/src/layers/*.cpp >"$work/cuda_half.cu"
   nvcc -std=c++20 -c -arch=compute_80 -Werror all-warnings -DUSE_CUDA -I "$root/include" \
-    -I "$root/cuda" -isystem "$root/build/peers/include" "$root/python/src/cuda.cu" -o "$work/cuda.o"
+    -I "$root/cuda" -isystem "$root/build/peers/include" "$work/cuda_half.cu" -o "$work/cuda.o"
   echo "compiled python/src/cuda.cu, but did not run it"
 }
 

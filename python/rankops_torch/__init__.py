@@ -1,9 +1,9 @@
 """The embedding tables and operators of rankops for PyTorch.
 
-Importing this also adds batch_fc, rank_attention, unzip and c_embedding to torch.ops.rankops.
+Importing this also adds batch_fc, layer_norm and the other operators to torch.ops.rankops.
 """
 
-from . import _autocast, _gradients, _shapes, optim
+from . import _autocast, _gradients, _layers, _shapes, optim
 from ._collection import EmbeddingBagCollection, PooledFeatures
 from ._collectives import c_concat, c_split
 from ._files import Checkpoint, Publisher
@@ -31,6 +31,7 @@ __all__ = [
 _shapes.register()
 _gradients.register()
 _autocast.register()
+_layers.register()
 
 
 def __getattr__(name: str) -> type:

@@ -9,13 +9,14 @@
 #include <string>
 #include <vector>
 
-#include "names.hpp"
+#include "layer.hpp"
 
 namespace {
 
-using Extents = std::vector<rankops::Index>;
+using rankops_torch::Extents;
+using rankops_torch::extents_of;
 
-Extents extents_of(const rankops::Shape& shape) { return {shape.begin(), shape.end()}; }
+std::string layer_list() { return rankops_torch::layer_list(); }
 
 Extents batch_fc_shape(const Extents& input, const Extents& weight, const Extents& bias) {
   return extents_of(rankops::batch_fc_shape(input, weight, bias));
@@ -89,6 +90,7 @@ STABLE_TORCH_LIBRARY(rankops, library) {
       "Tensor[] grads, int[] numbers, Tensor[] tables, Tensor[] keyed_grads, int[] keyed_numbers, "
       "int[] group) -> ()");
 
+  library.def("_layer_list() -> str");
   library.def("_state_shape(str optimizer, float[] settings, int[] table) -> int[]");
   library.def("_batch_fc_shape(int[] input, int[] weight, int[] bias) -> int[]");
   library.def("_rank_attention_shape(int[] input, int[] rank_offset, int[] rank_param) -> int[]");
@@ -97,6 +99,7 @@ STABLE_TORCH_LIBRARY(rankops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(rankops, CompositeExplicitAutograd, library) {
+  library.impl("_layer_list", TORCH_BOX(&layer_list));
   library.impl("_state_shape", TORCH_BOX(&state_shape));
   library.impl("_needs_sums", TORCH_BOX(&needs_sums));
   library.impl("_batch_fc_shape", TORCH_BOX(&batch_fc_shape));

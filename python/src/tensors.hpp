@@ -195,6 +195,8 @@ class Tensors {
   rankops::View<T, Space> make(Tensor& result, const Shape& shape, bool wanted = true) const {
     result = new_tensor(first_.device(), wanted ? shape : Shape{0}, type_);
     if (!wanted) return {};
+    // From this size on, glibc maps fresh pages for every tensor.
+    if (result.numel() * Index{sizeof(T)} >= Index{32} << 20U) prefer_huge_pages(result);
     return {static_cast<T*>(result.mutable_data_ptr()), shape};
   }
 
