@@ -36,7 +36,7 @@ endif()
 
 add_executable(bench_operators main.cpp batch_fc.cpp c_embedding.cpp embedding_bag.cpp rank_attention.cpp unzip.cpp
   keyed.cpp keyed_life.cpp memory.cpp packed_fc.cpp quantized.cpp serving.cpp update.cpp)
-target_sources(bench_operators PRIVATE attention.cpp)
+target_sources(bench_operators PRIVATE attention.cpp layers.cpp)
 target_include_directories(bench_operators SYSTEM PRIVATE ${RANKOPS_PEERS}/include)
 target_link_libraries(bench_operators PRIVATE bench_peers ${TORCH_LIBRARY} ${C10_LIBRARY})
 

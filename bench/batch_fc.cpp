@@ -40,7 +40,7 @@ Contender peak_of(const FcProblem<T>& p, Pass pass, int threads) {
 }
 
 template <class T = float>
-void add(const std::string& group, Pass pass, const Shape& size) {
+void add_fc(const std::string& group, Pass pass, const Shape& size) {
   constexpr bool is_float = std::same_as<T, float>;
   add_row(row_name(group, pass, size) + (is_float ? "" : " double"), [=](benchmark::State& state,
                                                                          int threads) {
@@ -142,17 +142,17 @@ void add_scaling(Pass pass, const Shape& size) {
 
 void add_batch_fc_rows() {
   for (const Pass pass : {Pass::forward, Pass::backward}) {
-    add("main", pass, {300, 512, 9, 16});
-    add("main", pass, {26, 2048, 64, 64});
-    add("main", pass, {8, 1024, 256, 256});
-    add("main", pass, {64, 16, 32, 32});
-    for (const Index width : {1, 7, 17, 33, 100}) add("sweep", pass, {16, 1024, width, width});
-    add("sweep", pass, {16, 1024, 64, 1});
-    add("sweep", pass, {16, 1024, 1, 64});
-    add("sweep", pass, {1, 16384, 64, 64});
-    add("sweep", pass, {1, 512, 1024, 1024});
-    add<double>("sweep", pass, {300, 512, 9, 16});
-    add<double>("sweep", pass, {8, 1024, 256, 256});
+    add_fc("main", pass, {300, 512, 9, 16});
+    add_fc("main", pass, {26, 2048, 64, 64});
+    add_fc("main", pass, {8, 1024, 256, 256});
+    add_fc("main", pass, {64, 16, 32, 32});
+    for (const Index width : {1, 7, 17, 33, 100}) add_fc("sweep", pass, {16, 1024, width, width});
+    add_fc("sweep", pass, {16, 1024, 64, 1});
+    add_fc("sweep", pass, {16, 1024, 1, 64});
+    add_fc("sweep", pass, {1, 16384, 64, 64});
+    add_fc("sweep", pass, {1, 512, 1024, 1024});
+    add_fc<double>("sweep", pass, {300, 512, 9, 16});
+    add_fc<double>("sweep", pass, {8, 1024, 256, 256});
     add_bf16("main", pass, {26, 2048, 64, 64});
     add_bf16("main", pass, {8, 1024, 256, 256});
     add_bf16("main", pass, {1, 2048, 1024, 512});
@@ -164,8 +164,8 @@ void add_batch_fc_rows() {
     add_scaling(pass, {26, 2048, 64, 64});
     add_scaling(pass, {2, 2, 4, 4});
   }
-  add("sweep", Pass::backward, {300, 1, 9, 16});
-  add("sweep", Pass::backward, {26, 1, 256, 256});
+  add_fc("sweep", Pass::backward, {300, 1, 9, 16});
+  add_fc("sweep", Pass::backward, {26, 1, 256, 256});
   for (const Index rows : {1, 4, 16, 64}) add_fp16_weights("main", {1, rows, 1024, 1024});
   for (const Index rows : {1, 4, 16, 64}) add_fp16_weights("main", {1, rows, 512, 256});
   for (const Index rows : {1, 4, 16, 64}) add_fp16_weights("main", {26, rows, 256, 256});

@@ -16,6 +16,7 @@ int main(int argc, char** argv) {
   add_packed_fc_rows();
   add_rank_attention_rows();
   add_attention_rows();
+  add_layer_rows();
   add_c_embedding_rows();
   add_embedding_bag_rows();
   add_quantized_rows();

@@ -13,6 +13,7 @@ void add_batch_fc_rows();
 void add_packed_fc_rows();
 void add_rank_attention_rows();
 void add_attention_rows();
+void add_layer_rows();
 void add_c_embedding_rows();
 void add_embedding_bag_rows();
 void add_quantized_rows();

@@ -45,9 +45,10 @@ $python -m pip install --quiet --no-deps --root-user-action ignore fbgemm-gpu-cp
   echo "missing peer: FBGEMM, whose package did not install"
 $python bench/training_step.py $programs/libbench_step.so $results/steps.json --filter "$filter"
 
-if [[ "pytorch/" =~ $filter || $filter =~ pytorch|EmbeddingBag ]]; then
+if [[ "pytorch/" =~ $filter || $filter =~ pytorch|EmbeddingBag|layer_norm|activation|mixing ]]; then
   install_pytorch_package "$root/build/bench/pytorch" -O2
   build/bench/pytorch/environment/bin/python -B bench/modules.py $results/modules.json --filter "$filter"
+  build/bench/pytorch/environment/bin/python -B bench/layers.py $results/layers.json --filter "$filter"
 fi
 
 if [[ "scale/compile/" =~ $filter ]]; then
