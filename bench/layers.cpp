@@ -49,8 +49,8 @@ struct LayerProblem {
 
 /// Without an activation the row is a norm's.
 template <class T>
-void add(const std::string& group, Pass pass, const Shape& shape,
-         std::optional<Activation> activation = {}) {
+void add_layer(const std::string& group, Pass pass, const Shape& shape,
+               std::optional<Activation> activation = {}) {
   std::ostringstream name;
   name << group << (activation ? "/activation " : "/layer_norm ") << name_of(pass) << '/' << shape
        << (activation ? std::string(" ") + detail::name_of(*activation) : "")
@@ -69,19 +69,19 @@ void add(const std::string& group, Pass pass, const Shape& shape,
 void add_layer_rows() {
   for (const Pass pass : {Pass::forward, Pass::backward}) {
     for (const Shape& shape : {Shape{3200, 64}, Shape{200, 832}, Shape{100'000, 128}}) {
-      add<float>("main", pass, shape);
+      add_layer<float>("main", pass, shape);
       for (const Activation activation : {Activation::none, Activation::gelu, Activation::silu}) {
-        add<float>("main", pass, shape, activation);
+        add_layer<float>("main", pass, shape, activation);
       }
     }
-    for (const Index batch : {200, 1024}) add<float>("main", pass, {16, batch, 16, 4});
+    for (const Index batch : {200, 1024}) add_layer<float>("main", pass, {16, batch, 16, 4});
     for (const Shape& shape :
          {Shape{8, 64}, Shape{5000, 17}, Shape{900, 100}, Shape{8, 300, 8, 12}}) {
-      add<float>("sweep", pass, shape);
-      add<float>("sweep", pass, shape, Activation::none);
+      add_layer<float>("sweep", pass, shape);
+      add_layer<float>("sweep", pass, shape, Activation::none);
     }
-    add<BFloat16>("sweep", pass, {3200, 64});
-    add<BFloat16>("sweep", pass, {3200, 64}, Activation::none);
+    add_layer<BFloat16>("sweep", pass, {3200, 64});
+    add_layer<BFloat16>("sweep", pass, {3200, 64}, Activation::none);
   }
 }
 

@@ -83,7 +83,7 @@ void layer_norm_forward(Cpu& cpu, const LayerNormForwardArgs<T, Host>& args) {
   if (args.input.size() == 0) return;
   Workspace work(cpu);
   const auto settings = NormSettings<Real>::of(args);
-  const Bands bands = Bands::of_rows(args.input.shape(), args.axes, normalised_together,
+  const Bands bands = Bands::of_rows(args.input.shape(), args.axes,
                                      {&layout_of(args.input), &layout_of(args.residual),
                                       &layout_of(args.output), &layout_of(args.sum)});
   const int workers = work.workers_for(cycles_to_move(2, args.input.size() * bytes_of<Real>));
@@ -124,7 +124,7 @@ void layer_norm_backward(Cpu& cpu, const LayerNormBackwardArgs<T, Host>& args) {
     return;
   }
   const Bands bands =
-      Bands::of_rows(args.input.shape(), args.axes, normalised_together,
+      Bands::of_rows(args.input.shape(), args.axes,
                      {&layout_of(args.input), &layout_of(args.residual),
                       &layout_of(args.grad_output), &layout_of(args.grad_input.view())});
   const int workers = work.workers_for(cycles_to_move(3, args.input.size() * bytes_of<Real>));

@@ -97,10 +97,9 @@ struct RowNorm {
   using Real = typename L::Real;
 
   [[gnu::always_inline]] RANKOPS_HOST_DEVICE static RowNorm of(const NormSettings<Real>& settings,
-                                                               V centre, Real distances,
-                                                               Real squares) {
-    const V error = L::splat(distances * settings.share_of_mean);
-    const V variance = L::multiply_add(-error, error, L::splat(squares * settings.share));
+                                                               V centre, V distances, V squares) {
+    const V error = distances * L::splat(settings.share_of_mean);
+    const V variance = L::multiply_add(squares, L::splat(settings.share), -error * error);
     const V scale =
         L::divide(L::splat(1), L::root(L::not_negative(variance) + L::splat(settings.epsilon)));
     return {centre, scale, -error * scale};

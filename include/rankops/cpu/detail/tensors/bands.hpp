@@ -74,9 +74,12 @@ struct Band {
 /// The bands of a shape that is not empty. They depend on shapes and layouts, never on threads.
 class Bands {
  public:
-  /// Of whole rows, which are the last `axes` axes, in a multiple of `together` rows.
-  static Bands of_rows(const Shape& shape, Index axes, Index together, Layouts layouts) {
-    return {shape, shape.ndim() - axes, max_index, together, layouts};
+  /// For a norm, whose rows are the last `axes` axes, and stay whole.
+  static Bands of_rows(const Shape& shape, Index axes, Layouts layouts) {
+    return {shape,
+            shape.ndim() - axes,
+            {most_normalised_rows, normalised_together, max_index},
+            layouts};
   }
 
   /// For a kernel that treats each element alone. Long rows are cut, and very short ones joined.
@@ -86,7 +89,7 @@ class Bands {
     const Shape& extents = all.extents();
     const bool joins = extents.ndim() > 1 && extents.back() < short_row &&
                        extents.back() * extents[extents.ndim() - 2] <= band_elements;
-    return {shape, all.start_of_last(joins ? 2 : 1), band_elements, 1, layouts};
+    return {shape, all.start_of_last(joins ? 2 : 1), {band_elements, 1, band_elements}, layouts};
   }
 
   Index count() const { return sheets_ * pieces_ * ceil_div(rows_, band_rows_); }
@@ -107,13 +110,21 @@ class Bands {
   }
 
  private:
-  Bands(const Shape& shape, Index first_row_axis, Index longest_row, Index together,
-        Layouts layouts)
+  /// The most that a band has. Its rows are a multiple of `row_group`, unless they run out.
+  struct Limits {
+    Index rows;
+    Index row_group;
+    Index columns;
+  };
+
+  Bands(const Shape& shape, Index first_row_axis, const Limits& limits, Layouts layouts)
       : outer_(shape, {0, first_row_axis}, layouts), first_row_axis_(first_row_axis) {
     for (Index axis = first_row_axis; axis < shape.ndim(); ++axis) columns_ *= shape[axis];
-    band_columns_ = lesser(columns_, longest_row);
+    band_columns_ = lesser(columns_, limits.columns);
     pieces_ = ceil_div(columns_, band_columns_);
-    band_rows_ = greater(band_elements / band_columns_ / together, 1) * together;
+    band_rows_ =
+        lesser(greater(band_elements / band_columns_ / limits.row_group, 1) * limits.row_group,
+               limits.rows);
     if (outer_.extents().ndim() > 0) {
       if (outer_.extents().back() < band_rows_) outer_.end_with_longest();
       rows_ = outer_.extents().back();
@@ -198,6 +209,29 @@ void convert_band(Index rows, Index columns, Matrix<const From> from, Matrix<To>
                                accumulate});
 }
 
+/// `copy_matrix`, with loops of its own for the short runs of token mixing, which would take less
+/// time than the call of a kernel.
+template <class S, Index Bytes = 32>
+void copy_runs(Matrix<const S> from, Matrix<S> to, Index rows, Index columns) {
+  const Index bytes = columns * bytes_of<S>;
+  if constexpr (Bytes < greater(4, bytes_of<S>)) {
+    copy_strided(from, to, rows, columns);
+  } else if (from.column_stride != 1 || bytes > 2 * Bytes) {
+    copy_matrix(from, to, rows, columns);
+  } else if (bytes < Bytes) {
+    copy_runs<S, Bytes / 2>(from, to, rows, columns);
+  } else if (bytes == Bytes) {
+    RANKOPS_UNROLL_BY_4
+    for (Index row = 0; row < rows; ++row) std::memcpy(to.at(row), from.at(row), Bytes);
+  } else {
+    const Index last = columns - Bytes / bytes_of<S>;  // the two pieces may overlap
+    for (Index row = 0; row < rows; ++row) {
+      std::memcpy(to.at(row), from.at(row), Bytes);
+      std::memcpy(to.at(row) + last, from.at(row) + last, Bytes);
+    }
+  }
+}
+
 template <class S>
 class BandReader {
   using Real = Computed<S>;
@@ -233,7 +267,7 @@ class BandReader {
   Matrix<const S> gather(const Band& band, int worker) const {
     const Matrix<S> buffer = gathered_(band, worker);
     places_.for_runs(band, [&](Matrix<const S> run, Range columns) {
-      copy_matrix(run, buffer.from(0, columns.begin), band.rows.size(), columns.size());
+      copy_runs(run, buffer.from(0, columns.begin), band.rows.size(), columns.size());
     });
     return {buffer.data, buffer.row_stride};
   }

@@ -1,6 +1,8 @@
 // Both passes of a gated activation, on a band of rows.
 #pragma once
 
+#include "rankops/cpu/detail/kernels/abreast.hpp"
+#include "rankops/cpu/detail/kernels/attention/pieces.hpp"
 #include "rankops/cpu/detail/kernels/products/ending.hpp"
 #include "rankops/ops/gated_activation.hpp"
 
@@ -32,16 +34,30 @@ struct GateGradients {
 
 inline namespace RANKOPS_ISA {
 
+/// Calls step(lanes, column) across a row, with several vectors abreast if the rule is a long one.
+/// No rule takes the exponential of a positive number, so attention's quicker one serves.
+template <class Rule, class T, class Step>
+[[gnu::always_inline]] inline void across_for_rule(Index columns, const Step& step) {
+  using L = attention::WeightLanes<T>;
+  Index done = 0;
+  if constexpr (std::same_as<T, float> && Rule::kept == Kept::pre_activation) {
+    using Wide = Abreast<L, activated_together>;
+    for (; done + Wide::width <= columns; done += Wide::width) step(Wide{}, done);
+  }
+  in_vectors<L>(columns - done, [&](auto lanes, Index at)
+                                    __attribute__((always_inline)) { step(lanes, done + at); });
+}
+
 template <class T>
 void execute(const GateRows<T>& job) {
-  using L = Lanes<T>;
   with_rule(job.activation, [&]<class Rule>(Rule) {
     for (Index row = 0; row < job.rows; ++row) {
       const T* const input = job.input.at(row);
       const T* const gate = job.gate.at(row);
       const T* const residual = job.residual.at(row);
       T* const output = job.output.at(row);
-      in_vectors<L>(job.columns, [=](auto lanes, Index at) __attribute__((always_inline)) {
+      across_for_rule<Rule, T>(job.columns, [=]<class L>(L lanes,
+                                                         Index at) __attribute__((always_inline)) {
         lanes.store(output + at, L::multiply_add(Rule::template value<L>(lanes.load(input + at)),
                                                  lanes.load(gate + at), lanes.load(residual + at)));
       });
@@ -51,7 +67,6 @@ void execute(const GateRows<T>& job) {
 
 template <class T>
 void execute(const GateGradients<T>& job) {
-  using L = Lanes<T>;
   with_rule(job.activation, [&]<class Rule>(Rule) {
     for (Index row = 0; row < job.rows; ++row) {
       const T* const input = job.input.at(row);
@@ -59,12 +74,13 @@ void execute(const GateGradients<T>& job) {
       const T* const grad_output = job.grad_output.at(row);
       T* const grad_input = job.grad_input.at(row);
       T* const grad_gate = job.grad_gate.at(row);
-      in_vectors<L>(job.columns, [=](auto lanes, Index at) __attribute__((always_inline)) {
-        const GatedGradients<Rule, L> gradients(lanes.load(input + at), lanes.load(gate + at),
-                                                lanes.load(grad_output + at));
-        lanes.store(grad_input + at, gradients.of_input);
-        lanes.store(grad_gate + at, gradients.of_gate);
-      });
+      across_for_rule<Rule, T>(
+          job.columns, [=]<class L>(L lanes, Index at) __attribute__((always_inline)) {
+            const GatedGradients<Rule, L> gradients(lanes.load(input + at), lanes.load(gate + at),
+                                                    lanes.load(grad_output + at));
+            lanes.store(grad_input + at, gradients.of_input);
+            lanes.store(grad_gate + at, gradients.of_gate);
+          });
     }
   });
 }

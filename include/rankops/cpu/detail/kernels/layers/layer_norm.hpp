@@ -35,8 +35,12 @@ struct NormGradients {
   T* grad_bias = nullptr;
 };
 
-/// Rows go through each pass in groups, so that their sums do not wait for each other.
+/// A pass that sums takes rows in groups, so that no addition waits for the one before.
 inline constexpr int normalised_together = 4;
+
+/// The most rows of a job. All go through one pass before the next, which hides the wait for each
+/// row's sums and its root.
+inline constexpr Index most_normalised_rows = 32;
 
 inline namespace RANKOPS_ISA {
 
@@ -52,135 +56,212 @@ template <class L>
   return L::if_zero(lanes.load(ones), L::splat(0), value);
 }
 
-/// `Rows` rows from `first` on, measured. Each has its own sums, so its bits are those that it
-/// would have alone.
-template <class T, int Rows>
-struct NormGroup {
+/// Calls body.operator()<Rows>(first) for groups that cover so many rows.
+template <class Body>
+[[gnu::always_inline]] inline void in_groups(Index rows, const Body& body) {
+  Index first = 0;
+  for (; first + normalised_together <= rows; first += normalised_together) {
+    body.template operator()<normalised_together>(first);
+  }
+  for (; first < rows; ++first) body.template operator()<1>(first);
+}
+
+/// Prefetches a group's share of some rows, for one vector's step across it. It takes them for
+/// adjacent, as they usually are.
+template <int Rows, class T>
+[[gnu::always_inline]] inline void prefetch_share(const T* first_row, Index column) {
+  RANKOPS_UNROLL
+  for (Index at = 0; at < Rows * Lanes<T>::width * bytes_of<T>; at += cache_line) {
+    prefetch_past(first_row, column * Rows * bytes_of<T> + at);
+  }
+}
+
+/// A band's last pass fetches the rows that follow it, which the next band is likely to have.
+/// Prefetching costs a twentieth on tensors that the cache holds, and gains a quarter on others.
+template <class T>
+class NextBand {
+ public:
+  [[gnu::always_inline]] NextBand(const NormInput<T>& x, Index row)
+      : input_(address_of(x.input, row + x.rows)),
+        residual_(address_of(x.residual, row + x.rows)) {}
+
+  [[gnu::always_inline]] void prefetch(Index column) const {
+    prefetch_past(input_, column * bytes_of<T>);
+    prefetch_past(residual_, column * bytes_of<T>);
+  }
+
+ private:
+  /// The row may lie past the tensor's end.
+  [[gnu::always_inline]] static const void* address_of(const Matrix<const T>& rows, Index row) {
+    return reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(rows.data) +
+                                         to_size(row * rows.row_stride * bytes_of<T>));
+  }
+
+  const void* input_;
+  const void* residual_;
+};
+
+/// The first two passes over a band, which measure its rows. Each row has its own sums, so its bits
+/// are those that it would have alone.
+template <class T>
+class MeasuredRows {
   using L = Lanes<T>;
   using V = typename L::Vector;
 
-  [[gnu::always_inline]] NormGroup(const NormInput<T>& x, Index first)
-      : sum(x.sum.from(first, 0)), width(x.settings.width) {
+ public:
+  /// The second pass needs no new memory. So it fetches the rows of `wanted`, for the third.
+  MeasuredRows(const NormInput<T>& x, const Matrix<const T>& wanted) {
+    in_groups(x.rows, [&]<int Rows>(Index first) { add<Rows>(x, first); });
+    in_groups(x.rows, [&]<int Rows>(Index first) { spread<Rows>(x, wanted, first); });
+    in_vectors<L>(x.rows, [&](auto lanes, Index row) {
+      const auto norm = RowNorm<L>::of(x.settings, L::splat(0), lanes.load(distances_ + row),
+                                       lanes.load(squares_ + row));
+      L::store(scales_ + row, norm.scale);
+      L::store(shifts_ + row, norm.shift);
+    });
+  }
+
+  [[gnu::always_inline]] RowNorm<L> operator[](Index row) const {
+    return {L::splat(centres_[row]), L::splat(scales_[row]), L::splat(shifts_[row])};
+  }
+
+ private:
+  template <int Rows>
+  [[gnu::always_inline]] void add(const NormInput<T>& x, Index first) {
     const Matrix<const T> input = x.input.from(first, 0);
     const Matrix<const T> residual = x.residual.from(first, 0);
-    V centre[Rows];
+    const Matrix<T> sum = x.sum.from(first, 0);
+    V totals[Rows];
+    RANKOPS_UNROLL
+    for (int row = 0; row < Rows; ++row) totals[row] = L::splat(0);
+    in_vectors<L>(x.settings.width, [&](auto lanes, Index at) __attribute__((always_inline)) {
+      RANKOPS_UNROLL
+      for (int row = 0; row < Rows; ++row) {
+        const V value = lanes.load(input.at(row) + at) + lanes.load(residual.at(row) + at);
+        lanes.store(sum.at(row) + at, value);
+        totals[row] += value;
+      }
+    });
+    RANKOPS_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      centres_[first + row] = L::total(totals[row]) * x.settings.share_of_mean;
+    }
+  }
+
+  template <int Rows>
+  [[gnu::always_inline]] void spread(const NormInput<T>& x, const Matrix<const T>& wanted,
+                                     Index first) {
+    const Matrix<T> sum = x.sum.from(first, 0);
+    const T* const soon = wanted.at(first);
     V distances[Rows];
     V squares[Rows];
     RANKOPS_UNROLL
-    for (int row = 0; row < Rows; ++row) centre[row] = distances[row] = squares[row] = L::splat(0);
-    across([&](auto lanes, int row, Index at) __attribute__((always_inline)) {
-      const V value = lanes.load(input.at(row) + at) + lanes.load(residual.at(row) + at);
-      lanes.store(sum.at(row) + at, value);
-      centre[row] += value;
-    });
-    RANKOPS_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-      centre[row] = L::splat(L::total(centre[row]) * x.settings.share_of_mean);
-    }
-    across([&](auto lanes, int row, Index at) __attribute__((always_inline)) {
-      const V distance = within_row(lanes, lanes.load(sum.at(row) + at) - centre[row]);
-      distances[row] += distance;
-      squares[row] = L::multiply_add(distance, distance, squares[row]);
-    });
-    RANKOPS_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-      norm[row] =
-          RowNorm<L>::of(x.settings, centre[row], L::total(distances[row]), L::total(squares[row]));
-    }
-  }
-
-  /// Calls step(lanes, row, column) for each vector of the rows.
-  template <class Step>
-  [[gnu::always_inline]] void across(const Step& step) const {
-    in_vectors<L>(width, [&](auto lanes, Index at) __attribute__((always_inline)) {
+    for (int row = 0; row < Rows; ++row) distances[row] = squares[row] = L::splat(0);
+    in_vectors<L>(x.settings.width, [&](auto lanes, Index at) __attribute__((always_inline)) {
+      prefetch_share<Rows>(soon, at);
       RANKOPS_UNROLL
-      for (int row = 0; row < Rows; ++row) step(lanes, row, at);
+      for (int row = 0; row < Rows; ++row) {
+        const V distance =
+            within_row(lanes, lanes.load(sum.at(row) + at) - L::splat(centres_[first + row]));
+        distances[row] += distance;
+        squares[row] = L::multiply_add(distance, distance, squares[row]);
+      }
     });
+    RANKOPS_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      distances_[first + row] = L::total(distances[row]);
+      squares_[first + row] = L::total(squares[row]);
+    }
   }
 
-  Matrix<T> sum;
-  Index width;
-  RowNorm<L> norm[Rows];
+  T centres_[most_normalised_rows];
+  T distances_[most_normalised_rows];
+  T squares_[most_normalised_rows];
+  T scales_[most_normalised_rows];
+  T shifts_[most_normalised_rows];
 };
 
-template <int Rows, class T>
-void execute_group(const NormaliseRows<T>& job, Index first) {
+template <class T>
+void execute(const NormaliseRows<T>& shared_job) {
   using L = Lanes<T>;
-  const NormGroup<T, Rows> group(job.x, first);
-  const Matrix<T> output = job.output.from(first, 0);
-  const T* const weights = job.weight;
-  const T* const biases = job.bias;
-  in_vectors<L>(group.width, [&](auto lanes, Index at) __attribute__((always_inline)) {
-    const auto weight = lanes.load(weights + at);
-    const auto bias = lanes.load(biases + at);
-    RANKOPS_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-      const auto normal = group.norm[row](lanes.load(group.sum.at(row) + at));
-      lanes.store(output.at(row) + at, L::multiply_add(normal, weight, bias));
-    }
-  });
+  const MeasuredRows<T> norms(shared_job.x, {shared_job.output.data, shared_job.output.row_stride});
+  const NormaliseRows<T> job = shared_job;
+  for (Index row = 0; row < job.x.rows; ++row) {
+    const RowNorm<L> norm = norms[row];
+    const T* const sum = job.x.sum.at(row);
+    T* const output = job.output.at(row);
+    const NextBand<T> next(job.x, row);
+    in_vectors<L>(job.x.settings.width, [&](auto lanes, Index at) __attribute__((always_inline)) {
+      next.prefetch(at);
+      lanes.store(output + at,
+                  L::multiply_add(norm(lanes.load(sum + at)), lanes.load(job.weight + at),
+                                  lanes.load(job.bias + at)));
+    });
+  }
 }
 
+/// The third pass over a group. It normalises `x.sum` in place, adds to the gradients of weight and
+/// bias, and leaves each row's sums of g and of g · n.
 template <int Rows, class T>
-void execute_group(const NormGradients<T>& shared_job, Index first) {
+void sum_gradients(const NormGradients<T>& shared_job, const MeasuredRows<T>& norms, Index first,
+                   T* sums_of_g, T* sums_of_gn) {
   using L = Lanes<T>;
   using V = typename L::Vector;
   const NormGradients<T> job = shared_job;
-  const NormGroup<T, Rows> group(job.x, first);
+  const Matrix<T> sum = job.x.sum.from(first, 0);
   const Matrix<const T> grad_output = job.grad_output.from(first, 0);
-  const Matrix<T> grad_input = job.grad_input.from(first, 0);
-  V sum_of_g[Rows];
-  V sum_of_gn[Rows];
+  V of_g[Rows];
+  V of_gn[Rows];
   RANKOPS_UNROLL
-  for (int row = 0; row < Rows; ++row) sum_of_g[row] = sum_of_gn[row] = L::splat(0);
-  in_vectors<L>(group.width, [&](auto lanes, Index at) __attribute__((always_inline)) {
+  for (int row = 0; row < Rows; ++row) of_g[row] = of_gn[row] = L::splat(0);
+  in_vectors<L>(job.x.settings.width, [&](auto lanes, Index at) __attribute__((always_inline)) {
+    prefetch_share<Rows>(job.grad_input.at(first), at);
     const V weight = lanes.load(job.weight + at);
     V grad_weight = lanes.load(job.grad_weight + at);
     V grad_bias = lanes.load(job.grad_bias + at);
     RANKOPS_UNROLL
     for (int row = 0; row < Rows; ++row) {
-      T* const own = group.sum.at(row) + at;
-      const V normal = within_row(lanes, group.norm[row](lanes.load(own)));
+      const V normal = within_row(lanes, norms[first + row](lanes.load(sum.at(row) + at)));
       const V grad = lanes.load(grad_output.at(row) + at);
-      lanes.store(own, normal);
-      sum_of_g[row] = L::multiply_add(grad, weight, sum_of_g[row]);
-      sum_of_gn[row] = L::multiply_add(grad * weight, normal, sum_of_gn[row]);
+      lanes.store(sum.at(row) + at, normal);
+      of_g[row] = L::multiply_add(grad, weight, of_g[row]);
+      of_gn[row] = L::multiply_add(grad * weight, normal, of_gn[row]);
       grad_weight = L::multiply_add(grad, normal, grad_weight);
       grad_bias += grad;
     }
     lanes.store(job.grad_weight + at, grad_weight);
     lanes.store(job.grad_bias + at, grad_bias);
   });
-  RowNormGradient<L> gradient[Rows];
   RANKOPS_UNROLL
   for (int row = 0; row < Rows; ++row) {
-    gradient[row] = RowNormGradient<L>::of(job.x.settings, group.norm[row].scale,
-                                           L::total(sum_of_g[row]), L::total(sum_of_gn[row]));
+    sums_of_g[first + row] = L::total(of_g[row]);
+    sums_of_gn[first + row] = L::total(of_gn[row]);
   }
-  group.across([&](auto lanes, int row, Index at) __attribute__((always_inline)) {
-    lanes.store(grad_input.at(row) + at,
-                gradient[row](lanes.load(grad_output.at(row) + at), lanes.load(job.weight + at),
-                              lanes.load(group.sum.at(row) + at)));
+}
+
+template <class T>
+void execute(const NormGradients<T>& shared_job) {
+  using L = Lanes<T>;
+  const MeasuredRows<T> norms(shared_job.x, shared_job.grad_output);
+  T sums_of_g[most_normalised_rows];
+  T sums_of_gn[most_normalised_rows];
+  in_groups(shared_job.x.rows, [&]<int Rows>(Index first) {
+    sum_gradients<Rows>(shared_job, norms, first, sums_of_g, sums_of_gn);
   });
-}
-
-template <class Job>
-void execute_in_groups(const Job& job) {
-  Index row = 0;
-  for (; row + normalised_together <= job.x.rows; row += normalised_together) {
-    execute_group<normalised_together>(job, row);
+  const NormGradients<T> job = shared_job;
+  for (Index row = 0; row < job.x.rows; ++row) {
+    const auto gradient =
+        RowNormGradient<L>::of(job.x.settings, norms[row].scale, sums_of_g[row], sums_of_gn[row]);
+    const T* const normal = job.x.sum.at(row);
+    const T* const grad_output = job.grad_output.at(row);
+    T* const grad_input = job.grad_input.at(row);
+    const NextBand<T> next(job.x, row);
+    in_vectors<L>(job.x.settings.width, [&](auto lanes, Index at) __attribute__((always_inline)) {
+      next.prefetch(at);
+      lanes.store(grad_input + at, gradient(lanes.load(grad_output + at),
+                                            lanes.load(job.weight + at), lanes.load(normal + at)));
+    });
   }
-  for (; row < job.x.rows; ++row) execute_group<1>(job, row);
-}
-
-template <class T>
-void execute(const NormaliseRows<T>& job) {
-  execute_in_groups(job);
-}
-
-template <class T>
-void execute(const NormGradients<T>& job) {
-  execute_in_groups(job);
 }
 
 }  // namespace
