@@ -1,17 +1,25 @@
 """Races the layers against PyTorch, eager and compiled, all from Python."""
 
 import argparse
+import ctypes
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator
 from itertools import product
 
 import rankops_torch  # noqa: F401
 import torch
+import torch._inductor.config
 import torch.nn.functional as F
 from torch import Tensor
 
 from training_step import race
+
+# conda-forge's PyTorch does not link its compiled kernels to SLEEF. The compiler's probe for vector
+# instructions then fails, and it silently writes scalar code.
+ctypes.CDLL(f"{sys.base_prefix}/lib/libsleef.so.3", ctypes.RTLD_GLOBAL)
+torch._inductor.config.cpp.vec_isa_ok = True
 
 ops = torch.ops.rankops
 Layer = Callable[..., Tensor]
