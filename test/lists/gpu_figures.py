@@ -8,9 +8,7 @@ figures = runpy.run_path(f"{sys.argv[1]}/scripts/gpu_run.py")["figures"]
 RACES = """| Work | Arithmetic | Shape | Ours, µs | Of a copy's bandwidth | Error | Ratio | Kernels |
 |---|---|---|---|---|---|---|---|
 """
-RACE = (
-    "| bags | float | (1, 2) | 12.5 | 80% | 1e-07 | 1.50 PyTorch, 2e-07; 2.00 graph | a 99% |\n"
-)
+RACE = "| bags | float | (1, 2) | 12.5 | 80% | 1e-07 | 1.50 PyTorch, 2e-07; 2.00 graph | a |\n"
 SWEEP = """| Work | Arithmetic | Shape | µs | Values that gain over 3% |
 | bags | float | (1, 2) | 12.5 | chunk 8: 1.20 |
 
