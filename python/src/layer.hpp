@@ -87,12 +87,13 @@ inline bool add_layer(const Layer& layer) {
   };
   add("_forward", layer.forward, on_cpu ? "CPU" : "CUDA");
   add("_backward", layer.backward, on_cpu ? "CPU" : "CUDA");
-  if (!on_cpu) return true;
-  for (std::size_t result = 0; result < layer.shapes.size(); ++result) {
-    add("_shape_" + std::to_string(result), layer.shapes[result], "CompositeExplicitAutograd");
+  if constexpr (on_cpu) {
+    for (std::size_t result = 0; result < layer.shapes.size(); ++result) {
+      add("_shape_" + std::to_string(result), layer.shapes[result], "CompositeExplicitAutograd");
+    }
+    layer_list() +=
+        std::string(layer.name) + ' ' + layer.autocast + ' ' + layer.shared_gradients + '\n';
   }
-  layer_list() +=
-      std::string(layer.name) + ' ' + layer.autocast + ' ' + layer.shared_gradients + '\n';
   return true;
 }
 
