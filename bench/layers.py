@@ -21,6 +21,12 @@ from training_step import race
 ctypes.CDLL(f"{sys.base_prefix}/lib/libsleef.so.3", ctypes.RTLD_GLOBAL)
 torch._inductor.config.cpp.vec_isa_ok = True
 
+# glibc returns freed tensors to the system or not by their places in its heap, and the page faults
+# of the unlucky contender would decide a race. So it keeps all of up to 32 MiB, for both.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 1 << 30)
+ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
+
 ops = torch.ops.rankops
 Layer = Callable[..., Tensor]
 
