@@ -5,7 +5,7 @@ import sys
 
 figures = runpy.run_path(f"{sys.argv[1]}/scripts/gpu_run.py")["figures"]
 
-RACES = """| Work | Arithmetic | Shape | Ours, µs | Of a copy's bandwidth | Error | Ratio | Kernels |
+RACES = """| Work | Arithmetic | Shape | µs | Of a copy | Error | Ratio | Kernels |
 |---|---|---|---|---|---|---|---|
 """
 RACE = "| bags | float | (1, 2) | 12.5 | 80% | 1e-07 | 1.50 PyTorch, 2e-07; 2.00 graph | a |\n"
