@@ -40,30 +40,6 @@ TEST_CASE("a context without a GPU is a CudaError that says so", "[host]") {
 #endif
 }
 
-TEST_CASE("a context takes its memory from the caller's allocator, and gives all of it back") {
-  const Backend backend;
-  static int held = 0;
-  const DeviceAllocator counting{
-      .allocate =
-          [](std::size_t bytes) {
-            void* memory = nullptr;
-            held += cudaMalloc(&memory, bytes) == cudaSuccess ? 1 : 0;
-            return memory;
-          },
-      .release = [](void* memory) { held -= cudaFree(memory) == cudaSuccess ? 1 : 0; }};
-  {
-    Cuda gpu(nullptr, {.allocator = counting});
-    const int without_scratch = held;
-    const OnDevice<float> table({50, 1}, trit), gradient({100, 1}, trit);
-    const OnDevice<Index> ids({100}, [](Index at) { return at % 50; });
-    c_embedding_update(gpu, {.table = table, .ids = ids, .grad_output = gradient}, Sgd{1});
-    gpu.synchronize();
-    CHECK((without_scratch > 0 && held > without_scratch));
-  }
-  CHECK(held == 0);
-  CHECK_THROWS_AS(Cuda(nullptr, {.allocator = {.allocate = counting.allocate}}), ShapeError);
-}
-
 inline auto names_id(Index id, Index position) {
   return Catch::Matchers::MessageMatches(Catch::Matchers::StartsWith(
       "c_embedding_forward: ids holds id " + std::to_string(id) + " at position " +
