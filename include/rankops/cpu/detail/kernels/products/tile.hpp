@@ -339,7 +339,8 @@ void multiply_run(const Operands<K>& block, const Run& run, Index begin, Index e
     // A very low tile has too few sums to hide their latency. So the rows that are left over join
     // those of the last full tile, and the two halves make a tile each.
     auto rest = static_cast<Index>(to_size(end - begin) % tallest);
-    if (rest > 0 && rest < tallest - 1 && end - begin > tallest) rest += tallest;
+    const bool is_low = rest < tallest - 1;
+    if (rest > 0 && is_low && end - begin > tallest) rest += tallest;
     if (end - rest > begin) multiply_tiles<K, tallest, Vectors>(block, run, begin, end - rest);
     while (rest > 0) {
       Index height = rest > tallest ? rest / 2 : rest;
