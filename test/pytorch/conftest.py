@@ -3,6 +3,7 @@ import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -10,8 +11,18 @@ import torch.distributed as dist
 
 os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
+
+def gloo_with_one_thread(store, rank, size, timeout, **_):
+    """Gloo's two threads race when one of them ends a sparse all-reduce: see the guide."""
+    options = dist.ProcessGroupGloo._Options()
+    options._devices = [dist.ProcessGroupGloo.create_device(interface="lo")]
+    options._threads, options._timeout = 1, timeout
+    return dist.ProcessGroupGloo(store, rank, size, options)
+
+
 if dist.is_torchelastic_launched():
-    dist.init_process_group("gloo", timeout=timedelta(minutes=2))
+    with patch("torch.distributed.distributed_c10d.ProcessGroupGloo", gloo_with_one_thread):
+        dist.init_process_group("gloo", timeout=timedelta(minutes=2))
 
 
 def pytest_sessionfinish():
