@@ -95,7 +95,10 @@ struct EmbeddingRank {
 /// The first process races with both thread ranks, while the second only plays the peer.
 template <class Rank>
 void race_threads(benchmark::State& state, Rank& own, Rank second, const Contender& peer) {
-  if (own_rank() != 0) return race(state, [] {}, {peer}, {}, largest);
+  if (own_rank() != 0) {
+    race(state, [] {}, {peer}, {}, largest);
+    return;
+  }
   std::atomic<Index> calls = 0;  // −1 ends the second thread
   run_ranks(nranks, [&](ThreadComm& comm) {
     if (comm.rank() == 0) {

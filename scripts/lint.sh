@@ -28,8 +28,11 @@ run-clang-tidy-19 -quiet -j "$jobs" -p build/lint \
 install_peers
 join() { printf '#include "%s"\n' "$@"; }
 join $(grep -L 'int main' bench/*.cpp) >build/lint/benchmarks.cpp
-join $(find python/src -name '*.cpp' | sort) >build/lint/package.cpp
+{
+  echo '#define TORCH_TARGET_VERSION 0x020b000000000000'
+  join $(find python/src -name '*.cpp' | sort)
+} >build/lint/package.cpp
 printf '%s\n' build/lint/{benchmarks,package}.cpp $(grep -l 'int main' bench/*.cpp) |
   xargs -P "$jobs" -I {} clang-tidy-19 --quiet {} -- -std=c++20 -fopenmp -DRANKOPS_DISPATCH -I "$root" \
     -I "$root/include" -I "$root/bench" -isystem build/deps/include -isystem build/peers/include \
-    -DTORCH_TARGET_VERSION=0x020b000000000000 $(mpicxx --showme:compile)
+    $(mpicxx --showme:compile)
