@@ -184,7 +184,7 @@ class LiveTable {
   template <std::invocable<Index> KeyAt, std::invocable<Index, const ServedProbe::Entry&> Visit>
   void search_each(Index count, const KeyAt& key_at, const Visit& visit) const {
     const ServedProbe probe = rows_->probe();
-    probe.with_guesses(count, 0, key_at, [&](Index at, FoundRecord /*guess*/) {
+    probe.with_guesses<burst_keys>(count, 0, key_at, [&](Index at, FoundRecord /*guess*/) {
       visit(at, probe.search(key_at(at)));
     });
   }

@@ -84,8 +84,9 @@ class ServedRows {
     const auto record_at = [listed](Index at) { return listed.rbegin()[at]; };
     const auto key_at = [&](Index at) { return key_in(records.map()[record_at(at)]); };
     const ServedProbe own = probe();
-    own.with_guesses(std::ssize(listed), 0, key_at,
-                     [&](Index at, FoundRecord /*guess*/) { unlink(own, record_at(at)); });
+    own.with_guesses<burst_keys>(
+        std::ssize(listed), 0, key_at,
+        [&](Index at, FoundRecord /*guess*/) { unlink(own, record_at(at)); });
     readers_.wait();
   }
 
