@@ -205,7 +205,7 @@ xt::xarray<T> all_reduce_sum(C& comm, const X& input) {
   using namespace detail;
   return in_step(comm, "all_reduce_sum", [&](Ranks<C>& ranks) {
     xt::xarray<T> output(input);
-    const Lent lent(ranks, output.storage());
+    const KeptIfInFlight kept(ranks, output.storage());
     sum_everywhere<T>(ranks, {output, output});
     return output;
   });

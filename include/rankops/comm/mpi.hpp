@@ -210,11 +210,11 @@ class MpiComm {
     };
     if (done < transfer.receive_bytes) {
       link_.receive(static_cast<std::byte*>(transfer.receive) + done,
-                    chunk_of(transfer.receive_bytes), peer, data_tag, Memory::lent);
+                    chunk_of(transfer.receive_bytes), peer, data_tag, Memory::callers);
     }
     if (done < transfer.send_bytes) {
       link_.send(static_cast<const std::byte*>(transfer.send) + done, chunk_of(transfer.send_bytes),
-                 peer, data_tag, Memory::lent);
+                 peer, data_tag, Memory::callers);
     }
   }
 

@@ -19,7 +19,7 @@ class MpiLink {
  public:
   /// Whose memory a message lies in: the owner's of this link, which outlives a failure, or that of
   /// its caller.
-  enum class Memory : std::uint8_t { own, lent };
+  enum class Memory : std::uint8_t { own, callers };
 
   /// Local: `connect` comes next.
   MpiLink(MPI_Comm parent, std::chrono::milliseconds timeout) : timeout_(timeout) {
@@ -80,7 +80,7 @@ class MpiLink {
   void all_reduce_sum(const void* send, void* receive, int count, MPI_Datatype type) {
     check("MPI_Iallreduce",
           MPI_Iallreduce(send == receive ? MPI_IN_PLACE : send, receive, count, type, MPI_SUM,
-                         comm_, add(any_rank, false, Memory::lent)));
+                         comm_, add(any_rank, false, Memory::callers)));
   }
 
   /// Completes all that was started. If a rank has given up, transfers with the others still end
@@ -96,7 +96,7 @@ class MpiLink {
   }
 
   /// Drops all that was started, and tells the other ranks. Returns whether MPI may go on using
-  /// lent memory.
+  /// the caller's memory.
   bool close() noexcept {
     if (std::exchange(closed_, true) || finalized()) return false;
     for (int peer = 0; peer < size_ && comm_ != MPI_COMM_NULL; ++peer) {
@@ -106,7 +106,7 @@ class MpiLink {
     bool in_flight = false;
     for (Pending& pending : pending_) {
       if (pending.request == MPI_REQUEST_NULL) continue;
-      in_flight |= pending.memory == Memory::lent;
+      in_flight |= pending.memory == Memory::callers;
       if (pending.peer == any_rank) continue;  // a collective can be neither cancelled nor freed
       if (pending.is_receive) MPI_Cancel(&pending.request);
       MPI_Request_free(&pending.request);

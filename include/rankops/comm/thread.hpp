@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "rankops/comm/communicator.hpp"
-#include "rankops/comm/loan.hpp"
+#include "rankops/comm/shared_buffers.hpp"
 #include "rankops/comm/thread_group.hpp"
 
 namespace rankops {
@@ -47,23 +47,23 @@ class ThreadComm {
     using namespace detail;
     constexpr const char* op = "ThreadComm::all_gather";
     const Index total = check_or_close(*this, [&] { return checked_total(op, bytes, size()); });
-    const Loan loan{.purpose = op,
-                    .rows = 1,
-                    .row_bytes = total,
-                    .input = send,
-                    .input_stride = bytes[to_size(rank_)]};
-    share(cpu, &loan, [&](std::span<const void* const> loans) {
-      check_loans(loans);
+    const SharedBuffers buffers{.purpose = op,
+                                .rows = 1,
+                                .row_bytes = total,
+                                .input = send,
+                                .input_stride = bytes[to_size(rank_)]};
+    share(cpu, &buffers, [&](std::span<const void* const> shared) {
+      require_same_call(shared);
       for (int rank = 0; rank < size(); ++rank) {
-        if (loan_of(loans, rank).input_stride == bytes[to_size(rank)]) continue;
+        if (buffers_of(shared, rank).input_stride == bytes[to_size(rank)]) continue;
         close();  // other ranks may expect the right counts, and go on
-        fail<CommError>(op, "rank ", rank, " gives ", loan_of(loans, rank).input_stride,
+        fail<CommError>(op, "rank ", rank, " gives ", buffers_of(shared, rank).input_stride,
                         " bytes, but rank ", rank_, " expects ", bytes[to_size(rank)]);
       }
       auto* next = static_cast<std::byte*>(receive);
       for (int rank = 0; rank < size(); ++rank) {
         const Index count = bytes[to_size(rank)];
-        if (count > 0) std::memcpy(next, loan_of(loans, rank).input, to_size(count));
+        if (count > 0) std::memcpy(next, buffers_of(shared, rank).input, to_size(count));
         next += count;
       }
     });
@@ -74,11 +74,11 @@ class ThreadComm {
     using namespace detail;
     constexpr const char* op = "ThreadComm::all_to_all";
     check_or_close(*this, [&] { check_per_rank(op, "transfers", transfers.size(), size()); });
-    const Loan loan{.purpose = op, .input = transfers.data()};
-    share(cpu, &loan, [&](std::span<const void* const> loans) {
-      check_loans(loans);
+    const SharedBuffers buffers{.purpose = op, .input = transfers.data()};
+    share(cpu, &buffers, [&](std::span<const void* const> shared) {
+      require_same_call(shared);
       const auto to_us_from = [&](int peer) {
-        return static_cast<const Transfer*>(loan_of(loans, peer).input)[rank_];
+        return static_cast<const Transfer*>(buffers_of(shared, peer).input)[rank_];
       };
       for (int peer = 0; peer < size(); ++peer) {
         const Transfer ours = transfers[to_size(peer)];

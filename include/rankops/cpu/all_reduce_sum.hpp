@@ -17,11 +17,11 @@ void all_reduce_shared(Ranks<C>& ranks, const S* input, S* output, Index count) 
   const S** const parts = ranks.work.template take<const S*>(ranks.size);
   const Shard own = ranks.shard(count, ranks.rank);
   std::atomic<bool> undone = false;
-  const Loan loan{"all_reduce_sum", count, bytes_of<S>, input, 0, output, &undone};
+  const SharedBuffers buffers{"all_reduce_sum", count, bytes_of<S>, input, 0, output, &undone};
   ranks.agree();
-  ranks.share(loan, [&](std::span<const void* const> loans) {
+  ranks.share(buffers, [&](std::span<const void* const> shared) {
     for (int rank = 0; rank < ranks.size; ++rank) {
-      parts[rank] = static_cast<const S*>(loan_of(loans, rank).input);
+      parts[rank] = static_cast<const S*>(buffers_of(shared, rank).input);
     }
     const Cycles cost = 2 * cycles_to_move(1, count * bytes_of<S>);
     const auto sum = [&](Range range) {
@@ -30,7 +30,7 @@ void all_reduce_shared(Ranks<C>& ranks, const S* input, S* output, Index count) 
         run_kernel(SumParts<S>{1, length, parts, ranks.size, at, 0, {output + at}});
         for (int rank = 0; rank < ranks.size; ++rank) {
           if (rank == ranks.rank) continue;
-          copy_matrix<S>({output + at}, {static_cast<S*>(loan_of(loans, rank).output) + at}, 1,
+          copy_matrix<S>({output + at}, {static_cast<S*>(buffers_of(shared, rank).output) + at}, 1,
                          length);
         }
       }
@@ -38,7 +38,7 @@ void all_reduce_shared(Ranks<C>& ranks, const S* input, S* output, Index count) 
     try {
       ranks.work.for_ranges(own.size, cost, sum);
     } catch (...) {  // from the user's executor
-      for (int rank = 0; rank < ranks.size; ++rank) *loan_of(loans, rank).undone = true;
+      for (int rank = 0; rank < ranks.size; ++rank) *buffers_of(shared, rank).undone = true;
       throw;
     }
   });

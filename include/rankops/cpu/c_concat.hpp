@@ -41,11 +41,11 @@ void gather_columns(Ranks<C>& ranks, const View<const T>& own_part,
   const Matrix<const S> own = matrix_of(staged_input<T>(ranks.work, own_part, need));
 
   if constexpr (SharedMemoryCommunicator<C>) {
-    const Loan loan{"a gather", rows, width * bytes_of<S>, own.data, own.row_stride};
+    const SharedBuffers buffers{"a gather", rows, width * bytes_of<S>, own.data, own.row_stride};
     ranks.agree();
-    ranks.share(loan, [&](std::span<const void* const> loans) {
+    ranks.share(buffers, [&](std::span<const void* const> shared) {
       const auto part_of = [&](int rank) {
-        const Loan& part = loan_of(loans, rank);
+        const SharedBuffers& part = buffers_of(shared, rank);
         return Matrix<const S>{static_cast<const S*>(part.input), part.input_stride};
       };
       interleave(ranks, part_of, whole, rows, width);

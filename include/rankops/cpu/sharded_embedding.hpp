@@ -54,22 +54,23 @@ struct ShardedLookup {
 template <class S, class C>
 bool read_from_owners(Ranks<C>& ranks, const ShardedLookup<S>& lookup, const Owners& owners) {
   const Index row_bytes = lookup.columns * bytes_of<S>;
-  const Loan loan{.purpose = "a lookup",
-                  .rows = lookup.vocab_size,
-                  .row_bytes = row_bytes,
-                  .input = lookup.table.data,
-                  .input_stride = lookup.table.row_stride * bytes_of<S>,
-                  .input_has_gaps = lookup.table.column_stride != 1};
+  const SharedBuffers buffers{.purpose = "a lookup",
+                              .rows = lookup.vocab_size,
+                              .row_bytes = row_bytes,
+                              .input = lookup.table.data,
+                              .input_stride = lookup.table.row_stride * bytes_of<S>,
+                              .input_has_gaps = lookup.table.column_stride != 1};
   bool readable = true;
   ranks.agree();
-  ranks.share(loan, [&](std::span<const void* const> loans) {
-    for (int rank = 0; rank < ranks.size; ++rank) readable &= !loan_of(loans, rank).input_has_gaps;
+  ranks.share(buffers, [&](std::span<const void* const> shared) {
+    for (int rank = 0; rank < ranks.size; ++rank)
+      readable &= !buffers_of(shared, rank).input_has_gaps;
     if (!readable) return;
-    const auto address_of = [loans, owners,
+    const auto address_of = [shared, owners,
                              vocab_size = lookup.vocab_size](Index id) -> const std::byte* {
       if (!is_below(id, vocab_size)) return nullptr;
       const Index rank = owners.rank_of(id);
-      const Loan& table = loan_of(loans, rank);
+      const SharedBuffers& table = buffers_of(shared, rank);
       return static_cast<const std::byte*>(table.input) +
              (id - owners.first_id(rank)) * table.input_stride;
     };

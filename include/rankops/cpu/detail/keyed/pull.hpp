@@ -216,7 +216,8 @@ void pull(Ranks<C>& ranks, Index count, const CallAt& call_at) {
   if (count == 0) return;
 
   for (const TablePull& one : pulls) one.reply();
-  const Lent lent(ranks, call_at(0).state->memory);  // from which a single shipment travels
+  const KeptIfInFlight kept(ranks,
+                            call_at(0).state->memory);  // from which a single shipment travels
   ship();
   for (const TablePull& one : pulls) one.finish(ticket);
 }

@@ -210,7 +210,8 @@ void push(Ranks<C>& ranks, Index count, const CallAt& call_at) {
   ranks.agree();
   if (count == 0) return;
 
-  const Lent lent(ranks, call_at(0).pulled->memory);  // from which a single shipment travels
+  const KeptIfInFlight kept(ranks,
+                            call_at(0).pulled->memory);  // from which a single shipment travels
   ship();
   for (Index at = 0; at < count; ++at) {
     call_at(at).pulled->was_pushed = true;

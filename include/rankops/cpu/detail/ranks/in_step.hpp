@@ -61,16 +61,16 @@ auto in_step(C& comm, const char* op, const Body& body) {
   return in_step(local.cpu, comm, op, body);
 }
 
-/// Guards a container that the call owns and lends to the communicator. If the call ends with a
+/// Guards a container that the call owns and gives to the communicator. If the call ends with a
 /// transfer in flight, the container's memory is left to that transfer for ever.
 template <Communicator C, std::move_constructible Storage>
-class Lent {
+class KeptIfInFlight {
  public:
-  Lent(const Ranks<C>& ranks, Storage& storage) : ranks_(ranks), storage_(storage) {}
-  Lent(const Lent&) = delete;
-  Lent& operator=(const Lent&) = delete;
+  KeptIfInFlight(const Ranks<C>& ranks, Storage& storage) : ranks_(ranks), storage_(storage) {}
+  KeptIfInFlight(const KeptIfInFlight&) = delete;
+  KeptIfInFlight& operator=(const KeptIfInFlight&) = delete;
 
-  ~Lent() {
+  ~KeptIfInFlight() {
     alignas(Storage) std::byte never_destroyed[sizeof(Storage)];
     if (ranks_.in_flight()) new (never_destroyed) Storage(std::move(storage_));
   }

@@ -47,9 +47,9 @@ class ColumnSums {
                     .target = target,
                     .accumulate = accumulate};
     if constexpr (SharedMemoryCommunicator<C>) {
-      const Loan loan{"a sum", rows, width * bytes_of<S>, input};
-      ranks_.share(loan, [&](std::span<const void* const> loans) {
-        point_at([&](int rank) { return static_cast<const S*>(loan_of(loans, rank).input); });
+      const SharedBuffers buffers{"a sum", rows, width * bytes_of<S>, input};
+      ranks_.share(buffers, [&](std::span<const void* const> shared) {
+        point_at([&](int rank) { return static_cast<const S*>(buffers_of(shared, rank).input); });
         sum_parts(ranks_.work, job);
       });
       return;

@@ -7,7 +7,7 @@
 
 #include "rankops/comm/agreement.hpp"
 #include "rankops/comm/communicator.hpp"
-#include "rankops/comm/loan.hpp"
+#include "rankops/comm/shared_buffers.hpp"
 #include "rankops/cpu/detail/runtime/workspace.hpp"
 
 namespace rankops::detail {
@@ -78,7 +78,7 @@ class Ranks {
     if (!compares_) return;
     const auto exchange = [this](const CallHeader& own) {
       std::span<const CallHeader> headers;
-      lend(state_.headers, [&] { headers = room_.exchange(cpu, comm, own); });
+      communicate_from(state_.headers, [&] { headers = room_.exchange(cpu, comm, own); });
       return headers;
     };
     const CallValues call{op, cpu.native_sums(), values_};
@@ -93,7 +93,7 @@ class Ranks {
   /// Runs a call that hands scratch, or the caller's tensors, to the communicator.
   template <std::invocable Call>
   void transport(const Call& call) {
-    lend(state_.arena, call);
+    communicate_from(state_.arena, call);
   }
 
   /// Rank q gives bytes_from(q).
@@ -114,12 +114,12 @@ class Ranks {
     transport([&] { comm.all_to_all(cpu, std::span<const Transfer>(transfers_, to_size(size))); });
   }
 
-  /// Calls `use` with every rank's loan, once they are known to be for the same call.
+  /// Calls `use` with every rank's buffers, once they are known to be for the same call.
   template <std::invocable<std::span<const void* const>> Use>
-  void share(const Loan& loan, const Use& use) {
-    comm.share(cpu, &loan, [&](std::span<const void* const> loans) {
-      check_loans(loans);
-      use(loans);
+  void share(const SharedBuffers& buffers, const Use& use) {
+    comm.share(cpu, &buffers, [&](std::span<const void* const> shared) {
+      require_same_call(shared);
+      use(shared);
     });
   }
 
@@ -147,17 +147,17 @@ class Ranks {
 
  private:
   // A transport that fails half-way may be unable to take its transfers back, so the memory that it
-  // was lent is set aside rather than freed or used again.
+  // was given is set aside rather than freed or used again.
   template <std::invocable Call>
-  void lend(Arena& lent, const Call& call) {
+  void communicate_from(Arena& memory, const Call& call) {
     try {
       call();
     } catch (const InFlightError&) {
       in_flight_ = true;
-      lent.retire(/*for_ever=*/true);
+      memory.retire(/*for_ever=*/true);
       throw;
     } catch (...) {
-      if constexpr (!SharedMemoryCommunicator<C>) lent.retire(/*for_ever=*/false);
+      if constexpr (!SharedMemoryCommunicator<C>) memory.retire(/*for_ever=*/false);
       throw;
     }
   }

@@ -137,8 +137,8 @@ class KeyIndex {
     return end;
   }
 
-  // Each key beyond the old array's room moves a little more than one of its buckets, so it is
-  // empty before it has one more key for each bucket.
+  // Moves buckets from the old array to the current one: 9 for every 8 keys that have come since
+  // the old one was full. So it is empty before it could hold 8.2 keys in a bucket.
   void move_front(const RecordMap& records, Index keys) noexcept {
     if (old_.size == 0) return;
     const auto whole_pages = [](Index buckets) {

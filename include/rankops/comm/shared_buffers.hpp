@@ -12,7 +12,7 @@ namespace rankops::detail {
 
 /// One rank's buffers, and enough about the call to notice when ranks are in different ones, which
 /// without `check_ranks` would otherwise read out of bounds.
-struct Loan {
+struct SharedBuffers {
   const char* purpose = "";
   Index rows = 0;       // the same on all ranks
   Index row_bytes = 0;  // the same on all ranks
@@ -23,15 +23,15 @@ struct Loan {
   bool input_has_gaps = false;          // between the elements of a row
 };
 
-inline const Loan& loan_of(std::span<const void* const> loans, Index rank) {
-  return *static_cast<const Loan*>(loans[to_size(rank)]);
+inline const SharedBuffers& buffers_of(std::span<const void* const> shared, Index rank) {
+  return *static_cast<const SharedBuffers*>(shared[to_size(rank)]);
 }
 
 /// Throws on every rank, or on none.
-inline void check_loans(std::span<const void* const> loans) {
-  const Loan& first = loan_of(loans, 0);
-  for (Index rank = 1; to_size(rank) < loans.size(); ++rank) {
-    const Loan& other = loan_of(loans, rank);
+inline void require_same_call(std::span<const void* const> shared) {
+  const SharedBuffers& first = buffers_of(shared, 0);
+  for (Index rank = 1; to_size(rank) < shared.size(); ++rank) {
+    const SharedBuffers& other = buffers_of(shared, rank);
     if (std::strcmp(first.purpose, other.purpose) == 0 && first.rows == other.rows &&
         first.row_bytes == other.row_bytes) {
       continue;
