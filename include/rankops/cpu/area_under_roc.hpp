@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "rankops/cpu/detail/tables/resolve.hpp"
+#include "rankops/cpu/detail/tensors/ragged.hpp"
 #include "rankops/cpu/scores.hpp"
 
 namespace rankops {
@@ -51,11 +51,10 @@ double area_under_roc(Cpu& cpu, const AreaUnderRocArgs<T>& args) {
   const Index count = args.scores.size();
   const Index one_group[] = {0, count};
   const Index groups = args.offsets.present() ? args.offsets.size() - 1 : 1;
-  const Index* const offsets =
-      args.offsets.present() ? checked_offsets(work, op, args.offsets,
-                                               {.id_count = count, .bags = groups, .strict = true},
-                                               {"offsets", "scores", "groups"})
-                             : one_group;
+  const Ragged runs = args.offsets.present()
+                          ? checked_offsets(work, op, args.offsets, {count, groups},
+                                            {"offsets", "scores", "groups"})
+                          : Ragged{one_group, 1};
   const auto examples =
       checked_examples<Real, T>(work, op, "scores", args.scores, args.labels, {}, Labels::binary);
   Real* const sorted = work.take<Real>(count);
@@ -63,7 +62,7 @@ double area_under_roc(Cpu& cpu, const AreaUnderRocArgs<T>& args) {
   constexpr Cycles cycles_to_sort_one = 50;
   work.for_ranges(groups, cycles_to_sort_one * static_cast<Cycles>(count), [&](Range range) {
     for (Index group = range.begin; group < range.end; ++group) {
-      const Range own{offsets[group], offsets[group + 1]};
+      const Range own = runs[group];
       areas[group] = area_of_group(part_of(examples, own), sorted + own.begin);
     }
   });
@@ -71,7 +70,7 @@ double area_under_roc(Cpu& cpu, const AreaUnderRocArgs<T>& args) {
   double weights = 0;
   for (Index group = 0; group < groups; ++group) {
     if (areas[group] < 0) continue;
-    const auto size = static_cast<double>(offsets[group + 1] - offsets[group]);
+    const auto size = static_cast<double>(runs[group].size());
     weights += size;
     mean += (areas[group] - mean) * (size / weights);
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rankops/cpu/detail/tables/gradient_sinks.hpp"
-#include "rankops/cpu/detail/tables/lookup.hpp"
+#include "rankops/cpu/detail/tables/pool_bags.hpp"
 #include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/embedding_bag.hpp"
 
@@ -31,7 +31,8 @@ void differentiate_weights(Workspace& work, const Bags<Sum>& bags, const View<co
   });
   if (bags.mean) {
     bags.for_each(work, [&](Index bag, Range own) {
-      for (Index at = own.begin; at < own.end; ++at) result.data()[at] /= bags.divisor(bag);
+      const Sum divisor = bags.divisor(bag);
+      for (Index at = own.begin; at < own.end; ++at) result.data()[at] /= divisor;
     });
   }
 }
@@ -65,7 +66,8 @@ void embedding_bag_forward(Cpu& cpu, const EmbeddingBagForwardArgs<T, Host, U>& 
   Workspace work(cpu);
   const auto bags = resolve_bags<SumType<T>>(work, "embedding_bag_forward", args, rules);
   const StagedOutput<U, U> output(work, args.output, Need::even_rows);
-  pool_bags(work, matrix_of(args.table), bags, args.table.shape()[1], matrix_of(output.view()));
+  pool_bags(work, RowsOfIds<Stored<T>>{matrix_of(args.table), bags.ids}, bags,
+            args.table.shape()[1], matrix_of(output.view()));
   output.commit();
 }
 

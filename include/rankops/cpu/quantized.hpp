@@ -1,7 +1,7 @@
 // Tables of 8-bit and 4-bit rows on the CPU. Lookups decode them in registers.
 #pragma once
 
-#include "rankops/cpu/detail/tables/lookup.hpp"
+#include "rankops/cpu/detail/tables/pool_bags.hpp"
 #include "rankops/ops/quantized.hpp"
 
 namespace rankops {
@@ -67,8 +67,8 @@ void quantized_bag_forward(Cpu& cpu, const QuantizedBagForwardArgs<T, Host>& arg
   const auto bags = resolve_bags<SumType<T>>(work, "quantized_bag_forward", args, rules);
   const StagedOutput<T, T> output(work, args.output, Need::even_rows);
   with_bits(args.bits, [&]<int Bits>() {
-    pool_bags(work, quantized_matrix<Bits>(args.table), bags, args.output.shape().back(),
-              matrix_of(output.view()));
+    pool_bags(work, RowsOfIds<Quantized<Bits>>{quantized_matrix<Bits>(args.table), bags.ids}, bags,
+              args.output.shape().back(), matrix_of(output.view()));
   });
   output.commit();
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rankops/ops/id_rules.hpp"
+#include "rankops/ops/offset_rules.hpp"
 
 namespace rankops {
 
@@ -46,11 +47,7 @@ struct BagRules {
     return has_padding && id == padding_id;
   }
 
-  /// For offsets[at], which is `offset` and follows `previous` (0 for the first).
-  RANKOPS_HOST_DEVICE constexpr bool refuses_offset(Index at, Index previous, Index offset) const {
-    if (offset < previous || !is_below(offset, id_count + 1)) return true;
-    return strict && ((at == 0 && offset != 0) || (at == bags && offset != id_count));
-  }
+  RANKOPS_HOST_DEVICE constexpr OffsetRules offsets() const { return {id_count, bags, strict}; }
 
   /// Without features. This also holds for an id that lies in no bag.
   RANKOPS_HOST_DEVICE constexpr ResolvedId resolve(Index id) const {
@@ -90,31 +87,6 @@ BagRules bag_rules(const char* op, const IdRules& ids, const Args& args, bool st
           "the bags must form one equal group for each feature", "bags", rules.bags, "features",
           features[0]);
   return rules;
-}
-
-/// What a message calls some offsets, the things that they count, and the runs that they mark.
-struct OffsetWords {
-  const char* offsets = "offsets";
-  const char* items = "ids";
-  const char* runs = "bags";
-};
-
-/// For an offset that `BagRules::refuses_offset`, in a call with this many ids.
-[[noreturn]] inline void refuse_bag_offset(const char* op, Index at, Index previous,
-                                           IndexValue offset, Index ids,
-                                           const OffsetWords& words = {}) {
-  if (!is_below(offset.bits, ids + 1)) {
-    fail<IndexError>(op, words.offsets, '[', at, "] is ", offset,
-                     ", but offsets must lie in [0, number of ", words.items, "] = [0, ", ids, ']');
-  }
-  if (offset.bits < previous) {
-    fail<IndexError>(op, words.offsets, '[', at, "] is ", offset, " after ", previous,
-                     ", but offsets must not decrease");
-  }
-  fail<IndexError>(op, words.offsets, '[', at, "] is ", offset,
-                   ", but offsets must start at 0 and end at the number of ", words.items, ", ",
-                   ids, "; if these are the ", words.runs,
-                   "' lengths, pass 0 and then their running sums");
 }
 
 [[noreturn]] inline void refuse_feature(const char* op, Index feature, IndexValue first,

@@ -161,10 +161,7 @@ class LiveTable {
     const Index tombstones = lesser(update.drops_, size_ + update.rows_);
     records().reserve(update.rows_ + tombstones);
     rows_->prepare_for(keys_after(update));
-    const std::span chunks = records().chunks();
-    update.version_ = std::make_shared<TableVersion>(
-        TableVersion{format_, rows_,
-                     chunks.empty() ? nullptr : std::ranges::min(chunks, std::less()), epoch_ + 1});
+    update.version_ = std::make_shared<TableVersion>(TableVersion{format_, rows_, epoch_ + 1});
     update.generations_.emplace_back().replaced.reserve(to_size(update.rows_ + tombstones));
     update.generations_.push_back({update.version_, epoch_ + 1});
     return update.version_;

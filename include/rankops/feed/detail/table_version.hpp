@@ -34,26 +34,19 @@ struct TableVersion {
     return head != nullptr ? head->row() : nullptr;
   }
 
-  /// Sets places[i] to how many elements of type S the row of keys[i] lies after `lowest`, or to
-  /// −1, and prefetches its start. Returns how many have no row.
-  template <class S>
-  Index find(const Index* keys, Index count, Index* places) const {
+  /// Sets addresses[i] to the row of keys[i], or to null, and prefetches its start. Returns how
+  /// many have no row.
+  Index find(const Index* keys, Index count, const std::byte** addresses) const {
     const auto key_at = [keys](Index at) { return static_cast<std::uint64_t>(keys[at]); };
-    const auto origin = reinterpret_cast<std::uintptr_t>(lowest) - sizeof(ServedHead);
     return rows->read([&](const ServedProbe& probe) {
       Index unknown = 0;
       const auto place = [=, &unknown, &probe, own = epoch](Index at, FoundRecord guess) {
         auto* head = reinterpret_cast<ServedHead*>(guess.address);
         if (head == nullptr || head->key != key_at(at) || head->stamp > own) [[unlikely]] {
           head = record_as_of(own, probe, key_at(at));
-          if (head == nullptr) {
-            ++unknown;
-            places[at] = -1;
-            return;
-          }
+          unknown += head == nullptr ? 1 : 0;
         }
-        places[at] =
-            static_cast<Index>((reinterpret_cast<std::uintptr_t>(head) - origin) / sizeof(S));
+        addresses[at] = head != nullptr ? head->row() : nullptr;
       };
       probe.with_guesses<burst_keys>(count, lesser(probe.records.record_bytes - 1, cache_line),
                                      key_at, place);
@@ -63,7 +56,6 @@ struct TableVersion {
 
   ServedFormat format;
   std::shared_ptr<const ServedRows> rows;
-  const std::byte* lowest = nullptr;  // no record of this version lies before it
   std::uint32_t epoch = 0;
   Index size = 0;
 };

@@ -67,9 +67,7 @@ struct BadBagOffset {
   IndexValue offset;
   Index ids;
 
-  [[noreturn]] void refuse(const char* op) const {
-    refuse_bag_offset(op, at, previous, offset, ids);
-  }
+  [[noreturn]] void refuse(const char* op) const { refuse_offset(op, at, previous, offset, ids); }
 };
 
 struct BadFeature {
@@ -118,7 +116,7 @@ struct BagCheck {
   __device__ void check_offset(Index at) const {
     const Index previous = at > 0 ? bags.offsets.exact(at - 1).bits : 0;
     const IndexValue offset = bags.offsets.exact(at);
-    if (!bags.rules.refuses_offset(at, previous, offset.bits)) return;
+    if (!bags.rules.offsets().refuses(at, previous, offset.bits)) return;
     bad_offsets.report(at, {at, previous, offset, bags.rules.id_count});
   }
 

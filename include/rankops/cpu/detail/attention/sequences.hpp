@@ -1,7 +1,8 @@
 // The checked sequences of a call of attention, and how their work is shared between threads.
 #pragma once
 
-#include "rankops/cpu/detail/tables/resolve.hpp"
+#include "rankops/cpu/detail/tensors/ragged.hpp"
+#include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/sequence_attention.hpp"
 
 namespace rankops::detail {
@@ -35,15 +36,12 @@ class Sequences {
         causal_(args.causal),
         softmax_(args.weighting == Weighting::softmax),
         scale_(static_cast<Real>(scale_of(args))) {
-    const auto checked = [&](const IndexView<Host>& offsets, Index rows, const OffsetWords& words) {
-      return checked_offsets(work, op, offsets, {.id_count = rows, .bags = count_, .strict = true},
-                             words);
-    };
-    query_starts_ = checked(args.query_offsets, args.query.shape()[0],
-                            {"query_offsets", "queries", "sequences"});
-    key_starts_ = args.key_offsets.present() ? checked(args.key_offsets, args.key.shape()[0],
-                                                       {"key_offsets", "keys", "sequences"})
-                                             : query_starts_;
+    queries_ = checked_offsets(work, op, args.query_offsets, {args.query.shape()[0], count_},
+                               {"query_offsets", "queries", "sequences"});
+    keys_ = args.key_offsets.present()
+                ? checked_offsets(work, op, args.key_offsets, {args.key.shape()[0], count_},
+                                  {"key_offsets", "keys", "sequences"})
+                : queries_;
     if (args.candidates.present()) read_candidates(op, args.candidates);
     query_ = staged_input<Real>(work, args.query, Need::unit_stride);
     key_ = staged_input<Real>(work, args.key, Need::unit_stride);
@@ -51,15 +49,15 @@ class Sequences {
   }
 
   AttendedHead<Real> head_of(Index sequence, Index head) const {
-    const Index keys = key_starts_[sequence + 1] - key_starts_[sequence];
-    return {.queries = query_starts_[sequence + 1] - query_starts_[sequence],
+    const Index keys = keys_[sequence].size();
+    return {.queries = queries_[sequence].size(),
             .keys = keys,
             .history = keys - (candidates_ != nullptr ? candidates_[sequence] : 0),
             .key_width = key_.shape()[2],
             .value_width = value_.shape()[2],
-            .query = rows_of_head(query_, query_starts_[sequence], head),
-            .key = rows_of_head(key_, key_starts_[sequence], head),
-            .value = rows_of_head(value_, key_starts_[sequence], head),
+            .query = rows_of_head(query_, queries_[sequence].begin, head),
+            .key = rows_of_head(key_, keys_[sequence].begin, head),
+            .value = rows_of_head(value_, keys_[sequence].begin, head),
             .scale = scale_,
             .causal = causal_,
             .softmax = softmax_};
@@ -68,19 +66,19 @@ class Sequences {
   /// A task's rows of a tensor that has one for each query, or for each key.
   template <class T>
   AdjacentRows<T> of_queries(const View<T>& tensor, const AttentionTask& task) const {
-    return rows_of_head(tensor, query_starts_[task.sequence], task.head);
+    return rows_of_head(tensor, queries_[task.sequence].begin, task.head);
   }
 
   template <class T>
   AdjacentRows<T> of_keys(const View<T>& tensor, const AttentionTask& task) const {
-    return rows_of_head(tensor, key_starts_[task.sequence], task.head);
+    return rows_of_head(tensor, keys_[task.sequence].begin, task.head);
   }
 
   Upcoming<Real> upcoming(const AttentionTask* task,
                           const View<const Real>& grad_output = {}) const {
     if (task == nullptr) return {};
-    const Index query = query_starts_[task->sequence] + task->queries.begin;
-    const Index key = key_starts_[task->sequence] + task->keys.begin;
+    const Index query = queries_[task->sequence].begin + task->queries.begin;
+    const Index key = keys_[task->sequence].begin + task->keys.begin;
     return {
         lesser(task->queries.size(), band_queries), task->keys.size(),
         rows_of_head(query_, query, task->head),    rows_of_head(grad_output, query, task->head),
@@ -124,7 +122,7 @@ class Sequences {
   void read_candidates(const char* op, const IndexView<Host>& view) {
     candidates_ = read_bits(work_, view);
     for (Index at = 0; at < count_; ++at) {
-      const Index keys = key_starts_[at + 1] - key_starts_[at];
+      const Index keys = keys_[at].size();
       if (is_below(candidates_[at], keys + 1)) continue;
       fail<IndexError>(op, "candidates[", at, "] is ", value_at(view, at),
                        ", but must lie in [0, the keys of its sequence] = [0, ", keys, ']');
@@ -164,7 +162,7 @@ class Sequences {
     ++planned_;
   }
 
-  // In steps of about eight cycles, as `Segments` counts them. Each row costs as much as a few
+  // In steps of about eight cycles. Each row costs as much as a few
   // pairs.
   static Index cost_of(const AttentionTask& task, const AttendedHead<Real>& head) {
     constexpr Index samples = 4;
@@ -183,7 +181,10 @@ class Sequences {
     const Index each = round_up(
         attention_scratch(query_.shape()[0], key_.shape()[2], value_.shape()[2]), cache_line);
     Real* const scratch = work_.take<Real>(each * work_.threads());
-    Segments(work_, costs_, planned_, /*row_bytes=*/0).for_each([&](Range part, int worker) {
+    const auto cost_before = [&](Index task) {
+      return 8 * static_cast<Cycles>(costs_[task] + task);
+    };
+    for_ranges_by_cost(work_, planned_, cost_before, [&](Range part, int worker) {
       for (Index at = part.begin; at < part.end; ++at) {
         run(tasks_[at], at + 1 < part.end ? &tasks_[at + 1] : nullptr, scratch + worker * each);
       }
@@ -195,8 +196,7 @@ class Sequences {
   bool causal_;
   bool softmax_;
   Real scale_;
-  const Index* query_starts_ = nullptr;
-  const Index* key_starts_ = nullptr;
+  Ragged queries_, keys_;  // of each sequence
   const Index* candidates_ = nullptr;
   View<const Real> query_, key_, value_;
   AttentionTask* tasks_ = nullptr;

@@ -6,51 +6,67 @@
 
 namespace rankops::detail {
 
-/// Segment s is the sum, in order and rounded once, of weights[k] · source[rules.row_of(ids[k])]
-/// for k in [starts[s], starts[s + 1]). It goes to target[target_rows[s]], or to target[s].
-template <class S, class To = S>
-struct PoolRows {
-  Index begin = 0;  // the segments to sum
-  Index end = 0;
-  Index columns = 0;
-  Matrix<const S> source{};
+/// Row k is table[rules.row_of(ids[k])], or else the adjacent elements at addresses[k]. One that is
+/// not held, or null, is zeros.
+template <class S>
+struct PickedRows {
+  Matrix<const S> table{};
   const Index* ids = nullptr;
   IdRules rules{};
-  bool all_held = false;  // whether each id of these segments is known to have a row
+  const std::byte* const* addresses = nullptr;
+  bool all_held = false;  // whether each row that is summed is known to be there
+  Index known = 0;        // how far `ids` or `addresses` may be read ahead
+};
+
+/// Segment s is the sum, in order and rounded once, of weights[k] · row k of `source` for k in
+/// [starts[s], starts[s + 1]). It goes to target[target_rows[s]], or to target[s].
+template <class S, class To = S>
+struct PoolRows {
+  Index segments = 0;
+  Index columns = 0;
+  PickedRows<S> source{};
   const Computed<To>* weights = nullptr;
   const Index* starts = nullptr;
-  Index known_ids = 0;  // how far `ids` may be read ahead: at least starts[end]
   Matrix<To> target{};
   const Index* target_rows = nullptr;
-  bool mean = false;
-  const Index* lengths = nullptr;  // what a mean divides by, if not the segments' own lengths
-  Computed<To> zero = 0;           // sums start from it; −0 keeps the sign of a single term
+  const Index* divisors = nullptr;  // of each segment, for a mean; 0 counts as 1
+  Computed<To> zero = 0;            // sums start from it; −0 keeps the sign of a single term
   bool accumulate = false;
 };
 
 inline namespace RANKOPS_ISA {
 
-/// Finds where the row of an id starts.
+/// Finds where a row starts, from its pick: its id, or the bits of its address. The same
+/// multiply-add serves both, so the loops are compiled once.
 class RowFinder {
  public:
-  RowFinder(const AdjacentRows<const std::byte>& table, const IdRules& rules)
-      : rules_(rules),
-        stride_(to_size(table.stride)),
-        of_id_0_(reinterpret_cast<std::uintptr_t>(table.data) - to_size(rules.start) * stride_) {}
+  using Pick [[gnu::may_alias]] = Index;
+  static_assert(sizeof(Pick) == sizeof(void*));
 
-  /// For an id that the table does not hold, the address may be prefetched but not read.
-  [[gnu::always_inline]] const std::byte* held(Index id) const {
-    return reinterpret_cast<const std::byte*>(of_id_0_ + to_size(id) * stride_);
+  RowFinder(const AdjacentRows<const std::byte>& table, const IdRules& rules)
+      : first_(to_size(rules.start)),
+        count_(to_size(rules.rows)),
+        stride_(to_size(table.stride)),
+        of_pick_0_(reinterpret_cast<std::uintptr_t>(table.data) - first_ * stride_) {}
+
+  /// For addresses, of which only null is not held. Rows start `skipped` bytes after them.
+  explicit RowFinder(Index skipped)
+      : first_(1), count_(UINTPTR_MAX), stride_(1), of_pick_0_(to_size(skipped)) {}
+
+  /// If the row is not held, the result may be prefetched but not read.
+  [[gnu::always_inline]] const std::byte* held(Index pick) const {
+    return reinterpret_cast<const std::byte*>(of_pick_0_ + to_size(pick) * stride_);
   }
 
-  [[gnu::always_inline]] const std::byte* held_or_zeros(Index id) const {
-    return select_without_branch(rules_.holds(id), held(id), +zero_row);
+  [[gnu::always_inline]] const std::byte* held_or_zeros(Index pick) const {
+    return select_without_branch(to_size(pick) - first_ < count_, held(pick), +zero_row);
   }
 
  private:
-  IdRules rules_;
+  std::uintptr_t first_;
+  std::uintptr_t count_;
   std::uintptr_t stride_;
-  std::uintptr_t of_id_0_;
+  std::uintptr_t of_pick_0_;
 };
 
 /// Columns [first, first + columns) of segments [begin, end).
@@ -61,25 +77,29 @@ template <class L, int Vectors, bool Partial, class S, class To>
   static constexpr Computed<To> zero = 0;
   static constexpr Computed<To> one = 1;
   constexpr Index distance = pooled_rows_ahead(Reader::lines);
-  const Reader reader(job.source, job.columns, first, columns);
-  const RowFinder finder(reader.rows, job.rules);
-  const Index* const ids = job.ids;
-  const Index prefetching_end = job.known_ids - distance;
-  const bool plain = job.all_held && job.weights == nullptr;
+  const PickedRows<S>& source = job.source;
+  const Reader reader(source.table, job.columns, first, columns);
+  const bool by_id = source.addresses == nullptr;
+  const RowFinder finder =
+      by_id ? RowFinder(reader.rows, source.rules) : RowFinder(Reader::byte_of(first));
+  const RowFinder::Pick* const picks =
+      by_id ? source.ids : reinterpret_cast<const RowFinder::Pick*>(source.addresses);
+  const Index prefetching_end = source.known - distance;
+  const bool plain = source.all_held && job.weights == nullptr;
   const bool aligned =
-      Reader::may_fill_lines && !may_straddle(reader.rows.data, reader.rows.stride);
+      Reader::may_fill_lines && by_id && !may_straddle(reader.rows.data, reader.rows.stride);
 
   for (Index segment = begin; segment < end; ++segment) {
     RowSum<L, Vectors, Partial, S, To> sum(reader, columns, job.zero);
     const Index stop = job.starts[segment + 1];
     for (Index k = job.starts[segment]; k < stop;) {
-      const Index* const upcoming = k < prefetching_end ? ids + distance : ids;
+      const RowFinder::Pick* const upcoming = k < prefetching_end ? picks + distance : picks;
       const Index last = k < prefetching_end ? lesser(stop, prefetching_end) : stop;
       // The fewer instructions a row takes, the more rows the processor can wait for at once.
       const auto add_plainly = [&](bool straddles) __attribute__((always_inline)) {
         do {
           prefetch_lines<Reader::lines>(finder.held(upcoming[k]), reader.bytes, straddles);
-          sum.add(finder.held(ids[k]));
+          sum.add(finder.held(picks[k]));
         } while (++k < last);
       };
       if (plain && aligned) {
@@ -89,18 +109,15 @@ template <class L, int Vectors, bool Partial, class S, class To>
       } else {
         do {
           prefetch_lines<Reader::lines>(finder.held_or_zeros(upcoming[k]), reader.bytes, true);
-          const std::byte* const row = finder.held_or_zeros(ids[k]);
+          const std::byte* const row = finder.held_or_zeros(picks[k]);
           const Computed<To>* const weight = job.weights != nullptr ? job.weights + k : &one;
           sum.add(row, L::splat(*select_without_branch(row != zero_row, weight, &zero)));
         } while (++k < last);
       }
     }
     sum.finish();
-    if (job.mean) {
-      sum.divide(
-          greater(job.lengths != nullptr ? job.lengths[segment] : stop - job.starts[segment], 1));
-    }
-    if (job.target_rows != nullptr && segment + rows_ahead < job.end) {
+    if (job.divisors != nullptr) sum.divide(greater(job.divisors[segment], 1));
+    if (job.target_rows != nullptr && segment + rows_ahead < job.segments) {
       constexpr Index bytes = Vectors * L::width * bytes_of<To>;
       prefetch_lines<ceil_div(bytes, cache_line)>(
           job.target.at(job.target_rows[segment + rows_ahead], first), columns * bytes_of<To>,
@@ -115,13 +132,13 @@ template <class L, int Vectors, bool Partial, class S, class To>
 template <class S, class To>
 void execute(const PoolRows<S, To>& job) {
   using T = Computed<To>;
-  const bool adjacent = job.source.column_stride == 1 && job.target.column_stride == 1;
+  const bool adjacent = job.source.table.column_stride == 1 && job.target.column_stride == 1;
   const bool one_pass = job.columns <= (adjacent ? most_summed_vectors * Lanes<T>::width : 1);
   constexpr Index most_ids =
       RowReader<Scalar<T>, 1, false, S>::is_quantized ? quantized_ids_in_a_pass : ids_in_a_pass;
-  for (Index begin = job.begin, end = 0; begin < job.end; begin = end) {
-    end = one_pass ? job.end : begin + 1;
-    while (end < job.end && job.starts[end] - job.starts[begin] < most_ids) ++end;
+  for (Index begin = 0, end = 0; begin < job.segments; begin = end) {
+    end = one_pass ? job.segments : begin + 1;
+    while (end < job.segments && job.starts[end] - job.starts[begin] < most_ids) ++end;
     for_row_sums<T>(job.columns, adjacent,
                     [&]<class L, int Vectors, bool Partial>(Index first, Index columns) {
                       pool_columns<L, Vectors, Partial>(job, begin, end, first, columns);

@@ -39,6 +39,9 @@ class RowReader {
   static constexpr int lines = static_cast<int>(ceil_div(most_bytes, cache_line));
   static constexpr bool may_fill_lines = !Partial && most_bytes % cache_line == 0;
 
+  /// Where a column lies in a row of adjacent elements.
+  static constexpr Index byte_of(Index column) { return column * bytes_of<S>; }
+
   RowReader(const Matrix<const S>& table, Index /*all_columns*/, Index first, Index columns)
       : rows(byte_rows(table.data != nullptr ? table.at(0, first) : nullptr, table.row_stride)),
         bytes(Partial ? most_bytes : columns * bytes_of<S>),  // masked lanes are fetched too
@@ -68,6 +71,8 @@ class RowReader<L, Vectors, Partial, Quantized<Bits>> {
   static constexpr int lines = static_cast<int>(
       ceil_div(Format::byte_of(Vectors * L::width) + Format::trailer_bytes, cache_line));
   static constexpr bool may_fill_lines = false;
+
+  static constexpr Index byte_of(Index column) { return Format::byte_of(column); }
 
   RowReader(const Matrix<const Quantized<Bits>>& table, Index all_columns, Index first,
             Index columns)

@@ -84,7 +84,7 @@ inline RowGroups group_gradients(Workspace& work, const KeyedStore& table,
   return grouped ? RowGroups{.count = count, .rows = records} : groups;
 }
 
-/// The `RowLocator` of a keyed table, whose rows are numbered by their records.
+/// The `TrainedRowLocator` of a keyed table, whose rows are numbered by their records.
 template <class S>
 class RecordRows {
  public:

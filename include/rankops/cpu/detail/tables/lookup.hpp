@@ -1,4 +1,4 @@
-// The forward passes: copies the rows of ids out of a table, or pools them.
+// Copies the rows of ids out of a table.
 #pragma once
 
 #include "rankops/cpu/detail/tables/resolve.hpp"
@@ -52,14 +52,15 @@ void convert_rows(Workspace& work, Matrix<const S> table, const Index* ids, Inde
   work.for_ranges(count, 2 * cycles_to_move(count, columns * bytes_of<To>), [&](Range range) {
     in_index_blocks(range, [&](Range block) {
       const bool picked = ids != nullptr;
-      run_kernel(PoolRows<S, To>{.end = block.size(),
-                                 .columns = columns,
-                                 .source = picked ? table : table.from(block.begin, 0),
+      const PickedRows<S> source{.table = picked ? table : table.from(block.begin, 0),
                                  .ids = picked ? ids + block.begin : counting.values,
                                  .rules = rules,
                                  .all_held = !picked || holds_all(rules, ids, block),
+                                 .known = picked ? range.end - block.begin : block.size()};
+      run_kernel(PoolRows<S, To>{.segments = block.size(),
+                                 .columns = columns,
+                                 .source = source,
                                  .starts = counting.values,
-                                 .known_ids = picked ? range.end - block.begin : block.size(),
                                  .target = output.from(block.begin, 0),
                                  .zero = -0.F});
     });
@@ -70,30 +71,6 @@ template <HalfBits S>
 void look_up(Workspace& work, Matrix<const S> table, const Index* ids, Index count,
              const IdRules& rules, Index columns, Matrix<float> output) {
   convert_rows(work, table, ids, count, rules, columns, output);
-}
-
-/// output[b] = the weighted sum or mean of the rows of bag b.
-template <class S, class To>
-void pool_bags(Workspace& work, Matrix<const S> table, const Bags<Computed<To>>& bags,
-               Index columns, Matrix<To> output) {
-  if (columns == 0) return;
-  const Segments segments(work, bags.offsets, bags.count, bytes_across(table.data, columns));
-  segments.for_each([&](Range part, int /*worker*/) {
-    const Range positions{bags.offsets[part.begin], bags.offsets[part.end]};
-    run_kernel(PoolRows<S, To>{.begin = part.begin,
-                               .end = part.end,
-                               .columns = columns,
-                               .source = table,
-                               .ids = bags.ids.values,
-                               .rules = bags.ids.rules,
-                               .all_held = holds_all(bags.ids.rules, bags.ids.values, positions),
-                               .weights = bags.weights,
-                               .starts = bags.offsets,
-                               .known_ids = positions.end,
-                               .target = output,
-                               .mean = bags.mean,
-                               .lengths = bags.lengths});
-  });
 }
 
 }  // namespace rankops::detail

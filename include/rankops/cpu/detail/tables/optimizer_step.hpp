@@ -8,12 +8,12 @@ namespace rankops::detail {
 
 /// Says where the weights and the state of a group's row lie. They need not be one tensor.
 template <class Locator, class S>
-concept RowLocator = requires(const Locator& locator, Index row) {
+concept TrainedRowLocator = requires(const Locator& locator, Index row) {
   { locator(row) } -> std::same_as<TrainedRow<S>>;
   { locator.strides() } -> std::same_as<TrainedStrides>;
 };
 
-/// The `RowLocator` of a table of any shape, and of a state that has its `state_shape`.
+/// The `TrainedRowLocator` of a table of any shape, and of a state that has its `state_shape`.
 template <class T>
 class TensorRows {
  public:
@@ -48,7 +48,7 @@ class TensorRows {
 };
 
 /// A sum is kept in `Computed<S>`, and never rounded to 16 bits.
-template <KnownOptimizer Optimizer, class S, RowLocator<S> Locator>
+template <KnownOptimizer Optimizer, class S, TrainedRowLocator<S> Locator>
 class OptimizerStep {
   using Real = Computed<S>;
 

@@ -2,8 +2,11 @@
 // shard each id stands for.
 #pragma once
 
-#include "rankops/cpu/detail/tables/segments.hpp"
+#include <algorithm>
+#include <optional>
+
 #include "rankops/cpu/detail/tensors/indices.hpp"
+#include "rankops/cpu/detail/tensors/ragged.hpp"
 #include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/bag_rules.hpp"
 
@@ -27,81 +30,52 @@ inline ResolvedIds resolve_ids(Workspace& work, const char* op, const IndexView<
 template <class Sum>
 struct Bags {
   ResolvedIds ids{};
-  const Index* offsets = nullptr;
-  Index count = 0;
+  Ragged runs{};  // of each bag's ids
   const Sum* weights = nullptr;
   bool mean = false;
-  const Index* lengths = nullptr;  // without padding; only for a mean that has some
+  std::optional<Index> padding{};  // stands for it among the ids, and does not count in a mean
+
+  /// How many of the ids at these positions are no padding.
+  Index length(const Index* values, Range own) const {
+    return own.size() - (padding ? std::count(values + own.begin, values + own.end, *padding) : 0);
+  }
 
   /// What a mean divides by.
   Sum divisor(Index bag) const {
-    return static_cast<Sum>(
-        greater(lengths != nullptr ? lengths[bag] : offsets[bag + 1] - offsets[bag], 1));
+    return static_cast<Sum>(greater(length(ids.values, runs[bag]), 1));
   }
 
   /// Calls visit(bag, its positions) for each bag, in parallel.
   template <std::invocable<Index, Range> Visit>
   void for_each(Workspace& work, const Visit& visit) const {
-    Segments(work, offsets, count, 0).for_each([&](Range bags, int /*worker*/) {
-      for (Index bag = bags.begin; bag < bags.end; ++bag) {
-        visit(bag, Range{offsets[bag], offsets[bag + 1]});
-      }
-    });
+    for_runs_of_rows(work, runs, /*row_bytes=*/0, /*write_cost=*/1,
+                     [&](Range bags, int /*worker*/) {
+                       for (Index bag = bags.begin; bag < bags.end; ++bag) visit(bag, runs[bag]);
+                     });
   }
 };
-
-/// The elements as their 64 bits: a large unsigned one is negative, where it would be saturated.
-inline IndexView<Host> as_bits(const IndexView<Host>& view) {
-  if (!is_uint64(index_type(view))) return view;
-  return {static_cast<const Index*>(view.data()), view.shape(), layout_of(view).strides};
-}
-
-inline const Index* read_bits(Workspace& work, const IndexView<Host>& view) {
-  return read_indices(work, as_bits(view));
-}
-
-/// The offsets 0, 1, ..., bags.
-inline const Index* one_id_each(Workspace& work, Index bags) {
-  if (bags <= index_block) return counting.values;
-  Index* const offsets = work.take<Index>(bags + 1);
-  in_blocks(bags + 1, [offsets](Index at) { offsets[at] = at; });
-  return offsets;
-}
-
-inline const Index* checked_offsets(Workspace& work, const char* op, const IndexView<Host>& view,
-                                    const BagRules& rules, const OffsetWords& words = {}) {
-  if (!view.present()) return one_id_each(work, rules.bags);
-  const Index* const offsets = read_bits(work, view);
-  bool suspect = false;
-  run_kernel(AnyBadStep{rules.bags, offsets, rules.id_count, false, &suspect});
-  suspect = suspect || rules.refuses_offset(0, 0, offsets[0]) ||
-            rules.refuses_offset(rules.bags, 0, offsets[rules.bags]);
-  for (Index at = 0, previous = 0; suspect && at <= rules.bags; previous = offsets[at++]) {
-    if (rules.refuses_offset(at, previous, offsets[at])) {
-      refuse_bag_offset(op, at, previous, value_at(view, at), rules.id_count, words);
-    }
-  }
-  return offsets;
-}
 
 /// Throws what pooling would throw for these offsets, for a caller that must know that before it
 /// changes anything.
 inline void check_offsets(Cpu& cpu, const char* op, const IndexView<Host>& offsets, Index ids) {
   Workspace work(cpu);
-  checked_offsets(work, op, offsets,
-                  {.id_count = ids, .bags = offsets.size() - 1, .strict = cpu.strict()});
+  checked_offsets(work, op, offsets, {ids, offsets.size() - 1, cpu.strict()});
 }
 
-/// Sets rows[at] to resolve(ids[at]).row at these positions, and returns the first that is bad, or
-/// their end.
-template <std::invocable<Index> Resolve>
-Index write_rows(const Index* ids, Range positions, Index* rows, const Resolve resolve) {
+/// What padding is resolved to. It differs from the −1 of other shards' ids, which count in a mean.
+inline constexpr Index padding_row = -2;
+
+/// Sets rows[at] to the row of ids[at] at these positions, and returns the first that is bad, or
+/// their end. It takes one `Feature` or none.
+template <std::same_as<Feature>... Its>
+Index write_rows(const Index* ids, Range positions, Index* rows, const BagRules rules,
+                 const Its... feature) {
   for (Index at = positions.begin; at < positions.end; ++at) {
-    const ResolvedId id = resolve(ids[at]);
+    const ResolvedId id = rules.resolve(ids[at], feature...);
     if (id.is_bad) [[unlikely]] {
       return at;
     }
-    rows[at] = id.row;
+    rows[at] = rules.is_padding(ids[at]) ? padding_row : id.row;
   }
   return positions.end;
 }
@@ -121,17 +95,16 @@ Index first_in_parts(Workspace& work, Range positions, const FirstBad& first_bad
 inline const Index* padded_rows(Workspace& work, const char* op, const IndexView<Host>& view,
                                 const Index* ids, const BagRules& rules) {
   Index* const rows = work.take<Index>(rules.id_count);
-  const Index bad = first_in_parts(work, {0, rules.id_count}, [&](Range part) {
-    return write_rows(ids, part, rows, [rules](Index id) { return rules.resolve(id); });
-  });
+  const Index bad = first_in_parts(work, {0, rules.id_count},
+                                   [&](Range part) { return write_rows(ids, part, rows, rules); });
   if (bad < rules.id_count) refuse_id(op, value_at(view, bad), bad, rules.ids.vocab_size);
   return rows;
 }
 
 /// The row of every id that lies in a bag, for a call that has features.
 inline const Index* feature_rows(Workspace& work, const char* op, const IndexView<Host>& view,
-                                 const Index* ids, const Index* offsets,
-                                 const IndexView<Host>& features, const BagRules& rules) {
+                                 const Index* ids, Ragged runs, const IndexView<Host>& features,
+                                 const BagRules& rules) {
   const Index count = features.shape()[0];
   const auto feature = [pairs = read_bits(work, features)](Index number) {
     return Feature{pairs[2 * number], pairs[2 * number + 1]};
@@ -140,18 +113,18 @@ inline const Index* feature_rows(Workspace& work, const char* op, const IndexVie
     if (!feature(number).is_bad()) continue;
     refuse_feature(op, number, value_at(features, 2 * number), value_at(features, 2 * number + 1));
   }
-  const auto end_of = [&](Index number) { return offsets[(number + 1) * rules.bags_per_feature]; };
+  const auto end_of = [&](Index number) {
+    return runs.start((number + 1) * rules.bags_per_feature);
+  };
   const auto number_at = [&](Index position) {
     return first_where(count, [&](Index number) { return end_of(number) > position; });
   };
   Index* const rows = work.take<Index>(rules.id_count);
-  const Range used{offsets[0], offsets[rules.bags]};
+  const Range used = runs.items_of({0, runs.count});
   const Index bad = first_in_parts(work, used, [&](Range part) {
     for (Index number = number_at(part.begin); part.size() > 0; ++number) {
       const Range own{part.begin, lesser(end_of(number), part.end)};
-      part.begin = write_rows(ids, own, rows, [rules, its = feature(number)](Index id) {
-        return rules.resolve(id, its);
-      });
+      part.begin = write_rows(ids, own, rows, rules, feature(number));
       if (part.begin < own.end) break;
     }
     return part.begin;
@@ -163,33 +136,32 @@ inline const Index* feature_rows(Workspace& work, const char* op, const IndexVie
   return rows;
 }
 
+/// The bags of ids that are not resolved to rows yet.
+template <class Sum, class Args>
+Bags<Sum> checked_bags(Workspace& work, const char* op, const Args& args, const BagRules& rules,
+                       const Index* ids) {
+  const Ragged runs = checked_offsets(work, op, args.offsets, rules.offsets());
+  return {.ids = {ids, rules.id_count, runs.items_of({0, runs.count}), rules.ids},
+          .runs = runs,
+          .weights = staged_input<Sum>(work, args.weights, Need::row_major).data(),
+          .mean = rules.mean,
+          .padding = rules.has_padding ? std::optional(rules.padding_id) : std::nullopt};
+}
+
 template <class Sum, class Args>
 Bags<Sum> resolve_bags(Workspace& work, const char* op, const Args& args, const BagRules& rules) {
-  Bags<Sum> bags{.ids = {.count = rules.id_count, .rules = {.rows = rules.ids.rows}},
-                 .count = rules.bags,
-                 .mean = rules.mean};
-  const bool plain = !rules.has_features() && !rules.has_padding;
-  const Index* const ids = plain ? nullptr : read_bits(work, args.ids);
-  if (plain) {
-    bags.ids = resolve_ids(work, op, args.ids, rules.ids);
-  } else if (!rules.has_features()) {
-    bags.ids.values = padded_rows(work, op, args.ids, ids, rules);
+  if (!rules.has_features() && !rules.has_padding) {
+    return checked_bags<Sum>(work, op, args, rules, checked_ids(work, op, args.ids, rules.ids));
   }
-  bags.offsets = checked_offsets(work, op, args.offsets, rules);
-  bags.ids.used = {bags.offsets[0], bags.offsets[bags.count]};
+  const Index* const ids = read_bits(work, args.ids);
+  const Index* rows = rules.has_features() ? nullptr : padded_rows(work, op, args.ids, ids, rules);
+  Bags<Sum> bags = checked_bags<Sum>(work, op, args, rules, ids);
   if (rules.has_features()) {
-    bags.ids.values = feature_rows(work, op, args.ids, ids, bags.offsets, args.features, rules);
+    rows = feature_rows(work, op, args.ids, ids, bags.runs, args.features, rules);
   }
-  if (rules.mean && rules.has_padding) {
-    Index* const lengths = work.take<Index>(bags.count);
-    bags.for_each(work, [&](Index bag, Range own) {
-      Index length = 0;
-      for (Index at = own.begin; at < own.end; ++at) length += rules.is_padding(ids[at]) ? 0 : 1;
-      lengths[bag] = length;
-    });
-    bags.lengths = lengths;
-  }
-  bags.weights = staged_input<Sum>(work, args.weights, Need::row_major).data();
+  bags.ids.values = rows;
+  bags.ids.rules = {.rows = rules.ids.rows};
+  if (bags.padding) bags.padding = padding_row;
   return bags;
 }
 

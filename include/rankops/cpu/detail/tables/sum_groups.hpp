@@ -46,7 +46,7 @@ TableGradient<Stored<U>> bag_gradient(Workspace& work, const Bags<SumType<U>>& b
           .terms = {.rows = matrix_of(staged_input<U>(work, grad_output, Need::even_rows)),
                     .row_at = bag_at,
                     .weights = bags.mean ? scaled : bags.weights},
-          .term_rows = bags.count,
+          .term_rows = bags.runs.count,
           .columns = grad_output.shape().back()};
 }
 
@@ -61,15 +61,15 @@ struct GroupedTerms {
   /// The job that writes the sum of group part.begin + i to target[i], rounded once. It needs
   /// `groups.starts`.
   PoolRows<S> sums(Range part, Matrix<S> target) const {
-    return {.end = part.size(),
+    return {.segments = part.size(),
             .columns = columns,
-            .source = terms,
-            .ids = groups.members,
-            .rules = {.rows = max_index},
-            .all_held = true,
+            .source = {.table = terms,
+                       .ids = groups.members,
+                       .rules = {.rows = max_index},
+                       .all_held = true,
+                       .known = groups.starts[part.end]},
             .weights = weights,
             .starts = groups.starts + part.begin,
-            .known_ids = groups.starts[part.end],
             .target = target};
   }
 };
@@ -111,8 +111,9 @@ void sum_groups(Workspace& work, const GroupedTerms<S>& grouped, const Sink& sin
   const RowGroups& groups = grouped.groups;
   sink.begin(work, groups);
   if (grouped.columns == 0) return;
-  Segments(work, groups.starts, groups.count, grouped.columns * bytes_of<S>, Sink::write_cost)
-      .for_each([&](Range part, int worker) { sink.take(grouped, part, worker); });
+  for_runs_of_rows(work, {groups.starts, groups.count}, grouped.columns * bytes_of<S>,
+                   Sink::write_cost,
+                   [&](Range part, int worker) { sink.take(grouped, part, worker); });
 }
 
 }  // namespace rankops::detail

@@ -67,6 +67,16 @@ inline const Index* read_indices(Workspace& work, const IndexView<Host>& view) {
   return all;
 }
 
+/// The elements as their 64 bits: a large unsigned one is negative, where it would be saturated.
+inline IndexView<Host> as_bits(const IndexView<Host>& view) {
+  if (!is_uint64(index_type(view))) return view;
+  return {static_cast<const Index*>(view.data()), view.shape(), layout_of(view).strides};
+}
+
+inline const Index* read_bits(Workspace& work, const IndexView<Host>& view) {
+  return read_indices(work, as_bits(view));
+}
+
 template <std::invocable<Range> Body>
 void in_index_blocks(Range range, const Body& body) {
   for (Index at = range.begin; at < range.end; at += index_block) {
