@@ -2,9 +2,8 @@
 #pragma once
 
 #include "rankops/cpu/detail/ranks/in_step.hpp"
-#include "rankops/cpu/detail/tables/distinct_ids.hpp"
+#include "rankops/cpu/detail/tables/ids_by_owner.hpp"
 #include "rankops/cpu/detail/tables/lookup.hpp"
-#include "rankops/cpu/detail/tables/sort.hpp"
 #include "rankops/cpu/detail/tensors/indices.hpp"
 #include "rankops/cpu/detail/tensors/staging.hpp"
 #include "rankops/ops/collectives.hpp"
@@ -100,42 +99,24 @@ void exchange_rows(Ranks<C>& ranks, const ShardedLookup<S>& lookup, const Owners
   const Index columns = lookup.columns;
   const Index most = lesser(lookup.count, lookup.vocab_size);
   const Shard own = ranks.shard(lookup.vocab_size, ranks.rank);
-  CountingSort by_owner(work, ranks.size, 4 * static_cast<Cycles>(most));
-  Index* const id_at = work.take<Index>(most);
-  Index* const place_of = work.take<Index>(most + 1) + 1;  // by number, and −1 stays −1
   S* const rows = work.take<S>(most * columns);
   S* const spare =
       AllToAllCommunicator<C> ? nullptr : work.take<S>(lesser(most, own.size) * columns);
 
-  const DistinctIds distinct = IdNumbering(work, lookup.count, most)(
-      lookup.ids, lookup.count,
-      [size = lookup.vocab_size](Index id) { return !is_below(id, size); });
-  const Index* const starts = by_owner(
-      distinct.count, ranks.size,
-      [distinct, owners](Range range, const auto& emit) {
-        for (Index number = range.begin; number < range.end; ++number) {
-          emit(owners.rank_of(distinct.ids[number]), number);
-        }
-      },
-      [distinct, id_at, place_of](Index place, Index number) {
-        id_at[place] = distinct.ids[number];
-        place_of[number] = place;
-      });
-  const auto places_of = [starts](int rank) { return Range{starts[rank], starts[rank + 1]}; };
+  const IdsByOwner asked(
+      work, {lookup.ids, to_size(lookup.count)}, most,
+      [size = lookup.vocab_size](Index id) { return !is_below(id, size); }, ranks.size,
+      [owners](Index id) { return owners.rank_of(id); });
 
-  const Range own_places = places_of(ranks.rank);
+  const Range own_places = asked.of(ranks.rank);
   S* const send = AllToAllCommunicator<C> ? rows + own_places.begin * columns : spare;
-  look_up<S>(work, lookup.table, id_at + own_places.begin, own_places.size(),
+  look_up<S>(work, lookup.table, asked.ids() + own_places.begin, own_places.size(),
              {.start = own.start, .rows = own.size}, columns, {send, columns});
   ranks.agree();
   ranks.gather_others(send, rows, [&](int rank) {
-    return Shard{places_of(rank).begin * columns, places_of(rank).size() * columns};
+    return Shard{asked.of(rank).begin * columns, asked.of(rank).size() * columns};
   });
-
-  Index* const places = distinct.numbers;
-  place_of[-1] = -1;
-  for (Index at = 0, count = lookup.count; at < count; ++at) places[at] = place_of[places[at]];
-  look_up<S>(work, {rows, columns}, places, lookup.count, {.rows = distinct.count}, columns,
+  look_up<S>(work, {rows, columns}, asked.places(), lookup.count, {.rows = asked.count()}, columns,
              lookup.output);
 }
 

@@ -11,14 +11,12 @@
 namespace rankops::detail {
 
 /// One row for each distinct key, in the order of those: the last that the batch has for it.
-inline const std::byte* last_rows(Workspace& work, const AskedKeys& asked,
+inline const std::byte* last_rows(Workspace& work, const IdsByOwner& asked,
                                   Matrix<const std::byte> rows, Index row_bytes) {
   const Index batch_size = asked.batch_size();
-  Index* const places = work.take<Index>(batch_size);
   Index* const last = work.take<Index>(batch_size);
   auto* const packed = take_view<std::byte>(work, {batch_size, row_bytes}).data();
-  asked.write_places(work, places);
-  for (Index at = 0; at < batch_size; ++at) last[places[at]] = at;
+  for (Index at = 0; at < batch_size; ++at) last[asked.places()[at]] = at;
   look_up<std::byte>(work, rows, last, asked.count(), {.rows = batch_size}, row_bytes,
                      {packed, row_bytes});
   return packed;
@@ -50,7 +48,7 @@ Request request_edit(Ranks<C>& ranks, const AllToAll<C>& exchange, const KeyedSt
                      const IndexView<Host>& keys) {
   table.require_usable_as(ranks.op, {ranks.rank, ranks.size});
   ranks.compare([&](AgreedValues& values) { list_table(values, table); });
-  Request request{AskedKeys(ranks.work, keys, std::nullopt, ranks.size)};
+  Request request{asked_keys(ranks.work, keys, std::nullopt, ranks.size)};
   send_keys(ranks, exchange, {&request, 1});
   return request;
 }

@@ -33,7 +33,7 @@ struct PullCall {
 };
 
 /// For a pull without a communicator, in which another rank's key would read as unknown.
-inline void require_own_keys(const char* op, const KeyedStore& table, const AskedKeys& asked) {
+inline void require_own_keys(const char* op, const KeyedStore& table, const IdsByOwner& asked) {
   const auto [rank, nranks] = table.placement();
   for (Index at = 0; nranks > 1 && at < asked.count(); ++at) {
     const std::uint64_t key = asked.keys()[at];
@@ -45,15 +45,15 @@ inline void require_own_keys(const char* op, const KeyedStore& table, const Aske
 }
 
 /// Checks one table's arguments, and finds its batch's distinct keys.
-inline AskedKeys checked_keys(Workspace& work, const char* op, const PullCall& call,
-                              Placement caller, bool strict) {
+inline IdsByOwner checked_keys(Workspace& work, const char* op, const PullCall& call,
+                               Placement caller, bool strict) {
   const bool create = call.args.create;
   check(call.args);
   require(!create || call.table.writable() != nullptr, op, "a const table needs create = false",
           "create", "true");
   const bool reads_alone = !create && caller.nranks == 1;
   if (!reads_alone) call.table->require_usable_as(op, caller);
-  const AskedKeys asked(work, call.args.keys, call.args.padding_key, caller.nranks);
+  const IdsByOwner asked = asked_keys(work, call.args.keys, call.args.padding_key, caller.nranks);
   if (reads_alone && strict) require_own_keys(op, *call.table, asked);
   return asked;
 }
@@ -109,7 +109,10 @@ class TablePull {
     if (call_.args.create)
       call_.table.writable()->commit(work_, served_, newcomers_, placement_, records_);
     zero_gradients();
-    asked_.write_places(work_, arrays_.ids);
+    work_.for_ranges(
+        asked_.batch_size(), static_cast<Cycles>(asked_.batch_size()), [&](Range range) {
+          std::copy_n(asked_.places() + range.begin, range.size(), arrays_.ids + range.begin);
+        });
     std::copy_n(asked_.keys(), asked_.count(), arrays_.keys);
     if (placement_.nranks > 1) std::copy_n(served_.keys, served_.count, arrays_.served_keys);
     std::copy_n(records_, served_.count, arrays_.records);
@@ -161,8 +164,8 @@ class TablePull {
                      [&](Range range) { in_index_blocks(range, copy_block); });
   }
 
-  // Gradients that are too large for the cache are zeroed with streaming stores. `look_up` has
-  // those, and writes zeros for every id if its table has no rows.
+  // Gradients that are too large for the cache are zeroed with streaming stores. Only `look_up` has
+  // those, so it looks the keys up in an empty table, where each reads as a row of zeros.
   void zero_gradients() const {
     const Index row_bytes = table_.format().gradient;
     const Index bytes = asked_.count() * row_bytes;
@@ -177,7 +180,7 @@ class TablePull {
   const Request& request_;
   const KeyedStore& table_ = *call_.table;
   PullState& state_ = *call_.state;
-  const AskedKeys& asked_ = request_.asked;
+  const IdsByOwner& asked_ = request_.asked;
   const NamedKeys& served_ = request_.served;
   Placement placement_;
   Index* records_;  // of the served keys

@@ -5,78 +5,27 @@
 
 #include "rankops/cpu/detail/keyed/table_values.hpp"
 #include "rankops/cpu/detail/ranks/joint_exchange.hpp"
-#include "rankops/cpu/detail/tables/resolve.hpp"
-#include "rankops/cpu/detail/tables/sort.hpp"
+#include "rankops/cpu/detail/tables/ids_by_owner.hpp"
+#include "rankops/cpu/detail/tensors/indices.hpp"
 
 namespace rankops::detail {
 
-/// A batch's distinct keys, in the order of their owners, and then of their first appearance.
-class AskedKeys {
- public:
-  AskedKeys(Workspace& work, const IndexView<Host>& batch, std::optional<std::uint64_t> padding,
-            int nranks)
-      : batch_size_(batch.size()) {
-    distinct_ = IdNumbering(work, batch_size_, batch_size_)(
-        read_bits(work, batch), batch_size_,
-        [pads = padding.has_value(), skipped = static_cast<Index>(padding.value_or(0))](Index key) {
-          return key == skipped && pads;
-        });
-    keys_ = reinterpret_cast<const std::uint64_t*>(distinct_.ids);
-    if (nranks > 1) {
-      sort_by_owner(work, nranks);
-    } else {
-      starts_ = new (work.take<Index>(2)) Index[2]{0, count()};
-    }
-  }
-
-  Index batch_size() const { return batch_size_; }
-  Index count() const { return distinct_.count; }
-  const std::uint64_t* keys() const { return keys_; }
-
-  /// [P + 1]: where each owner's keys start.
-  const Index* starts() const { return starts_; }
-
-  /// Sets places[i] to the place of the batch's key i among `keys()`, or to −1 for padding.
-  void write_places(Workspace& work, Index* places) const {
-    work.for_ranges(batch_size_, static_cast<Cycles>(batch_size_), [&](Range range) {
-      const Index* const numbers = distinct_.numbers;
-      const Index* const place_of = place_of_;
-      if (place_of == nullptr) {
-        return copy_matrix<Index>({numbers + range.begin}, {places + range.begin}, 1, range.size());
-      }
-      for (Index at = range.begin; at < range.end; ++at) places[at] = place_of[numbers[at]];
-    });
-  }
-
- private:
-  void sort_by_owner(Workspace& work, int nranks) {
-    CountingSort sort(work, nranks, 8 * static_cast<Cycles>(batch_size_));
-    auto* const sorted = work.take<std::uint64_t>(batch_size_);
-    Index* const place_of = work.take<Index>(batch_size_ + 1) + 1;
-    place_of[-1] = -1;
-    starts_ = sort(
-        count(), nranks,
-        [keys = keys_, nranks](Range range, const auto& emit) {
-          for (Index at = range.begin; at < range.end; ++at) emit(owner_of(keys[at], nranks), at);
-        },
-        [keys = keys_, sorted, place_of](Index place, Index number) {
-          sorted[place] = keys[number];
-          place_of[number] = place;
-        });
-    keys_ = sorted;
-    place_of_ = place_of;
-  }
-
-  Index batch_size_;
-  DistinctIds distinct_;
-  const std::uint64_t* keys_ = nullptr;
-  const Index* starts_ = nullptr;
-  const Index* place_of_ = nullptr;  // by a key's number; null if that is its place
-};
+inline IdsByOwner asked_keys(Workspace& work, const IndexView<Host>& batch,
+                             std::optional<std::uint64_t> padding, int nranks) {
+  const auto is_padding = [pads = padding.has_value(),
+                           skipped = static_cast<Index>(padding.value_or(0))](Index key) {
+    return key == skipped && pads;
+  };
+  const auto owner = [nranks](Index key) {
+    return owner_of(static_cast<std::uint64_t>(key), nranks);
+  };
+  return {work, {read_bits(work, batch), to_size(batch.size())}, batch.size(), is_padding, nranks,
+          owner};
+}
 
 /// One table's keys in a call: those that this rank asks for, and those that it serves.
 struct Request {
-  AskedKeys asked;
+  IdsByOwner asked;
   NamedKeys served{};
 
   /// What goes with each key to its owner, or comes back from there.
@@ -115,7 +64,7 @@ const Notice* exchange_notices(Ranks<C>& ranks, const AllToAll<C>& exchange,
   Notice* const received = work.take<Notice>(ranks.size * count);
   const std::uint64_t ticket = serial_of(sent);
   for (Index at = 0; at < ranks.size * count; ++at) {
-    const AskedKeys& asked = requests[to_size(at % count)].asked;
+    const IdsByOwner& asked = requests[to_size(at % count)].asked;
     const Index* const start = asked.starts() + at / count;
     received[at] = sent[at] = {start[1] - start[0], asked.batch_size(), ticket};
   }
