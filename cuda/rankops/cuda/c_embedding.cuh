@@ -13,7 +13,7 @@ namespace rankops {
 /// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
 /// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for an id
 /// outside the vocabulary.
-template <Element T = float, detail::ActivationFor<T> U = T>
+template <Element T = float, detail::SameOrSumOf<T> U = T>
 void c_embedding_forward(Cuda& gpu, const CEmbeddingForwardArgs<T, Device, U>& args) {
   using namespace detail::on_gpu;
   const detail::IdRules rules = detail::check(args, gpu.options().strict);

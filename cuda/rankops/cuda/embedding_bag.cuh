@@ -42,7 +42,7 @@ void write_weight_gradients(Call& call, const Bags& bags, const Args& args) {
 /// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
 /// shape is a `ShapeError`, and nothing is queued. `synchronize()` throws an `IndexError` for a bad
 /// id, offset or feature.
-template <RealElement T = float, detail::ActivationFor<T> U = T>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T>
 void embedding_bag_forward(Cuda& gpu, const EmbeddingBagForwardArgs<T, Device, U>& args) {
   using namespace detail::on_gpu;
   const detail::BagRules rules = detail::check(args, gpu.options().strict);

@@ -37,7 +37,7 @@ struct UpdatedRows {
 /// shape or setting is a `ShapeError`, and nothing is queued. `synchronize()` throws an
 /// `IndexError` for a row outside [−1, V), and a `ValueError` for a gradient that is NaN or huge;
 /// the table and its state are then unchanged.
-template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T, detail::KnownOptimizer Optimizer>
 void update_rows(Cuda& gpu, const UpdateRowsArgs<T, Device, U>& args, const Optimizer& optimizer) {
   using namespace detail::on_gpu;
   constexpr const char* op = "update_rows";
@@ -55,7 +55,7 @@ void update_rows(Cuda& gpu, const UpdateRowsArgs<T, Device, U>& args, const Opti
 /// All tensors must lie on the context's device until the work has run. A missing tensor or a wrong
 /// shape or setting is a `ShapeError`, and nothing is queued. `synchronize()` throws a `ValueError`
 /// for a gradient that is NaN or huge; the table and its state are then unchanged.
-template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T, detail::KnownOptimizer Optimizer>
 void update_dense(Cuda& gpu, const UpdateDenseArgs<T, Device, U>& args,
                   const Optimizer& optimizer) {
   using namespace detail::on_gpu;
@@ -74,7 +74,7 @@ void update_dense(Cuda& gpu, const UpdateDenseArgs<T, Device, U>& args,
 /// shape or setting is a `ShapeError`, and nothing is queued. `synchronize()` throws an
 /// `IndexError` for an id outside the vocabulary, and a `ValueError` for a gradient that is NaN or
 /// huge; the table and its state are then unchanged.
-template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T, detail::KnownOptimizer Optimizer>
 void c_embedding_update(Cuda& gpu, const CEmbeddingUpdateArgs<T, Device, U>& args,
                         const Optimizer& optimizer) {
   using namespace detail::on_gpu;
@@ -92,7 +92,7 @@ void c_embedding_update(Cuda& gpu, const CEmbeddingUpdateArgs<T, Device, U>& arg
 /// shape or setting is a `ShapeError`, and nothing is queued. `synchronize()` throws an
 /// `IndexError` for a bad id, offset or feature, and a `ValueError` for a gradient that is NaN or
 /// huge, alone or times its weight; the table and its state are then unchanged.
-template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T, detail::KnownOptimizer Optimizer>
 void embedding_bag_update(Cuda& gpu, const EmbeddingBagUpdateArgs<T, Device, U>& args,
                           const Optimizer& optimizer) {
   using namespace detail::on_gpu;

@@ -33,7 +33,7 @@ namespace detail {
 
 /// The element type of all other values, in a call on a table or on weights of T.
 template <class U, class T>
-concept ActivationFor = std::same_as<U, T> || std::same_as<U, SumType<T>>;
+concept SameOrSumOf = std::same_as<U, T> || std::same_as<U, SumType<T>>;
 
 }  // namespace detail
 

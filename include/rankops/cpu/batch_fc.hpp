@@ -11,7 +11,7 @@ namespace rankops {
 /// overlap other tensors.
 ///
 /// Throws a `ShapeError` for a missing tensor or a wrong shape, and has then written nothing.
-template <RealElement T = float, detail::ActivationFor<T> U = T>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T>
 void batch_fc_forward(Cpu& cpu, const BatchFcForwardArgs<T, Host, U>& args) {
   using namespace detail;
   check(args);

@@ -13,7 +13,7 @@ namespace rankops {
 /// A missing tensor or a wrong shape is a `ShapeError`, and so is a shard with neither `vocab_size`
 /// nor `BadIds::zero`. An id outside the vocabulary is an `IndexError`. A refused call writes
 /// nothing.
-template <Element T = float, detail::ActivationFor<T> U = T>
+template <Element T = float, detail::SameOrSumOf<T> U = T>
 void c_embedding_forward(Cpu& cpu, const CEmbeddingForwardArgs<T, Host, U>& args) {
   using namespace detail;
   const IdRules rules = check(args, cpu.strict());

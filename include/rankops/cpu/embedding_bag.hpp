@@ -59,7 +59,7 @@ void differentiate_bags(Cpu& cpu, const char* op, const Args& args, const WriteT
 ///
 /// It throws what `c_embedding_forward` throws, and has then written nothing. It is also an
 /// `IndexError` if a feature is bad, or if the offsets do not rise from 0 to the number of ids.
-template <RealElement T = float, detail::ActivationFor<T> U = T>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T>
 void embedding_bag_forward(Cpu& cpu, const EmbeddingBagForwardArgs<T, Host, U>& args) {
   using namespace detail;
   const BagRules rules = check(args, cpu.strict());

@@ -44,7 +44,7 @@ void write_ins_rank(const RankOffsets& offsets, const View<T>& ins_rank) {
 ///
 /// Throws a `ShapeError` for a missing tensor or a wrong shape, and an `IndexError` for a position
 /// past R or a peer's row outside [0, N). It has then written nothing.
-template <RealElement T = float, detail::ActivationFor<T> U = T>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T>
 void rank_attention_forward(Cpu& cpu, const RankAttentionForwardArgs<T, Host, U>& args) {
   using namespace detail;
   using Sum = SumType<T>;

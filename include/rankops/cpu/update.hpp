@@ -37,7 +37,7 @@ void step_table(Workspace& work, const Args& args, Index start_index,
 /// One step on the rows that a sparse gradient names. The cost does not depend on the table's size,
 /// and rows that ascend need no sort. An entry of `rows` outside [−1, V) is an `IndexError`, a
 /// wrong shape or setting a `ShapeError`, and a gradient that is NaN or huge a `ValueError`.
-template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T, detail::KnownOptimizer Optimizer>
 void update_rows(Cpu& cpu, const UpdateRowsArgs<T, Host, U>& args, const Optimizer& optimizer) {
   using namespace detail;
   constexpr const char* op = "update_rows";
@@ -64,7 +64,7 @@ void update_rows(Cpu& cpu, const UpdateRowsArgs<T, Host, U>& args, const Optimiz
 
 /// One step on every row of a tensor of any shape, such as a dense layer's weights. A wrong shape
 /// or setting is a `ShapeError`, and a gradient that is NaN or huge a `ValueError`.
-template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T, detail::KnownOptimizer Optimizer>
 void update_dense(Cpu& cpu, const UpdateDenseArgs<T, Host, U>& args, const Optimizer& optimizer) {
   using namespace detail;
   constexpr const char* op = "update_dense";
@@ -88,7 +88,7 @@ void update_dense(Cpu& cpu, const UpdateDenseArgs<T, Host, U>& args, const Optim
 /// One step on the rows of these ids. In float and double it gives the bits of
 /// `c_embedding_backward_sparse` and `update_rows`. A bad id is an `IndexError`, a wrong shape or
 /// setting a `ShapeError`, and a gradient that is NaN or huge a `ValueError`.
-template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T, detail::KnownOptimizer Optimizer>
 void c_embedding_update(Cpu& cpu, const CEmbeddingUpdateArgs<T, Host, U>& args,
                         const Optimizer& optimizer) {
   using namespace detail;
@@ -106,7 +106,7 @@ void c_embedding_update(Cpu& cpu, const CEmbeddingUpdateArgs<T, Host, U>& args,
 /// `embedding_bag_backward_sparse` and `update_rows`. A bad id, offset or feature is an
 /// `IndexError`, a wrong shape or setting a `ShapeError`, and a gradient that is NaN or huge, alone
 /// or times its weight, a `ValueError`.
-template <RealElement T = float, detail::ActivationFor<T> U = T, detail::KnownOptimizer Optimizer>
+template <RealElement T = float, detail::SameOrSumOf<T> U = T, detail::KnownOptimizer Optimizer>
 void embedding_bag_update(Cpu& cpu, const EmbeddingBagUpdateArgs<T, Host, U>& args,
                           const Optimizer& optimizer) {
   using namespace detail;
