@@ -123,7 +123,7 @@ TEST_CASE("a row that does not fit is refused by its number, and nothing is writ
     for (const Index row : {rows - 1, rows / 2}) {
       for (Index at = 0; at < bad.count(); ++at) table.set((row + 1) * width - 1 - at, bad[at]);
     }
-    expect_error<ShapeError>([&] { quantize_rows<T>(cpu, {table.view(), output.view(), bits}); },
+    expect_error<ValueError>([&] { quantize_rows<T>(cpu, {table.view(), output.view(), bits}); },
                              {"quantize_rows", "row " + std::to_string(rows / 2) + " of table"});
     CHECK(output.untouched());
   };

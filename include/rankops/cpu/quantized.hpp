@@ -16,7 +16,7 @@ Matrix<const Quantized<Bits>> quantized_matrix(const View<const std::uint8_t>& t
 }  // namespace detail
 
 /// Writes each row as codes, a scale and a bias, with the bytes that PyTorch gives it. A row that
-/// is not finite, or whose scale or bias does not fit, is a `ShapeError`, and nothing is written.
+/// is not finite, or whose scale or bias does not fit, is a `ValueError`, and nothing is written.
 template <RealElement T = float>
 void quantize_rows(Cpu& cpu, const QuantizeRowsArgs<T, Host>& args) {
   using namespace detail;

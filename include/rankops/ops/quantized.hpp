@@ -116,7 +116,7 @@ BagRules check(const QuantizedBagForwardArgs<T, Space>& args, bool strict) {
 
 /// For a row with these extremes, whose encoding does not fit.
 [[noreturn]] inline void refuse_row(Index row, float least, float most, int bits) {
-  fail<ShapeError>("quantize_rows", "row ", row, " of table runs from ", least, " to ", most,
+  fail<ValueError>("quantize_rows", "row ", row, " of table runs from ", least, " to ", most,
                    ", but its elements must be finite, and its scale and bias must fit in ",
                    bits == 8 ? "a float" : "fp16, which ends at 65504");
 }
