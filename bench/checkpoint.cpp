@@ -1,5 +1,8 @@
 // Saves and loads 2 GiB, against plain system calls on as many bytes. The files lie in the working
 // directory, so that its file system is the one that is measured.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <rankops/checkpoint.hpp>
 
 #include "meters.hpp"

@@ -1,10 +1,9 @@
-"""Times the compiler, at -O2, on a file that includes rankops.hpp and uses one operator."""
+"""Takes the compiler's processor time, at -O2, for a file that uses one operator or a feed."""
 
 import argparse
 import json
 import os
 import subprocess
-import timeit
 from pathlib import Path
 
 OPERATORS = [
@@ -17,42 +16,47 @@ OPERATORS = [
     "unzip_forward",
 ]
 
+SOURCES = {
+    name: f"""#include <rankops/rankops.hpp>
+using namespace rankops;
+void use(Cpu& cpu, const {name.title().replace("_", "")}Args<>& args) {{ {name}(cpu, args); }}
+"""
+    for name in OPERATORS
+}
+SOURCES["Subscriber and keyed_bag_forward"] = """#include <rankops/feed.hpp>
+using namespace rankops;
+void use(Cpu& cpu, KeyedBagForwardArgs args) {
+  Subscriber model("feed");
+  model.refresh(cpu);
+  args.table = model.snapshot().table("words");
+  keyed_bag_forward(cpu, args);
+}
+"""
 
-def seconds(operator: str, *flags: str) -> float:
-    source = (
-        f"#include <rankops/rankops.hpp>\nusing namespace rankops;\n"
-        f"void use(Cpu& cpu, const {operator.title().replace('_', '')}Args<>& args) "
-        f"{{ {operator}(cpu, args); }}"
-    )
-    command: list[str | Path] = [
-        os.environ.get("CXX", "c++"),
-        "-std=c++20",
-        "-O2",
-        *flags,
-        "-I",
-        Path(__file__).parent.parent / "include",
-        "-x",
-        "c++",
-        "-c",
-        "-",
-        "-o",
-        os.devnull,
-    ]
-    return timeit.timeit(
-        lambda: subprocess.run(command, input=source, text=True, check=True), number=1
+
+def seconds(source: str, *flags: str) -> float:
+    compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-O2", *flags]
+    files = ["-I", str(Path(__file__).parent.parent / "include"), "-x", "c++", "-c", "-"]
+    before = os.times()
+    subprocess.run([*compiler, *files, "-o", os.devnull], input=source, text=True, check=True)
+    after = os.times()
+    return (
+        after.children_user + after.children_system - before.children_user - before.children_system
     )
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("xsimd", help="the folder that holds xsimd's headers")
+parser.add_argument(
+    "headers", help="the folder with the headers of xsimd, nlohmann/json and xxHash"
+)
 parser.add_argument("results", type=argparse.FileType("w"))
 args = parser.parse_args()
 rows = [
     {
-        "name": f"scale/compile/{operator}/threads:1",
-        "seconds header-only": seconds(operator, "-mavx2", "-mfma", "-isystem", args.xsimd),
-        "seconds with dispatch": seconds(operator, "-DRANKOPS_DISPATCH"),
+        "name": f"scale/compile/{name}/threads:1",
+        "seconds header-only": seconds(source, "-mavx2", "-mfma", "-isystem", args.headers),
+        "seconds with dispatch": seconds(source, "-DRANKOPS_DISPATCH", "-isystem", args.headers),
     }
-    for operator in OPERATORS
+    for name, source in SOURCES.items()
 ]
 json.dump({"benchmarks": rows}, args.results, indent=1)

@@ -4,6 +4,8 @@ if(RANKOPS_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${RANKOPS_SANITIZE};-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=${RANKOPS_SANITIZE})
+  # The same tests thus cover both forms of that code, and this one need not be optimised.
+  add_compile_definitions(RANKOPS_CHECKPOINT_HEADER_ONLY)
 endif()
 if(RANKOPS_SANITIZE MATCHES "address")
   add_compile_definitions(RANKOPS_DETAIL_GUARD_SCRATCH)
@@ -19,8 +21,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(RANKOPS_WARNINGS -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
 add_library(rankops_warnings INTERFACE)
 target_compile_options(rankops_warnings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${RANKOPS_WARNINGS}>")
-foreach(target rankops_dispatch rankops_kernels_baseline rankops_kernels_avx2 rankops_kernels_avx512
-    rankops_kernels_avx512_dots)
+foreach(target rankops_dispatch rankops_files rankops_kernels_baseline rankops_kernels_avx2
+    rankops_kernels_avx512 rankops_kernels_avx512_dots)
   if(TARGET ${target})
     target_compile_options(${target} PRIVATE ${RANKOPS_WARNINGS})
   endif()

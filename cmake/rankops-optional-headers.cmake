@@ -41,12 +41,29 @@ function(rankops_needs_headers user name target header repository tag subdirecto
   target_include_directories(${user} INTERFACE ${directory})
 endfunction()
 
-add_library(rankops::checkpoint INTERFACE IMPORTED GLOBAL)
-target_link_libraries(rankops::checkpoint INTERFACE rankops::rankops)
-rankops_needs_headers(rankops::checkpoint nlohmann_json nlohmann_json::nlohmann_json nlohmann/json.hpp
+add_library(rankops::checkpoint_headers INTERFACE IMPORTED GLOBAL)
+target_link_libraries(rankops::checkpoint_headers INTERFACE rankops::rankops)
+rankops_needs_headers(rankops::checkpoint_headers nlohmann_json nlohmann_json::nlohmann_json nlohmann/json.hpp
   https://github.com/nlohmann/json.git v3.12.0 include)
-rankops_needs_headers(rankops::checkpoint xxHash xxHash::xxhash xxhash.h
+rankops_needs_headers(rankops::checkpoint_headers xxHash xxHash::xxhash xxhash.h
   https://github.com/Cyan4973/xxHash.git v0.8.3 .)
+
+add_library(rankops_files OBJECT EXCLUDE_FROM_ALL ${RANKOPS_DISPATCH_DIR}/files.cpp)
+target_link_libraries(rankops_files PRIVATE rankops::checkpoint_headers)
+target_compile_definitions(rankops_files PRIVATE RANKOPS_DISPATCH)
+target_compile_options(rankops_files PRIVATE -O2)
+set_target_properties(rankops_files PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
+
+# A target that also links rankops::dispatch gets that object. It comes as a source, because one link
+# item cannot depend on another. An object library could not pass it on, and so stays header-only.
+add_library(rankops::checkpoint INTERFACE IMPORTED GLOBAL)
+target_link_libraries(rankops::checkpoint INTERFACE rankops::checkpoint_headers)
+target_compile_definitions(rankops::checkpoint INTERFACE
+  $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,OBJECT_LIBRARY>:RANKOPS_CHECKPOINT_HEADER_ONLY>)
+set(rankops_dispatches $<IN_LIST:RANKOPS_DISPATCH,$<TARGET_PROPERTY:COMPILE_DEFINITIONS>>)
+set(rankops_includes_files $<IN_LIST:RANKOPS_CHECKPOINT_HEADER_ONLY,$<TARGET_PROPERTY:COMPILE_DEFINITIONS>>)
+target_sources(rankops::checkpoint INTERFACE
+  $<$<AND:${rankops_dispatches},$<NOT:${rankops_includes_files}>>:$<TARGET_OBJECTS:rankops_files>>)
 
 add_library(rankops::dlpack INTERFACE IMPORTED GLOBAL)
 target_link_libraries(rankops::dlpack INTERFACE rankops::rankops)

@@ -3,6 +3,7 @@
 
 #include "checkpoint/folder.hpp"
 #include "checkpoint/sample.hpp"
+#include "rankops/checkpoint/detail/checksum.hpp"
 
 namespace rankops::test {
 

@@ -1,4 +1,4 @@
-// All tests of checkpoints and feeds, in one translation unit, so that the JSON library is compiled
+// All tests of checkpoints and feeds, in one translation unit, so that their templates are compiled
 // once. With a command, the program is instead the other side of a test that needs two processes.
 #include "rankops/feed.hpp"
 // It comes first, to show that it compiles alone.

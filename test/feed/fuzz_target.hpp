@@ -3,6 +3,7 @@
 
 #include "checkpoint/folder.hpp"
 #include "feed/model.hpp"
+#include "rankops/feed/detail/feed_manifest.hpp"
 
 namespace rankops::test {
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <rankops/checkpoint/detail/reals.hpp>
 #include <rankops/feed.hpp>
 
 namespace rankops::test {

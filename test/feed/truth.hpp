@@ -1,6 +1,8 @@
 // Whatever a trainer does, a subscriber has exactly its keys and rows.
 #pragma once
 
+#include <list>
+
 #include "checkpoint/keyed_life.hpp"
 #include "feed/fuzz_target.hpp"
 

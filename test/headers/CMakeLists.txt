@@ -5,7 +5,7 @@ list(FILTER headers EXCLUDE REGEX "/(detail|core|ops)/")
 if(NOT TARGET rankops::mpi)
   list(FILTER headers EXCLUDE REGEX "/mpi")
 endif()
-# Each of these would compile the JSON library again. Their own tests include them first.
+# Their own tests include these first.
 list(FILTER headers EXCLUDE REGEX "^rankops/(checkpoint|feed)")
 
 add_library(each_header OBJECT)

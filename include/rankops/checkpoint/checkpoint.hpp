@@ -1,10 +1,16 @@
 // Saves and loads tensors and keyed tables. It includes no kernels, so that nvcc can compile it.
 #pragma once
 
-#include "rankops/checkpoint/detail/load.hpp"
-#include "rankops/checkpoint/detail/save.hpp"
+#include "rankops/checkpoint/detail/any_ranks.hpp"
 #include "rankops/checkpoint/entry_list.hpp"
 #include "rankops/checkpoint/stored_entries.hpp"
+#include "rankops/cpu/detail/ranks/all_to_all.hpp"
+
+#if defined(RANKOPS_DETAIL_INCLUDES_FILE_CODE)
+#include "rankops/checkpoint/detail/list_entries.hpp"
+#include "rankops/checkpoint/detail/load.hpp"
+#include "rankops/checkpoint/detail/save.hpp"
+#endif
 
 namespace rankops {
 
@@ -33,7 +39,7 @@ class Checkpoint : private detail::EntryList {
   template <Communicator C>
   void save(Cpu& cpu, C& comm, const std::filesystem::path& directory,
             const SaveOptions& options = {}) const {
-    std::optional<detail::SaveDirectory> held;  // until all ranks have stopped writing
+    std::shared_ptr<detail::SaveDirectory> held;  // until all ranks have stopped writing
     detail::with_any_ranks(cpu, comm, detail::save_op, [&](detail::AnyRanks& ranks) {
       detail::save_entries(ranks, entries_now(ranks.op), directory, cpu.strict(), options.replace,
                            held);

@@ -1,9 +1,14 @@
 // A trainer's end of a feed.
 #pragma once
 
+#include "rankops/checkpoint/detail/any_ranks.hpp"
 #include "rankops/checkpoint/entry_list.hpp"
 #include "rankops/cpu/detail/ranks/all_to_all.hpp"
+#include "rankops/feed/detail/compiled_once.hpp"
+
+#if defined(RANKOPS_DETAIL_INCLUDES_FILE_CODE)
 #include "rankops/feed/detail/publication.hpp"
+#endif
 
 namespace rankops {
 
@@ -24,7 +29,7 @@ class Publisher : private detail::EntryList {
   explicit Publisher(const std::filesystem::path& directory, const PublisherOptions& options = {})
       : EntryList(
             {"Publisher::add", detail::suffix::of_feed, /*needs_even_widths=*/options.bits == 4}),
-        state_(std::make_unique<detail::Publication>(directory, options.bits, options.replace)) {
+        state_(detail::new_publication(directory, options.bits, options.replace)) {
     detail::require(detail::is_feed_bits(options.bits), "Publisher", "bits must be 8, 4 or 32",
                     "bits", options.bits);
   }
@@ -44,11 +49,11 @@ class Publisher : private detail::EntryList {
   /// of the feed would vanish, or a table would change its width or keep under half of its rows.
   template <Communicator C>
   Index publish(Cpu& cpu, C& comm) {
-    std::optional<detail::SaveDirectory> held;  // until all ranks have stopped writing
+    std::shared_ptr<detail::SaveDirectory> held;  // until all ranks have stopped writing
     detail::with_any_ranks(cpu, comm, detail::publish_op, [&](detail::AnyRanks& ranks) {
-      state_->write(cpu, ranks, entries_now(ranks.op), held);
+      detail::write_version(*state_, cpu, ranks, entries_now(ranks.op), held);
     });
-    return state_->finish();
+    return detail::finish_version(*state_);
   }
 
   /// For one process.
@@ -58,7 +63,7 @@ class Publisher : private detail::EntryList {
   }
 
  private:
-  std::unique_ptr<detail::Publication> state_;
+  detail::Opaque<detail::Publication> state_;
 };
 
 }  // namespace rankops

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 
+#include "rankops/checkpoint/detail/dtypes.hpp"
 #include "rankops/checkpoint/stored_entries.hpp"
 #include "rankops/feed/served_table.hpp"
 

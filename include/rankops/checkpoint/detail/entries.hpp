@@ -1,12 +1,13 @@
 // The entries of a checkpoint, and the names under which they are stored.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <span>
 
 #include "rankops/checkpoint/detail/borrowed.hpp"
-#include "rankops/checkpoint/detail/json.hpp"
+#include "rankops/checkpoint/detail/compiled_once.hpp"
 
 namespace rankops::detail {
 
@@ -26,6 +27,8 @@ inline constexpr const char* idle_steps = ".idle_steps";
 inline constexpr const char* steps = ".steps";
 inline constexpr const char* seed = ".seed";
 inline constexpr const char* of_checkpoint[] = {keys, rows, state, idle_steps, steps, seed};
+inline constexpr const char* dropped_keys = ".dropped_keys";
+inline constexpr const char* of_feed[] = {keys, rows, dropped_keys};
 
 // An entry may have one of these names, so a tag of underscores follows them.
 inline constexpr const char* waiting_keys = ".waiting_keys";

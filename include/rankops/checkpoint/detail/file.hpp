@@ -10,20 +10,16 @@
 
 #include <cerrno>
 #include <concepts>
-#include <filesystem>
-#include <memory>
 #include <optional>
 #include <string>
 #include <system_error>
 #include <utility>
 #include <vector>
 
+#include "rankops/checkpoint/detail/compiled_once.hpp"
 #include "rankops/core/error.hpp"
-#include "rankops/core/index.hpp"
 
 namespace rankops::detail {
-
-using Path = std::filesystem::path;
 
 template <class... Pieces>
 [[noreturn]] void refuse_file(const Path& path, const Pieces&... cause) {

@@ -17,14 +17,13 @@ using Json = nlohmann::json;
 /// The longest manifest, and safetensors' own limit on a header.
 inline constexpr Index most_json_bytes = 100'000'000;
 
-/// Text from a user or a file, fit for a message: quoted, escaped, and not too long.
-inline std::string in_quotes(std::string_view text) {
+RANKOPS_COMPILED_ONCE std::string in_quotes(std::string_view text) {
   constexpr std::size_t most = 200;
   return Json(text.substr(0, most)).dump(-1, ' ', false, Json::error_handler_t::replace) +
          (text.size() > most ? "..." : "");
 }
 
-inline bool is_utf8(std::string_view text) {
+RANKOPS_COMPILED_ONCE bool is_utf8(std::string_view text) {
   try {
     return !Json(text).dump().empty();
   } catch (const Json::type_error&) {

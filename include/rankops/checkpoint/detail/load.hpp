@@ -7,8 +7,6 @@
 
 namespace rankops::detail {
 
-inline constexpr const char* load_op = "Checkpoint::load";
-
 /// The stored tensor may be sharded on another axis than the one that is loaded, or on none.
 class TensorLoad {
  public:
@@ -166,9 +164,8 @@ inline std::vector<std::string> remove_unstored(Entries& entries, const Source& 
   return names;
 }
 
-/// Returns the names of the entries that are not stored, which only a warm start allows.
-inline std::vector<std::string> load_entries(AnyRanks& ranks, Entries entries, const Path& path,
-                                             Restore restore) {
+RANKOPS_COMPILED_ONCE std::vector<std::string> load_entries(AnyRanks& ranks, Entries entries,
+                                                            const Path& path, Restore restore) {
   check_path("the checkpoint", path);
   require_writable(ranks.op, entries);
   require_separate(ranks.op, entries);

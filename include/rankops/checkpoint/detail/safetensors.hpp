@@ -6,6 +6,7 @@
 #include <map>
 
 #include "rankops/checkpoint/detail/entries.hpp"
+#include "rankops/checkpoint/detail/json.hpp"
 
 namespace rankops::detail {
 
@@ -91,25 +92,6 @@ struct StoredTensor {
   std::string type;
   Shape shape;
   Index offset = 0;  // from the start of the file
-};
-
-/// A few of the names that a file holds, for the message about one that it lacks.
-class NameSample {
- public:
-  void note(std::string_view name) {
-    if (count_++ < most) text_ += (text_.empty() ? "" : ", ") + in_quotes(name);
-  }
-
-  std::string text() const {
-    if (count_ == 0) return "nothing";
-    return count_ <= most ? text_ : text_ + " and " + std::to_string(count_ - most) + " more";
-  }
-
- private:
-  static constexpr Index most = 8;
-
-  std::string text_;
-  Index count_ = 0;
 };
 
 /// Which of the names in a file its reader keeps.

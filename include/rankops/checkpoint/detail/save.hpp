@@ -8,8 +8,6 @@
 
 namespace rankops::detail {
 
-inline constexpr const char* save_op = "Checkpoint::save";
-
 /// An infinity in a tensor is fine: it may be a mask, or the best loss so far.
 inline ValueRule rule_of_a_save(bool strict, bool of_a_table) {
   return {save_op, strict, of_a_table,
@@ -183,16 +181,17 @@ inline void require_no_loss(const Path& path, const Manifest& next, const Entrie
   }
 }
 
-/// Rank 0 fills `directory`, which the caller keeps until all ranks have left the call.
-inline void save_entries(AnyRanks& ranks, const Entries& entries, const Path& path, bool strict,
-                         bool replaces, std::optional<SaveDirectory>& directory) {
+RANKOPS_COMPILED_ONCE void save_entries(AnyRanks& ranks, const Entries& entries, const Path& path,
+                                        bool strict, bool replaces,
+                                        std::shared_ptr<SaveDirectory>& directory) {
   check_path("the directory", path);
   const ValueRule of_tensors = rule_of_a_save(strict, /*of_a_table=*/false);
   Manifest manifest = checked_manifest(ranks, entries, strict, of_tensors);
   ranks.require_same("replace", {replaces ? "true" : "false"});
   std::vector<SavePlan> plans;
   if (ranks.rank == 0) {
-    directory.emplace(path, checkpoint_format).try_to_tidy();
+    directory = std::make_shared<SaveDirectory>(path, checkpoint_format);
+    directory->try_to_tidy();
     plans.push_back(directory->begin());
     // After the draft is made, so that a job which commits later overtakes this one.
     if (!replaces) require_no_loss(path, manifest, entries);

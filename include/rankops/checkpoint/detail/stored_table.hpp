@@ -5,9 +5,6 @@
 
 namespace rankops::detail {
 
-/// What a load takes from the files.
-enum class Restore : std::uint8_t { all, weights };
-
 /// Whether elements that are stored as one type may be loaded into the other.
 inline bool may_load(Restore restore, std::string_view stored, ElementType type) {
   return stored == dtype_name(type) ||

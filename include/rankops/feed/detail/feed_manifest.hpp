@@ -6,17 +6,11 @@
 
 #include "rankops/checkpoint/detail/checksum.hpp"
 #include "rankops/checkpoint/detail/manifest.hpp"
+#include "rankops/feed/detail/compiled_once.hpp"
 
 namespace rankops::detail {
 
 inline constexpr Format feed_format{"rankops-feed", "feed", 1};
-
-namespace suffix {
-inline constexpr const char* dropped_keys = ".dropped_keys";
-inline constexpr const char* of_feed[] = {keys, rows, dropped_keys};
-}  // namespace suffix
-
-constexpr bool is_feed_bits(Index bits) { return bits == 4 || bits == 8 || bits == 32; }
 
 /// One part from each rank, with all of a version or with its changes.
 struct PartSet {

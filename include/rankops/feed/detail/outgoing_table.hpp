@@ -9,8 +9,6 @@
 
 namespace rankops::detail {
 
-inline constexpr const char* publish_op = "Publisher::publish";
-
 /// The part writers that it is added to borrow it.
 class OutgoingTable {
  public:

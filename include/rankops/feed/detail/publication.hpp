@@ -41,10 +41,8 @@ class Publication {
   Publication(Path directory, int bits, bool replaces)
       : path_(std::move(directory)), bits_(bits), replaces_(replaces) {}
 
-  /// Collective. Rank 0 fills `directory`, which the caller keeps until all ranks have left the
-  /// call.
   void write(Cpu& cpu, AnyRanks& ranks, const Entries& entries,
-             std::optional<SaveDirectory>& directory) {
+             std::shared_ptr<SaveDirectory>& directory) {
     check_path("the directory", path_);
     Manifest listed = checked_manifest(ranks, entries, cpu.strict(), rule_of_a_publish);
     ranks.require_same("the options", {"bits " + std::to_string(bits_),
@@ -79,7 +77,6 @@ class Publication {
     directory.reset();
   }
 
-  /// For when all ranks know that `write` succeeded. Returns the version.
   Index finish() noexcept {
     for (const auto& [name, changes] : changes_) changes->clear();
     knows_changes_ = true;
@@ -158,11 +155,12 @@ class Publication {
 
   // For rank 0. Leaves in `found` the manifest that the new version is to be entered in. That is
   // read after the draft is made, so that a job which commits later overtakes us.
-  Turn take_turn(std::optional<SaveDirectory>& directory, const Manifest& listed,
+  Turn take_turn(std::shared_ptr<SaveDirectory>& directory, const Manifest& listed,
                  FeedManifest& found) {
     if (!replaced_.empty()) throw FileError(replaced_);
     remove_damaged_manifest();
-    directory.emplace(path_, feed_format).tidy();
+    directory = std::make_shared<SaveDirectory>(path_, feed_format);
+    directory->tidy();
     Turn turn{directory->begin(), published_.version + 1};
     if (id_.empty()) id_ = hexadecimal(random_id());
     const Path& path = directory->manifest_path();
@@ -254,5 +252,20 @@ class Publication {
   Mark published_;
   Mark attempted_;
 };
+
+RANKOPS_COMPILED_ONCE Opaque<Publication> new_publication(const Path& directory, int bits,
+                                                          bool replaces) {
+  return {new Publication(directory, bits, replaces), [](Publication* own) { delete own; }};
+}
+
+RANKOPS_COMPILED_ONCE void write_version(Publication& publication, Cpu& cpu, AnyRanks& ranks,
+                                         const Entries& entries,
+                                         std::shared_ptr<SaveDirectory>& directory) {
+  publication.write(cpu, ranks, entries, directory);
+}
+
+RANKOPS_COMPILED_ONCE Index finish_version(Publication& publication) noexcept {
+  return publication.finish();
+}
 
 }  // namespace rankops::detail

@@ -43,11 +43,9 @@ class Past {
 class Subscription {
  public:
   /// After a fork in mid-refresh it is half changed, and cannot even be destroyed.
-  struct Deleter {
-    void operator()(Subscription* own) const {
-      if (!own->callers_.was_occupied_at_a_fork()) delete own;
-    }
-  };
+  static void destroy(Subscription* own) {
+    if (!own->callers_.was_occupied_at_a_fork()) delete own;
+  }
 
   explicit Subscription(Path directory) : directory_(std::move(directory)) {}
 
@@ -145,5 +143,22 @@ class Subscription {
   Past past_;
   ServedModel model_;
 };
+
+RANKOPS_COMPILED_ONCE Opaque<Subscription> new_subscription(const Path& directory) {
+  return {new Subscription(directory), Subscription::destroy};
+}
+
+RANKOPS_COMPILED_ONCE bool refresh(Subscription& subscription, Cpu& cpu) try {
+  return subscription.refresh(cpu);
+} catch (const FileError& error) {
+  fail<FileError>(refresh_op, error.what());
+}
+
+RANKOPS_COMPILED_ONCE std::shared_ptr<const ModelVersion> served_version(
+    const Subscription& subscription) {
+  if (auto version = subscription.latest()) return version;
+  fail<Error>("Subscriber::snapshot", "there is no version yet, since no refresh from ",
+              subscription.directory().c_str(), " has succeeded");
+}
 
 }  // namespace rankops::detail
