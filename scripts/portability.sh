@@ -80,7 +80,7 @@ carried_headers() {
     -DFETCHCONTENT_SOURCE_DIR_RANKOPS_{XSIMD,XTENSOR,XTL}="$current"
   cmake --install carried --prefix carried/prefix >/dev/null
   CXXFLAGS=$warnings cmake -S "$root/test/consumer" -B carried/consumer -DCMAKE_PREFIX_PATH="$work/carried/prefix"
-  cmake --build carried/consumer --target click_log own_communicator
+  cmake --build carried/consumer --target click_log one_call
 }
 # The installed package fetches the libraries of checkpoints, here from repositories that stand in
 # for theirs. The checks with Debian's packages lack both, and link neither.

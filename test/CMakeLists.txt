@@ -33,7 +33,7 @@ function(rankops_one_table isa)
 endfunction()
 
 # Most tests reach the kernels through a table, so that those are compiled once and optimised, while
-# the tests themselves compile quickly. The examples and isa/ use the header-only target.
+# the tests themselves compile quickly. isa/ and ./run portability use the header-only target.
 add_library(quick_tests INTERFACE)
 # Each compiler's quickest level: Clang's -Og is -O1, and GCC's -O0 writes too much code.
 target_compile_options(quick_tests INTERFACE $<IF:$<CXX_COMPILER_ID:GNU>,-Og,-O0>)
@@ -152,6 +152,12 @@ if(RANKOPS_SANITIZE)
   return()
 endif()
 
+# The examples' time is in the kernels, and this compiles sooner.
+foreach(example train_clicks train_clicks_mpi train_keyed live_clicks train_sequences own_communicator)
+  if(TARGET ${example})
+    target_compile_options(${example} PRIVATE -O1)
+  endif()
+endforeach()
 add_test(NAME example.clicks COMMAND ${CMAKE_COMMAND} -DON_THREADS=$<TARGET_FILE:train_clicks>
   ${mpi_example} -P ${CMAKE_CURRENT_SOURCE_DIR}/example/same_loss.cmake)
 set_tests_properties(example.clicks PROPERTIES ENVIRONMENT "${RANKOPS_MPI_ENVIRONMENT}" PROCESSORS 3)
@@ -162,14 +168,10 @@ add_test(NAME example.resumed COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:t
   -DMODEL=${CMAKE_CURRENT_BINARY_DIR}/resumed_model -P ${CMAKE_CURRENT_SOURCE_DIR}/example/resumed_loss.cmake)
 set_tests_properties(example.resumed PROPERTIES PROCESSORS 3)
 set_target_properties(live_clicks PROPERTIES EXCLUDE_FROM_ALL OFF)
-# Their time is in the kernels, and this compiles sooner.
-target_compile_options(live_clicks PRIVATE -O1)
-target_compile_options(train_keyed PRIVATE -O1)
 add_test(NAME example.live COMMAND live_clicks)
 set_tests_properties(example.live PROPERTIES PROCESSORS 3 PASS_REGULAR_EXPRESSION
   "version 12: [^\n]*\n[0-9]+ requests, of which 0 failed\n[^\n]*\ntest log loss: 0\\.3[0-3][0-9]+\n$")
 set_target_properties(train_sequences PROPERTIES EXCLUDE_FROM_ALL OFF)
-target_compile_options(train_sequences PRIVATE -O1)
 add_test(NAME example.sequences COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:train_sequences>
   -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/sequences -P ${CMAKE_CURRENT_SOURCE_DIR}/example/sequences.cmake)
 add_test(NAME example.own_communicator COMMAND own_communicator)

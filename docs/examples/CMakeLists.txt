@@ -3,7 +3,7 @@ add_library(click_log STATIC clicks/click_log.cpp)
 target_link_libraries(click_log PUBLIC rankops::rankops)
 
 add_executable(train_clicks clicks/on_threads.cpp)
-target_link_libraries(train_clicks PRIVATE click_log rankops::rankops)
+target_link_libraries(train_clicks PRIVATE click_log rankops::dispatch)
 
 add_executable(train_keyed clicks/keyed.cpp)
 target_link_libraries(train_keyed PRIVATE click_log rankops::checkpoint rankops::dispatch)
@@ -15,7 +15,7 @@ add_executable(train_sequences EXCLUDE_FROM_ALL sequences/main.cpp)
 target_link_libraries(train_sequences PRIVATE rankops::checkpoint rankops::dispatch)
 
 add_executable(own_communicator own_communicator.cpp)
-target_link_libraries(own_communicator PRIVATE rankops::rankops)
+target_link_libraries(own_communicator PRIVATE rankops::dispatch)
 
 add_executable(score_pytorch_model EXCLUDE_FROM_ALL pytorch/score.cpp)
 target_link_libraries(score_pytorch_model PRIVATE rankops::checkpoint rankops::dispatch)

@@ -21,12 +21,14 @@ endif()
 
 add_subdirectory(../../docs/examples examples EXCLUDE_FROM_ALL)
 
+add_library(one_call OBJECT EXCLUDE_FROM_ALL one_call.cpp)
+target_link_libraries(one_call PRIVATE rankops::rankops)
+
 add_executable(save_and_load EXCLUDE_FROM_ALL checkpoint.cpp)
 target_link_libraries(save_and_load PRIVATE rankops::checkpoint)
 
 add_executable(every_operator ../isa/all_types.cpp other_operators.cpp)
 target_link_libraries(every_operator PRIVATE rankops::rankops ${LINK})
-target_link_libraries(train_clicks PRIVATE ${LINK})
 if(LINK)
   add_library(exported INTERFACE)
   target_link_libraries(exported INTERFACE ${LINK})
