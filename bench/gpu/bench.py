@@ -16,6 +16,7 @@ from contextlib import closing
 import torch
 from torch import Tensor
 
+import layers
 import products
 import tables
 from library import Rankops
@@ -31,6 +32,7 @@ WORKLOADS: list[tuple[Workload, list[str]]] = [
     (tables.embedding_bag, ["float", "bf16"]),
     (tables.quantized_bag, ["float"]),
     (tables.c_embedding, ["float", "bf16"]),
+    (layers.layers, ["float", "bf16"]),
     (tables.copies, ["float", "bf16"]),
     (tables.ten_tables, ["float"]),
 ]

@@ -91,6 +91,14 @@ void run(Cuda& gpu, std::string_view op, const Tensor* tensors) {
     update_rows<T>(gpu, {real(0), state(1), index(5), real(6)}, RowwiseAdagrad{learning_rate});
   } else if (op == "rowwise_adagrad_step") {
     update_bags(RowwiseAdagrad{learning_rate});
+  } else if (op == "layer_norm_forward") {
+    layer_norm_forward<T>(gpu, {real(0), real(1), real(2), real(3), real(4)});
+  } else if (op == "layer_norm_backward") {
+    layer_norm_backward<T>(gpu, {real(0), real(1), real(2), real(3), real(4), real(5), real(6)});
+  } else if (op == "activation_forward") {
+    activation_forward<T>(gpu, {real(0), real(1), {}, real(2), Activation::silu});
+  } else if (op == "activation_backward") {
+    activation_backward<T>(gpu, {real(0), real(1), real(2), real(3), real(4), Activation::silu});
   } else if (op == "unzip_forward") {
     unzip_forward<T>(gpu, {real(0), index(1), real(2)});
   } else if (op == "c_split_forward") {
