@@ -3,7 +3,6 @@
 #
 #   ./run gpu [OPTION...]            both; see scripts/gpu_run.py for the options
 #   ./run gpu build                  only build/gpu-kit, which needs no GPU
-#   ./run gpu compile                only the tests of that kit, which hold every kernel
 #   ./run gpu rehearse [OPTION...]   the examples and the benchmark, under the host emulation
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -36,8 +35,8 @@ build_kit() {
   # A machine that was set up for PyTorch often has NCCL only in PyTorch's own package.
   NCCL_ROOT=${NCCL_ROOT:-$(python3 -c 'import nvidia.nccl as n; print(*n.__path__)' 2>/dev/null || true)}
   export NCCL_ROOT
-  # A new warning of another nvcc must not cost the chance to run.
-  configure gpu --compile-no-warning-as-error
+  # Outside CI, a new warning of another nvcc must not cost the chance to run.
+  if [[ -n ${CI:-} ]]; then configure gpu; else configure gpu --compile-no-warning-as-error; fi
   cmake --build "$made" --parallel "$jobs" --target rankops_gpu_tests rankops_gpu_bench \
     train_clicks_cuda cuda_training_step keyed_gpu rankops_older_gpus
   pack "$kit" "$made/bench/gpu/librankops_gpu_bench.so" \
@@ -51,10 +50,6 @@ build_kit() {
 
 case ${1:-} in
   build) build_kit ;;
-  compile)
-    build gpu --target rankops_gpu_tests rankops_older_gpus
-    "$root/build/gpu/test/cuda/rankops_gpu_tests" '[host]'
-    ;;
   rehearse)
     made=$root/build/emulated
     install_peers
