@@ -81,8 +81,9 @@ struct CrossEntropy {
     const Vector one = L::splat(1);
     const Vector if_negative = L::clamp(logit, -one, zero);
     const Vector size = L::if_zero(if_negative, logit, -logit);
-    // The less likely outcome is 1 for a negative logit, and else 0. These are its chances by the
-    // model and by the label.
+    // `predicted` is sigmoid(−|logit|), which is at most 1/2 and so loses no digits. It is the
+    // chance of a click for a negative logit, and else of no click. `observed` is the label,
+    // flipped alike.
     const Vector odds = L::exp(-size);
     const Vector predicted = L::divide(odds, one + odds);
     const Vector observed = L::if_zero(if_negative, one - label, label);

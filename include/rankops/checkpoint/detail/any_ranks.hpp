@@ -73,11 +73,11 @@ class ErasedRanks final : public AnyRanks {
     ranks_.prepare_more();
   }
 
-  /// Runs job(ranks) on every rank. Returns the message of a `FileError` on any, or nothing.
-  template <std::invocable<AnyRanks&> Job>
-  std::string run(const Job& job) {
+  /// Runs body(ranks) on every rank. Returns the message of a `FileError` on any, or nothing.
+  template <std::invocable<AnyRanks&> Body>
+  std::string run(const Body& body) {
     try {
-      job(*this);
+      body(*this);
       exchange({}, /*failed=*/false);
     } catch (const FileError& error) {
       std::string message = error.what();
@@ -131,11 +131,11 @@ class ErasedRanks final : public AnyRanks {
   std::string failure_;
 };
 
-/// Runs job(ranks) as one collective call, whatever the context's `check_ranks` says.
-template <Communicator C, std::invocable<AnyRanks&> Job>
-void with_any_ranks(Cpu& cpu, C& comm, const char* op, const Job& job) {
+/// Runs body(ranks) as one collective call, whatever the context's `check_ranks` says.
+template <Communicator C, std::invocable<AnyRanks&> Body>
+void with_any_ranks(Cpu& cpu, C& comm, const char* op, const Body& body) {
   const std::string failure = in_step(cpu, comm, op, /*check_ranks=*/true, [&](Ranks<C>& ranks) {
-    return ErasedRanks<C>(ranks).run(job);
+    return ErasedRanks<C>(ranks).run(body);
   });
   if (!failure.empty()) fail<FileError>(op, failure);
 }

@@ -24,12 +24,13 @@ concept XtensorBorrower = requires(X& x) { x.expression(); } || requires {
 
 /// Like a span or a shared pointer: its copies reach the same elements, and so does a const one.
 template <class X>
-concept Handle = std::copy_constructible<X> && std::same_as<ElementOf<X>, ElementOf<const X>>;
+concept SharesElements =
+    std::copy_constructible<X> && std::same_as<ElementOf<X>, ElementOf<const X>>;
 
 /// A type with no destructor holds its elements inside itself or not at all, so they never move.
 template <class X>
-concept OwnsMovableMemory =
-    Container<X> && !std::is_trivially_destructible_v<X> && !XtensorBorrower<X> && !Handle<X>;
+concept OwnsMovableMemory = Container<X> && !std::is_trivially_destructible_v<X> &&
+                            !XtensorBorrower<X> && !SharesElements<X>;
 
 /// An xtensor view or adaptor of such a container.
 template <class X>

@@ -14,7 +14,7 @@
 
 namespace rankops::detail {
 
-/// With its parents. It does not look first, because NFS remembers for a while that a name was
+/// Makes its parents too. It does not look first, because NFS remembers for a while that a name was
 /// missing, and only `mkdir` is sure to ask the server.
 inline void make_directory(const Path& path) {
   const auto try_make = [&] { return ::mkdir(path.c_str(), 0777) == 0 ? 0 : errno; };
@@ -83,7 +83,7 @@ class SaveDirectory {
   SaveDirectory(const SaveDirectory&) = delete;
   SaveDirectory& operator=(const SaveDirectory&) = delete;
 
-  /// Takes back a save that failed.
+  /// Removes the files of a save that failed.
   ~SaveDirectory() {
     if (!draft_) return;
     draft_.reset();

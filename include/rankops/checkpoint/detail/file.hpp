@@ -87,11 +87,11 @@ struct Permissions {
 class File {
  public:
   /// What changes when a file is written to or replaced.
-  struct Stamp {
+  struct Fingerprint {
     Index bytes = 0;
     Index nanoseconds = 0;
 
-    bool operator==(const Stamp&) const = default;
+    bool operator==(const Fingerprint&) const = default;
   };
 
   /// Tells a file from its copies, also on the hosts of a network file system.
@@ -143,13 +143,13 @@ class File {
   const Path& path() const { return path_; }
 
   /// All zeros if there is no such file.
-  static Stamp stamp_of(const Path& path) {
+  static Fingerprint fingerprint_of(const Path& path) {
     struct stat now{};
-    return ::stat(path.c_str(), &now) == 0 ? Stamp{now.st_size, nanoseconds_of(now.st_mtim)}
-                                           : Stamp{};
+    return ::stat(path.c_str(), &now) == 0 ? Fingerprint{now.st_size, nanoseconds_of(now.st_mtim)}
+                                           : Fingerprint{};
   }
 
-  Stamp stamp() const {
+  Fingerprint fingerprint() const {
     const struct stat now = status();
     return {now.st_size, nanoseconds_of(now.st_mtim)};
   }

@@ -87,7 +87,7 @@ inline std::string manifest_text(const Path& path, const Format& format, const M
 
 inline std::string read_manifest_text(const Path& path) {
   const File file = File::to_read(path);
-  const Index bytes = file.stamp().bytes;
+  const Index bytes = file.fingerprint().bytes;
   if (bytes > most_json_bytes)
     refuse_file(path, "it has ", bytes, " bytes, past the limit of 10^8");
   return file.read_text(0, bytes);

@@ -17,7 +17,7 @@ class PartWriter {
   /// Packs the items [first, first + count) of a tensor's first axis.
   using Fill = std::function<void(Index first, Index count, void* to)>;
 
-  /// Starts with the tensors that this rank stores, which it borrows. They must keep the rule.
+  /// Starts with the tensors that this rank stores, which it borrows. `rule` checks their values.
   PartWriter(Path path, const std::string& label, const Entries& entries, int rank,
              const ValueRule& rule)
       : path_(std::move(path)), notes_{{part_label_name, label}} {

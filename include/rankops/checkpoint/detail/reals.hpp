@@ -36,7 +36,7 @@ inline void set_real(void* data, ElementType type, Index at, double value) {
   if (type.bits == 64) return set_element(data, at, value);
   auto single = static_cast<float>(value);
   if (type.bits == 32) return set_element(data, at, single);
-  // Cut towards zero and made odd, an inexact float cannot be mistaken for a tie.
+  // An inexact float is cut towards zero and made odd, so the second rounding sees no false tie.
   if (std::abs(single - value) > 0) {
     const std::uint32_t past = std::abs(single) > std::abs(value) ? 1 : 0;
     single = __builtin_bit_cast(float, (__builtin_bit_cast(std::uint32_t, single) - past) | 1U);

@@ -13,7 +13,7 @@
 namespace rankops::detail {
 
 /// A Bloom filter of 2 bytes a key, which sets four bits of one word for each. When it is full, it
-/// takes about 1 in 200 other keys for its own.
+/// wrongly claims to hold about 1 in 200 other keys.
 class KeyFilter {
  public:
   explicit KeyFilter(Index keys) : size_(keys / 4 + 1), words_(size_ * bytes_of<std::uint64_t>) {

@@ -13,9 +13,9 @@ class SourcePart {
  public:
   SourcePart(File&& file, const Wanted& wanted)
       : path(file.path()),
-        stamp(file.stamp()),
+        fingerprint(file.fingerprint()),
         identity(file.identity()),
-        header(file, stamp.bytes, wanted),
+        header(file, fingerprint.bytes, wanted),
         may_stay_open(file.may_stay_open()),
         file_(std::move(file)) {}
 
@@ -88,7 +88,7 @@ class SourcePart {
   /// Reads all of it.
   std::uint64_t checksum(std::byte* buffer) {
     Checksum sum;
-    add_to(sum, 0, stamp.bytes, buffer);
+    add_to(sum, 0, fingerprint.bytes, buffer);
     return sum.value();
   }
 
@@ -102,13 +102,14 @@ class SourcePart {
   /// The next read opens it again.
   void close() { file_.reset(); }
 
-  /// For after the reading.
+  /// Refuses a file that was written to while it was being read.
   void require_unchanged() const {
-    if (file_ && file_->stamp() != stamp) refuse_file(path, "it changed while it was read");
+    if (file_ && file_->fingerprint() != fingerprint)
+      refuse_file(path, "it changed while it was read");
   }
 
   Path path;
-  File::Stamp stamp;
+  File::Fingerprint fingerprint;
   File::Identity identity;
   SafetensorsHeader header;
   bool may_stay_open;
@@ -122,7 +123,7 @@ class SourcePart {
 /// Refuses a file that has another size than the manifest says.
 inline File open_listed(const Path& directory, const Manifest::Part& listed) {
   File file = File::to_read(directory / listed.file);
-  if (const Index bytes = file.stamp().bytes; bytes != listed.bytes) {
+  if (const Index bytes = file.fingerprint().bytes; bytes != listed.bytes) {
     refuse_file(file.path(), "it is ", bytes < listed.bytes ? "cut short" : "too long",
                 ", or from another save: its size is ", bytes, " bytes, but ", manifest_name,
                 " says ", listed.bytes);

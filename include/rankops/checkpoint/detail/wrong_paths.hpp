@@ -16,7 +16,7 @@ inline constexpr const char* conversion_advice =
 inline void refuse_other_formats(const File& file) {
   constexpr Index examined = 4096;
   const Path& path = file.path();
-  const std::string start = file.read_text(0, lesser(file.stamp().bytes, examined));
+  const std::string start = file.read_text(0, lesser(file.fingerprint().bytes, examined));
   // The length of a header is below 2³², so its high bytes are zeros.
   if (start.size() >= 8 && start.compare(4, 4, std::string(4, '\0')) == 0) return;
   const auto holds = [&](const char* text) { return start.find(text) != std::string::npos; };

@@ -20,24 +20,24 @@ class LiveTable {
   };
 
  public:
-  /// The changes that make a version. They mean nothing until `commit`. Only one may be in the
-  /// making, and the table's other calls must wait for it.
+  /// The changes that make a version. No reader sees them until `commit`. A table has one update
+  /// at a time, and takes no other call meanwhile.
   class Update {
    public:
     explicit Update(LiveTable& table) : table_(table) {}
 
-    /// Adds a step, which drops some keys and then sets some rows. Returns where to write those
+    /// Adds a set, which drops some keys and then writes some rows. Returns where to write those
     /// keys, and the number of its first row. Of two rows with one key, the later counts.
-    std::pair<std::uint64_t*, Index> add_step(Index drops, Index rows) {
+    std::pair<std::uint64_t*, Index> add_set(Index drops, Index rows) {
       table_.records().reserve(rows_ + rows);
-      steps_.push_back({std::vector<std::uint64_t>(to_size(drops)), rows});
+      sets_.push_back({std::vector<std::uint64_t>(to_size(drops)), rows});
       drops_ += drops;
-      return {steps_.back().dropped.data(), std::exchange(rows_, rows_ + rows)};
+      return {sets_.back().dropped.data(), std::exchange(rows_, rows_ + rows)};
     }
 
     /// Where to write the key and the row of this number.
     ServedHead& operator[](Index row) const {
-      return table_.records()[table_.records().in_turn(row)];
+      return table_.records()[table_.records().nth_free(row)];
     }
 
     /// Takes all memory that `commit` needs, and returns the version, which may be read after that.
@@ -48,18 +48,18 @@ class LiveTable {
    private:
     friend LiveTable;
 
-    struct Step {
+    struct Set {
       std::vector<std::uint64_t> dropped;
       Index rows;
     };
 
     LiveTable& table_;
-    std::vector<Step> steps_;
+    std::vector<Set> sets_;
     Index rows_ = 0;
     Index drops_ = 0;
     std::shared_ptr<TableVersion> version_;
-    // One without a version, for the rows that it replaces, and then its own. A list takes them
-    // over without allocating.
+    // The first has no version, and collects the rows that this update replaces. The second is the
+    // new version's. `commit` splices both into the table's list, which allocates nothing.
     std::list<Generation> generations_;
   };
 
@@ -102,11 +102,11 @@ class LiveTable {
   /// Returns a version with the same rows as the last, of which the highest have moved down into
   /// gaps. Their old records are free once the earlier versions have gone. Null if none can move.
   std::shared_ptr<const TableVersion> compacted() {
-    records().sort_turns();
+    records().sort_free();
     std::vector<RecordNumber> highest = newest_rows_from(records().used());
     if (highest.empty() || !takes_updates()) return nullptr;
     Update update(*this);
-    update.add_step(0, std::ssize(highest));
+    update.add_set(0, std::ssize(highest));
     for (Index row = 0; const RecordNumber record : highest) {
       update[row].key = records()[record].key;
       std::memcpy(update[row++].row(), records()[record].row(), to_size(format_.row_bytes()));
@@ -119,7 +119,7 @@ class LiveTable {
   /// Gives free memory back to the system.
   void give_back() {
     if (is_sparse()) {
-      records().sort_turns();
+      records().sort_free();
       records().give_back_gaps();
       has_new_gaps_ = false;
     }
@@ -146,7 +146,7 @@ class LiveTable {
     return found;
   }
 
-  // Moves the rows that an older generation can see to that one's list.
+  // Moves those of the replaced rows that `older` still sees to its list.
   void hand_down(std::vector<RecordNumber>& replaced, Generation& older) const {
     const auto is_seen = [&](RecordNumber record) {
       return records()[record].epoch() <= older.epoch;
@@ -167,7 +167,7 @@ class LiveTable {
     return update.version_;
   }
 
-  // At most. It looks the keys up only if the index might otherwise be replaced for nothing.
+  // An upper bound. It counts exactly only if the rough bound would make the index grow.
   Index keys_after(const Update& update) const {
     Index keys = rows_->keys() + update.rows_;
     if (rows_->keys() == 0 || rows_->has_room_for(keys)) return keys;
@@ -186,35 +186,35 @@ class LiveTable {
     });
   }
 
-  // Tombstones take the turns after those of the rows.
+  // Tombstones get the free records that follow those of the rows.
   void commit(Update& update) noexcept {
     std::vector<RecordNumber>& replaced = update.generations_.front().replaced;
     ++epoch_;
     const auto has_row = [](const ServedProbe::Entry& entry) {
       return entry.cell != nullptr && !ServedHead::at(entry.address).is_tombstone();
     };
-    const auto link = [&](const ServedProbe::Entry& entry, Index turn, bool is_tombstone) {
+    const auto link = [&](const ServedProbe::Entry& entry, Index nth, bool is_tombstone) {
       if (has_row(entry)) replaced.push_back(static_cast<RecordNumber>(entry.number));
       size_ += (is_tombstone ? 0 : 1) - (has_row(entry) ? 1 : 0);
-      rows_->link(entry, records().in_turn(turn), ServedHead::stamp_of(epoch_, is_tombstone));
+      rows_->link(entry, records().nth_free(nth), ServedHead::stamp_of(epoch_, is_tombstone));
     };
     Index first_row = 0;
-    Index turns = update.rows_;
-    for (const Update::Step& step : update.steps_) {
-      const auto dropped_at = [&](Index at) { return step.dropped[to_size(at)]; };
-      search_each(std::ssize(step.dropped), dropped_at,
+    Index taken = update.rows_;
+    for (const Update::Set& set : update.sets_) {
+      const auto dropped_at = [&](Index at) { return set.dropped[to_size(at)]; };
+      search_each(std::ssize(set.dropped), dropped_at,
                   [&](Index at, const ServedProbe::Entry& entry) {
                     if (!has_row(entry)) return;
-                    update[turns].key = dropped_at(at);
-                    link(entry, turns++, /*is_tombstone=*/true);
+                    update[taken].key = dropped_at(at);
+                    link(entry, taken++, /*is_tombstone=*/true);
                   });
       const auto key_at = [&](Index at) -> std::uint64_t { return update[first_row + at].key; };
-      search_each(step.rows, key_at, [&](Index at, const ServedProbe::Entry& entry) {
+      search_each(set.rows, key_at, [&](Index at, const ServedProbe::Entry& entry) {
         link(entry, first_row + at, /*is_tombstone=*/false);
       });
-      first_row += step.rows;
+      first_row += set.rows;
     }
-    records().take(turns);
+    records().take(taken);
     update.version_->size = size_;
     update.version_.reset();
     generations_.splice(generations_.end(), update.generations_);

@@ -52,24 +52,25 @@ class Publication {
     ranks.meet();
 
     FeedManifest manifest;
-    std::vector<Turn> turns;
-    if (ranks.rank == 0) turns.push_back(take_turn(directory, listed, manifest));
-    const Turn turn = ranks.gather_values(turns)[0];
+    std::vector<NextVersion> planned;
+    if (ranks.rank == 0) planned.push_back(plan_version(directory, listed, manifest));
+    const NextVersion next = ranks.gather_values(planned)[0];
     manifest.feed = ranks.from_first(manifest.feed);
     manifest.bits = bits_;
     manifest.entries = std::move(listed);
-    attempted_ = {manifest.feed, hexadecimal(turn.plan.id), turn.version};
+    attempted_ = {manifest.feed, hexadecimal(next.plan.id), next.version};
     if (ranks.rank != 0) make_directory(path_);  // this host may remember that it was missing
-    write_sets(cpu, ranks, entries, turn, manifest);
+    write_sets(cpu, ranks, entries, next, manifest);
     ranks.meet();  // after which no other rank can fail
     if (ranks.rank != 0) return;
 
     attempted_.lineage = manifest.lineage = manifest.lineage.continued_by(id_);
     const std::vector<Manifest::Part> parts = manifest.all_parts();
     for (const Manifest::Part& part : parts) {
-      const auto known = published_.stamps.find(part.file);
-      attempted_.stamps[part.file] =
-          known != published_.stamps.end() ? known->second : File::stamp_of(path_ / part.file);
+      const auto known = published_.fingerprints.find(part.file);
+      attempted_.fingerprints[part.file] = known != published_.fingerprints.end()
+                                               ? known->second
+                                               : File::fingerprint_of(path_ / part.file);
     }
     directory->commit(parts, feed_manifest_text(directory->manifest_path(), manifest));
     // The version is out, so a failure is left for the next publish to report.
@@ -91,11 +92,12 @@ class Publication {
     std::string id{};
     Index version = 0;
     Lineage lineage{};
-    std::map<std::string, File::Stamp> stamps{};  // of the parts that its manifest lists
+    std::map<std::string, File::Fingerprint>
+        fingerprints{};  // of the parts that its manifest lists
   };
 
-  // What rank 0 finds in the directory.
-  struct Turn {
+  // What rank 0 decides from the directory, and tells the others.
+  struct NextVersion {
     SavePlan plan;
     Index version = 0;
     bool may_add_changes = false;
@@ -128,9 +130,10 @@ class Publication {
 
   // Whether the parts of this publisher's last version are as it left them.
   bool are_parts_intact() const {
-    return !published_.stamps.empty() &&
-           std::ranges::all_of(published_.stamps, [this](const auto& part) {
-             return part.second.bytes > 0 && File::stamp_of(path_ / part.first) == part.second;
+    return !published_.fingerprints.empty() &&
+           std::ranges::all_of(published_.fingerprints, [this](const auto& part) {
+             return part.second.bytes > 0 &&
+                    File::fingerprint_of(path_ / part.first) == part.second;
            });
   }
 
@@ -155,29 +158,29 @@ class Publication {
 
   // For rank 0. Leaves in `found` the manifest that the new version is to be entered in. That is
   // read after the draft is made, so that a job which commits later overtakes us.
-  Turn take_turn(std::shared_ptr<SaveDirectory>& directory, const Manifest& listed,
-                 FeedManifest& found) {
+  NextVersion plan_version(std::shared_ptr<SaveDirectory>& directory, const Manifest& listed,
+                           FeedManifest& found) {
     if (!replaced_.empty()) throw FileError(replaced_);
     remove_damaged_manifest();
     directory = std::make_shared<SaveDirectory>(path_, feed_format);
     directory->tidy();
-    Turn turn{directory->begin(), published_.version + 1};
+    NextVersion next{directory->begin(), published_.version + 1};
     if (id_.empty()) id_ = hexadecimal(random_id());
     const Path& path = directory->manifest_path();
     if (is_missing(path)) {
       found.feed = published_.version > 0 ? published_.feed : hexadecimal(random_id());
       found.lineage = published_.lineage;
-      return turn;
+      return next;
     }
     found = parse_feed_manifest(path, read_manifest_text(path));
     // A publish that ended with a lost rank may have taken effect.
     if (found.last().id == attempted_.id) published_ = attempted_;
-    turn.version = greater(found.last().version, published_.version) + 1;
+    next.version = greater(found.last().version, published_.version) + 1;
     if (published_.version == 0) {
       if (!replaces_) require_same_model(path_, found, listed);
     } else if (found.last().id == published_.id) {
-      turn.may_add_changes = are_parts_intact();
-      turn.needed = FeedRoom::of(found.whole, *found.changes_after(found.whole.id));
+      next.may_add_changes = are_parts_intact();
+      next.needed = FeedRoom::of(found.whole, *found.changes_after(found.whole.id));
     } else if (is_from_a_predecessor(found.lineage)) {
       found.lineage = {published_.lineage.publishers, found.lineage.published};
     } else {
@@ -187,17 +190,17 @@ class Publication {
                   "; a feed has one publisher at a time, and only a new Publisher can take it back";
       throw FileError(replaced_);
     }
-    return turn;
+    return next;
   }
 
   // Writes the changes, all of the version, or both, and enters them in the manifest.
-  void write_sets(Cpu& cpu, AnyRanks& ranks, const Entries& entries, const Turn& turn,
+  void write_sets(Cpu& cpu, AnyRanks& ranks, const Entries& entries, const NextVersion& next,
                   FeedManifest& manifest) const {
-    PartSet whole{turn.version, attempted_.id};
-    PartSet changes{turn.version, attempted_.id,
-                    ranks.from_first(turn.may_add_changes ? manifest.last().id : "")};
+    PartSet whole{next.version, attempted_.id};
+    PartSet changes{next.version, attempted_.id,
+                    ranks.from_first(next.may_add_changes ? manifest.last().id : "")};
     const auto writer_for = [&](const PartSet& set, const char* kind) {
-      return PartWriter(path_ / turn.plan.part_name(ranks.rank, kind),
+      return PartWriter(path_ / next.plan.part_name(ranks.rank, kind),
                         set.label(manifest.feed, ranks.rank, ranks.size), entries, ranks.rank,
                         rule_of_a_publish);
     };
@@ -219,15 +222,15 @@ class Publication {
     // Changes that pile up are written a second time, and a new server reads them all. From half of
     // a whole version on, they would cost more than they save.
     const bool adds_changes =
-        turn.may_add_changes && all.unknown_changes == 0 && all.changes < all.whole / 2;
+        next.may_add_changes && all.unknown_changes == 0 && all.changes < all.whole / 2;
     if (adds_changes) {
-      changes.parts = write_parts(ranks, changes_part, turn.plan, changes_kind);
+      changes.parts = write_parts(ranks, changes_part, next.plan, changes_kind);
       manifest.changes.push_back(std::move(changes));
     } else {
       manifest.changes.clear();
     }
-    if (!adds_changes || (turn.needed + FeedRoom::of(all.changes, ranks.size)).exceeds(allowed)) {
-      whole.parts = write_parts(ranks, whole_part, turn.plan, whole_kind);
+    if (!adds_changes || (next.needed + FeedRoom::of(all.changes, ranks.size)).exceeds(allowed)) {
+      whole.parts = write_parts(ranks, whole_part, next.plan, whole_kind);
       manifest.whole = std::move(whole);
     }
     // Changes from before the whole set only serve subscribers that are behind.

@@ -16,7 +16,7 @@ class PartReader {
 
   SourcePart& part() { return part_; }
 
-  /// When this tensor's turn comes, take(*this) has to `read` it.
+  /// When the reading reaches this tensor, take(*this) has to `read` it.
   void plan(const StoredTensor& tensor, std::function<void(PartReader&)> take) {
     if (row_major(tensor.shape).size > 0) takers_.emplace(tensor.offset, std::move(take));
   }
@@ -35,7 +35,7 @@ class PartReader {
       position_ = offset;
       take(*this);
     }
-    part_.add_to(checksum_, position_, part_.stamp.bytes, buffer);
+    part_.add_to(checksum_, position_, part_.fingerprint.bytes, buffer);
     part_.require_checksum(listed, checksum_.value());
     part_.require_unchanged();
     part_.close();
@@ -81,7 +81,7 @@ class SetReader {
     tensor.memory = std::make_shared<Pages>(row_major(tensor.shape).size * tensor.type.bytes());
   }
 
-  /// Adds this set to a table's update, as one step.
+  /// Adds this set to a table's update.
   void plan_table(const std::string& name, const ServedFormat& format, LiveTable::Update& update) {
     const auto keys_in = [&](PartReader& part, const char* end) -> const StoredTensor& {
       return part.part().tensor(name + end, element_type_of<std::uint64_t>, {dynamic});
@@ -96,7 +96,7 @@ class SetReader {
       rows += rows_in(part).shape[0];
       if (!set_.is_whole()) drops += keys_in(part, suffix::dropped_keys).shape[0];
     }
-    auto [dropped, first] = update.add_step(drops, rows);
+    auto [dropped, first] = update.add_set(drops, rows);
     for (PartReader& part : parts_) {
       const Index count = rows_in(part).shape[0];
       const Range own{first, first + count};

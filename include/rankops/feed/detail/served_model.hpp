@@ -33,7 +33,7 @@ class ServedModel {
     // A copy that is under way shows here, before anything large is read.
     const auto count_bytes = [&](const PartSet& set) {
       for (const Manifest::Part& part : set.parts)
-        next->bytes_read += open_listed(directory, part).stamp().bytes;
+        next->bytes_read += open_listed(directory, part).fingerprint().bytes;
     };
     if (starts_anew) count_bytes(manifest.whole);
     std::ranges::for_each(changes, count_bytes);

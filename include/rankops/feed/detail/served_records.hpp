@@ -30,9 +30,9 @@ class OneWriter {
 using RecordNumber = std::uint32_t;
 inline constexpr RecordNumber no_older_record = ~RecordNumber{0};
 
-/// How a served record starts. Its row follows. It holds from some *epoch* on, and names the key's
-/// next older record, so a reader steps back until it finds one that is as old as its own epoch.
-/// Only that name changes while a reader can reach the record.
+/// The start of a served record, which its row follows. The row is the key's from some *epoch* on.
+/// A reader follows `older` until it finds a record that is no newer than its own epoch. Only
+/// `older` changes while a reader can reach the record.
 struct [[gnu::may_alias]] ServedHead {
   static constexpr std::uint32_t last_epoch = (1U << 31U) - 1;
 
@@ -54,8 +54,8 @@ struct [[gnu::may_alias]] ServedHead {
   OneWriter<RecordNumber> older;
 };
 
-/// Free records are known by their *turn*: `take(n)` will take those of the turns 0 to n − 1. So a
-/// refresh can write to them first, and has nothing to undo if it fails.
+/// The free records stand in a queue, of which `take(n)` takes the first n. A refresh writes to
+/// them before it takes them, and so has nothing to undo if it fails.
 class ServedRecords {
  public:
   explicit ServedRecords(Index row_bytes)
@@ -72,12 +72,12 @@ class ServedRecords {
   /// How many are free, and lie before one that is used.
   Index spare() const { return std::ssize(spare_); }
 
-  RecordNumber in_turn(Index turn) const {
-    return turn < spare() ? spare_[to_size(spare() - 1 - turn)]
-                          : static_cast<RecordNumber>(end_ + turn - spare());
+  RecordNumber nth_free(Index nth) const {
+    return nth < spare() ? spare_[to_size(spare() - 1 - nth)]
+                         : static_cast<RecordNumber>(end_ + nth - spare());
   }
 
-  /// Makes room for the turns below `count`.
+  /// Makes sure that `count` records are free.
   void reserve(Index count) {
     if (used() + count >= no_older_record) {
       fail<Error>("Subscriber::refresh", "a served table holds fewer than 2^32 rows");
@@ -94,8 +94,8 @@ class ServedRecords {
   void expect_to_free(Index count) { spare_.reserve(spare_.size() + to_size(count)); }
   void free(RecordNumber record) noexcept { spare_.push_back(record); }
 
-  /// Gives the lowest free records the first turns.
-  void sort_turns() noexcept {
+  /// Puts the lowest free records first in the queue.
+  void sort_free() noexcept {
     std::ranges::sort(spare_, std::greater());
     auto inside = spare_.begin();
     for (; inside != spare_.end() && *inside == end_ - 1; ++inside) --end_;
@@ -108,7 +108,7 @@ class ServedRecords {
     if (spare_.capacity() > 4 * spare_.size() + 1024) spare_ = std::vector(spare_);
   }
 
-  /// Gives back the pages that hold only free records too. The turns must be sorted.
+  /// Gives back the pages that hold only free records too. Call `sort_free` first.
   void give_back_gaps() noexcept {
     constexpr Index least_page = 4096;
     for (auto last = spare_.begin(), first = last; last != spare_.end(); last = ++first) {

@@ -44,7 +44,7 @@ inline namespace RANKOPS_ISA {
 template <Labels Allowed, class T>
 bool any_bad_example(const Examples<T> examples) {
   int bad = 0;
-  // A valid label is a valid weight, so the loop needs no branch.
+  // Without weights it checks the labels in their place, so the loop needs no branch.
   const T* const weights = examples.weights != nullptr ? examples.weights : examples.labels;
   in_blocks(examples.count, [&](Index at) {
     bad |= int{!is_valid_example(Allowed, examples.logits[at], examples.labels[at], weights[at])};
