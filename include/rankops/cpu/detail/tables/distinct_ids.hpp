@@ -37,9 +37,16 @@ class NumberedIds {
     const NumberedIds self = *this;
     std::fill_n(self.buckets_, self.mask_ + 1, -1);
     self.found_[-1] = 0;
+    Index homes[keys_ahead] = {};  // of the ids that come next, in a ring
+    for (Index at = 0; at < lesser(keys_ahead, count); ++at) homes[at] = self.home(ids[at]);
     Index total = 0;
     for (Index at = 0; at < count; ++at) {
-      __builtin_prefetch(self.buckets_ + self.home(ids[lesser(at + keys_ahead, count - 1)]));
+      // An id waits for its bucket, and then for the id that this names.
+      const Index later = self.home(ids[lesser(at + keys_ahead, count - 1)]);
+      Index bucket = std::exchange(homes[to_size(at) % keys_ahead], later);
+      __builtin_prefetch(self.buckets_ + later);
+      __builtin_prefetch(self.found_ +
+                         self.buckets_[homes[to_size(at + keys_ahead / 2) % keys_ahead]]);
       const Index id = ids[at];
       if (is_left_out(id)) [[unlikely]] {
         numbers[at] = -1;
@@ -47,7 +54,6 @@ class NumberedIds {
       }
       // Whether an id is new is too hard to predict, so an empty bucket is made to match as well.
       self.found_[-1] = self.found_[total] = id;
-      Index bucket = self.home(id);
       while (self.found_[self.buckets_[bucket]] != id) bucket = (bucket + 1) & self.mask_;
       Number& number = self.buckets_[bucket];
       const Index is_new = number < 0 ? 1 : 0;

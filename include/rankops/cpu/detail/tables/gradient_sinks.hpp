@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rankops/core/grad.hpp"
+#include "rankops/cpu/detail/tables/lookup.hpp"
 #include "rankops/cpu/detail/tables/sum_groups.hpp"
 
 namespace rankops::detail {
@@ -92,12 +93,33 @@ void scatter_owned(const TableGradient<T>& gradient, Matrix<T> table, const Owne
   }
 }
 
+/// Adds all terms on one thread. If each id is its row, none has to be picked out.
+template <class T>
+void scatter_alone(const TableGradient<T>& gradient, Matrix<T> table) {
+  const Range used = gradient.ids.used;
+  if (gradient.ids.rules.start != 0 || !holds_all(gradient.ids.rules, gradient.ids.values, used)) {
+    return scatter_owned(gradient, table, OwnedRows(0, 1));
+  }
+  in_index_blocks(used, [&](Range block) {
+    Terms<T> terms = gradient.terms;
+    if (terms.weights != nullptr) terms.weights += block.begin;
+    if (terms.row_at != nullptr) {
+      terms.row_at += block.begin;
+    } else {
+      terms.rows = terms.rows.from(block.begin, 0);
+    }
+    run_kernel(ScatterAdd<T>{block.size(), used.end - block.begin, gradient.columns,
+                             gradient.ids.values + block.begin, counting.values, terms, table});
+  });
+}
+
 /// Groups without a sort: each worker reads all ids, and adds those whose rows it owns. Adding the
 /// narrowest rows costs less than picking them out, so one worker does it all.
 template <class T>
 void scatter_add(Workspace& work, const TableGradient<T>& gradient, Matrix<T> table) {
   const Cycles cost = 2 * cycles_to_move(gradient.ids.used.size(), gradient.columns * bytes_of<T>);
   const int workers = gradient.columns < fewest_masked ? 1 : work.workers_for(cost);
+  if (workers == 1) return scatter_alone(gradient, table);
   work.for_each(workers, workers, [&](Index owner, int /*worker*/) {
     scatter_owned(gradient, table, OwnedRows(owner, workers));
   });

@@ -35,6 +35,7 @@ class RowSort {
         groups_before_(work.take<Index>(sort_.parts() + 1)) {}
 
   RowGroups operator()(const Index* labels) {
+    if (ids_.used.size() == 0) return group(0);
     const Index mask = (Index{1} << digit_) - 1;
     const Index kept = pass(ids_.used.size(), [ids = ids_, labels, mask](Index item) {
       const Index at = ids.used.begin + item;
@@ -68,7 +69,7 @@ class RowSort {
   static Index digit_bits(Index ids, Index rows) {
     const Index row_bits = bits_of(greater(rows - 1, 1));
     return ceil_div(row_bits,
-                    ceil_div(row_bits, lesser(most_digit_bits, greater(4, bits_of(ids)))));
+                    ceil_div(row_bits, lesser(most_digit_bits, greater(4, bits_of(ids) - 2))));
   }
 
   template <int Count, class Item>
