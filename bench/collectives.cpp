@@ -132,7 +132,7 @@ void add(const std::string& op, const std::string& shape, const std::string& pee
 }
 
 /// Each process trains on a batch of its own. The rival is the first process alone, with both.
-void add_keyed(const TableSize& size) {
+void add_keyed(Form form, const TableSize& size) {
   const auto row = [=](benchmark::State& state) {
     MpiComm comm(MPI_COMM_WORLD);
     Cpu cpu;
@@ -142,20 +142,22 @@ void add_keyed(const TableSize& size) {
     std::optional<KeyedStep> alone;
     if (own_rank() == 0) alone.emplace(cpu, size, both);
     const Contender one_rank{.name = "one rank",
-                             .run = [&] { alone ? alone->run() : void(); },
+                             .run = [&] { alone ? alone->run(form, cpu) : void(); },
                              .publish =
                                  [&] {
                                    if (alone)
                                      std::copy_n(both.output.begin(), own.output.size(),
                                                  own.output.begin());
                                  }};
-    shared.run(comm);  // so that the comparison sees rows that were stepped
+    shared.run(form, cpu, comm);  // so that the comparison sees rows that were stepped
     one_rank.run();
     race(
-        state, [&] { shared.run(comm); }, {one_rank},
+        state, [&] { shared.run(form, cpu, comm); }, {one_rank},
         alone ? std::vector<Output>{own.output} : std::vector<Output>{}, largest);
   };
-  add_one_row("main/keyed step on MPI/" + label(size) + "/threads:2", row);
+  add_one_row((form == Form::rows ? "main/keyed step on MPI/" : "main/keyed bags on MPI/") +
+                  label(size) + "/threads:2",
+              row);
 }
 
 /// Many small tables in one call, against a call for each.
@@ -168,17 +170,15 @@ void add_many_tables(Index count, const TableSize& size) {
     while (std::ssize(steps) < count) steps.emplace_back(cpu, size, own, comm);
     std::vector<Pull> pulls;
     std::vector<Push> pushes;
-    for (KeyedStep& step : steps) pushes.push_back(step.push());
+    for (KeyedStep& step : steps) pushes.push_back(step.push(Form::bags));
     const auto together = [&] {
       pulls.clear();
-      for (KeyedStep& step : steps) pulls.push_back(step.next_pull());
+      for (KeyedStep& step : steps) pulls.push_back(step.next_pull(Form::bags));
       pull_rows(cpu, comm, pulls);
-      for (KeyedStep& step : steps) step.pool(cpu);
       push_rows(cpu, comm, pushes);
     };
     const auto apart = [&] {
-      for (KeyedStep& step : steps) pull_rows(cpu, comm, std::array{step.next_pull()});
-      for (KeyedStep& step : steps) step.pool(cpu);
+      for (KeyedStep& step : steps) pull_rows(cpu, comm, std::array{step.next_pull(Form::bags)});
       for (const Push& push : pushes) push_rows(cpu, comm, {&push, 1});
     };
     race(state, together, {{.name = "a call for each", .run = apart, .compared = false}}, {},
@@ -206,7 +206,9 @@ int main(int argc, char** argv) {
   add<ConcatRank>("c_concat", label({65536, 8}), "MPI_Allgather", 65536, 8);
   add<EmbeddingRank>("sharded_embedding", label({2'000'000, 64, 100'000}) + " Zipf",
                      "MPI_Allreduce", TableSize{2'000'000, 64, 100'000, Spread::zipf});
-  for (const TableSize& size : main_tables) add_keyed(size);
+  for (const Form form : {Form::rows, Form::bags}) {
+    for (const TableSize& size : main_tables) add_keyed(form, size);
+  }
   add_many_tables(26, {100'000, 16, 2000, Spread::zipf});
   Silent silent;
   benchmark::RunSpecifiedBenchmarks(own_rank() == 0 ? nullptr : &silent);

@@ -51,15 +51,17 @@ void add_step(const std::string& group, const TableSize& size) {
     Batches batches(size);
     KeyedStep keyed(cpu, size, batches);
     FusedStep fused(cpu, size, batches);
-    keyed.run();  // so that the comparison sees rows that were stepped
+    keyed.run(Form::bags, cpu);  // so that the comparison sees rows that were stepped
     fused.run();
     Cpu single;
-    std::vector<Contender> rivals{{"plain table", [&] { fused.run(); }}};
+    std::vector<Contender> rivals{
+        {"plain table", [&] { fused.run(); }},
+        {.name = "pull_rows", .run = [&] { keyed.run(Form::rows, cpu); }, .compared = false}};
     if (threads > 1) {
       rivals.push_back(
-          {.name = "one thread", .run = [&] { keyed.run_on(single); }, .compared = false});
+          {.name = "one thread", .run = [&] { keyed.run(Form::bags, single); }, .compared = false});
     }
-    race(state, [&] { keyed.run(); }, rivals, {batches.output});
+    race(state, [&] { keyed.run(Form::bags, cpu); }, rivals, {batches.output});
   });
 }
 
@@ -94,6 +96,7 @@ void add_keyed_rows() {
     add_step("scale", {rows, 16, 200'000, Spread::zipf});
   }
   add_step("scale", {2'000'000, 16, 20'000, Spread::zipf});
+  add_step("sweep", {2'000'000, 16, 100'000, Spread::uniform});
   add_find("main", 20'000'000, "random", key_of);
   add_find("scale", 2'000'000, "random", key_of);
   add_find("sweep", 20'000'000, "counting", [](Index id) -> std::uint64_t { return id; });

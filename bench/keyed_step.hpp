@@ -66,32 +66,39 @@ struct Batches {
   Buffer<float> output;
 };
 
+/// What a step pulls and pushes.
+enum class Form : std::uint8_t { bags, rows };
+
 /// Every id of the vocabulary has a row, so no step meets a new key.
 class KeyedStep {
  public:
   template <class... Comm>
   KeyedStep(Cpu& cpu, const TableSize& size, Batches& batches, Comm&... comm)
-      : table({.width = size.width}), cpu_(cpu), batches_(batches) {
+      : table({.width = size.width}), batches_(batches) {
     fill(cpu, table, size.vocab_size, key_of, comm...);
   }
 
+  /// With `pull_bags` and `push_bags`, or with a pull of rows, both passes of bags, and a push.
   template <class... Comm>
-  void run(Comm&... comm) {
-    run_on(cpu_, comm...);
-  }
-
-  template <class... Comm>
-  void run_on(Cpu& cpu, Comm&... comm) {
-    pull_rows(cpu, comm..., std::array{next_pull()});
-    pool(cpu);
-    push_rows(cpu, comm..., std::array{push()});
+  void run(Form form, Cpu& cpu, Comm&... comm) {
+    pull_rows(cpu, comm..., std::array{next_pull(form)});
+    pool(form, cpu);
+    push_rows(cpu, comm..., std::array{push(form)});
   }
 
   // The three parts of a step.
 
-  Pull next_pull() { return {table, pulled_, {.keys = batches_.batch(batches_.keys, turn_++)}}; }
+  Pull next_pull(Form form) {
+    Batches& b = batches_;
+    const IndexView<> keys = b.batch(b.keys, turn_++);
+    if (form == Form::rows) return {table, pulled_, {.keys = keys}};
+    return {
+        table, pulled_,
+        PullBagsArgs<>{.keys = keys, .offsets = b.offsets_view(), .output = b.bags_view(b.output)}};
+  }
 
-  void pool(Cpu& cpu) {
+  void pool(Form form, Cpu& cpu) {
+    if (form == Form::bags) return;
     Batches& b = batches_;
     embedding_bag_forward(cpu, {.table = pulled_.rows(),
                                 .ids = pulled_.ids(),
@@ -103,12 +110,18 @@ class KeyedStep {
                                  .grad_table = add_to(pulled_.grad_rows())});
   }
 
-  Push push() { return {table, pulled_, keyed_optimizer}; }
+  Push push(Form form) {
+    if (form == Form::rows) return {table, pulled_, keyed_optimizer};
+    Batches& b = batches_;
+    return {table,
+            pulled_,
+            {.offsets = b.offsets_view(), .grad_output = b.bags_view(b.grad_output)},
+            keyed_optimizer};
+  }
 
   Keyed table;
 
  private:
-  Cpu& cpu_;
   Batches& batches_;
   Pulled<> pulled_;
   Index turn_ = 0;

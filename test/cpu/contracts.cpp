@@ -211,6 +211,8 @@ class Workload {
       pull_rows(cpu, *table, *pulled, {keys});
       std::fill_n(pulled->grad_rows().data(), pulled->grad_rows().size(), 1);
       push_rows(cpu, *table, *pulled, Adagrad{0.1});
+      pull_bags(cpu, *table, *pulled, {.keys = keys, .output = looked_up});
+      push_bags(cpu, *table, *pulled, {.grad_output = rows}, Adagrad{0.1});
       pull_rows(cpu, *table, *pulled, {keys});
       c_embedding_forward<T>(cpu, {pulled->rows(), pulled->ids(), looked_up});
     });

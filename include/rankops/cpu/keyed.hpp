@@ -30,6 +30,12 @@ class Pull {
       : call_{detail::KeyedAccess::borrow(table), &detail::KeyedAccess::state(pulled), args,
               nullptr} {}
 
+  /// As `pull_bags`, whose tensors it borrows too. `args` must be written with its type.
+  template <detail::KnownOptimizer Optimizer, RealElement T, detail::SameOrSumOf<T> U>
+  Pull(KeyedTable<Optimizer, T>& table, Pulled<T>& pulled, const PullBagsArgs<U>& args)
+      : call_(detail::bags_call<detail::Stored<T>>(detail::KeyedAccess::borrow(table),
+                                                   detail::KeyedAccess::state(pulled), args)) {}
+
   template <detail::KnownOptimizer Optimizer, RealElement T>
   Pull(const KeyedTable<Optimizer, T>&& temporary, Pulled<T>&, const PullRowsArgs&) = delete;
 
@@ -51,6 +57,14 @@ class Push {
       : call_{detail::KeyedAccess::borrow(table), &detail::KeyedAccess::state(pulled), optimizer,
               detail::KeyedStep<Optimizer, detail::Stored<T>>::prepare} {}
 
+  /// As `push_bags`, whose tensors it borrows too.
+  template <detail::KnownOptimizer Optimizer, RealElement T, detail::SameOrSumOf<T> U = T>
+  Push(KeyedTable<Optimizer, T>& table, const Pulled<T>& pulled, const PushBagsArgs<U>& args,
+       const std::type_identity_t<Optimizer>& optimizer)
+      : call_{detail::KeyedAccess::borrow(table), &detail::KeyedAccess::state(pulled), optimizer,
+              detail::KeyedStep<Optimizer, detail::Stored<T>>::template prepare_bags<U>,
+              detail::AnyArgs<PushBagsArgs>(args)} {}
+
   explicit Push(const detail::PushCall& call) : call_(call) {}
 
  private:
@@ -59,18 +73,35 @@ class Push {
   detail::PushCall call_;
 };
 
+namespace detail {
+
+template <Communicator C>
+void pull_listed(Cpu& cpu, C& comm, const char* op, std::span<const Pull> pulls) {
+  const auto call_at = [pulls](Index at) -> const PullCall& {
+    return KeyedAccess::call(pulls[to_size(at)]);
+  };
+  in_step(cpu, comm, op, /*check_ranks=*/true,
+          [&](Ranks<C>& ranks) { pull(ranks, std::ssize(pulls), call_at); });
+}
+
+template <Communicator C>
+void push_listed(Cpu& cpu, C& comm, const char* op, std::span<const Push> pushes) {
+  const auto call_at = [pushes](Index at) -> const PushCall& {
+    return KeyedAccess::call(pushes[to_size(at)]);
+  };
+  in_step(cpu, comm, op, /*check_ranks=*/true,
+          [&](Ranks<C>& ranks) { push(ranks, std::ssize(pushes), call_at); });
+}
+
+}  // namespace detail
+
 /// Fills each `Pulled` with the rows of this rank's keys, in as many exchanges as one table takes.
 /// Each distinct key travels once. All tables change, or none. It is a `ShapeError` if a table or a
 /// `Pulled` is named twice, if keys are absent, or if their type cannot hold `padding_key`, and an
 /// `Error` if a table is full.
 template <Communicator C>
 void pull_rows(Cpu& cpu, C& comm, std::span<const Pull> pulls) {
-  using namespace detail;
-  const auto call_at = [pulls](Index at) -> const PullCall& {
-    return KeyedAccess::call(pulls[to_size(at)]);
-  };
-  in_step(cpu, comm, "pull_rows", /*check_ranks=*/true,
-          [&](Ranks<C>& ranks) { pull(ranks, std::ssize(pulls), call_at); });
+  detail::pull_listed(cpu, comm, "pull_rows", pulls);
 }
 
 /// For each table, sums the `grad_rows` of each pulled key over the ranks, in rank order, and takes
@@ -82,12 +113,7 @@ void pull_rows(Cpu& cpu, C& comm, std::span<const Pull> pulls) {
 /// table, was pushed already, or is older than a load.
 template <Communicator C>
 void push_rows(Cpu& cpu, C& comm, std::span<const Push> pushes) {
-  using namespace detail;
-  const auto call_at = [pushes](Index at) -> const PushCall& {
-    return KeyedAccess::call(pushes[to_size(at)]);
-  };
-  in_step(cpu, comm, "push_rows", /*check_ranks=*/true,
-          [&](Ranks<C>& ranks) { push(ranks, std::ssize(pushes), call_at); });
+  detail::push_listed(cpu, comm, "push_rows", pushes);
 }
 
 /// `pull_rows` from one table.
@@ -102,6 +128,25 @@ template <Communicator C, detail::KnownOptimizer Optimizer, RealElement T>
 void push_rows(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table, const Pulled<T>& pulled,
                const std::type_identity_t<Optimizer>& optimizer) {
   push_rows(cpu, comm, std::array{Push(table, pulled, optimizer)});
+}
+
+/// `pull_rows` and `embedding_bag_forward` in one call, with the same bits. This rank's own rows
+/// are read where they lie. It throws what both throw, and has then made no row.
+template <Communicator C, detail::KnownOptimizer Optimizer, RealElement T,
+          detail::SameOrSumOf<T> U = T>
+void pull_bags(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table, Pulled<T>& pulled,
+               const PullBagsArgs<U>& args) {
+  detail::pull_listed(cpu, comm, "pull_bags", std::array{Pull(table, pulled, args)});
+}
+
+/// After `pull_bags`: `embedding_bag_backward` and `push_rows` in one call, with the same bits. It
+/// throws what both throw, but a gradient that is NaN or huge is named by its place in
+/// `grad_output`.
+template <Communicator C, detail::KnownOptimizer Optimizer, RealElement T,
+          detail::SameOrSumOf<T> U = T>
+void push_bags(Cpu& cpu, C& comm, KeyedTable<Optimizer, T>& table, const Pulled<T>& pulled,
+               const PushBagsArgs<U>& args, const std::type_identity_t<Optimizer>& optimizer) {
+  detail::push_listed(cpu, comm, "push_bags", std::array{Push(table, pulled, args, optimizer)});
 }
 
 /// Sets the weights of these keys, which get their rows at once, and sets their optimiser state to
@@ -159,6 +204,22 @@ template <detail::KnownOptimizer Optimizer, RealElement T>
 void push_rows(Cpu& cpu, KeyedTable<Optimizer, T>& table, const Pulled<T>& pulled,
                const std::type_identity_t<Optimizer>& optimizer) {
   push_rows(cpu, std::array{Push(table, pulled, optimizer)});
+}
+
+/// `pull_bags` in one process.
+template <detail::KnownOptimizer Optimizer, RealElement T, detail::SameOrSumOf<T> U = T>
+void pull_bags(Cpu& cpu, KeyedTable<Optimizer, T>& table, Pulled<T>& pulled,
+               const PullBagsArgs<U>& args) {
+  detail::Alone alone;
+  pull_bags(cpu, alone, table, pulled, args);
+}
+
+/// `push_bags` in one process.
+template <detail::KnownOptimizer Optimizer, RealElement T, detail::SameOrSumOf<T> U = T>
+void push_bags(Cpu& cpu, KeyedTable<Optimizer, T>& table, const Pulled<T>& pulled,
+               const PushBagsArgs<U>& args, const std::type_identity_t<Optimizer>& optimizer) {
+  detail::Alone alone;
+  push_bags(cpu, alone, table, pulled, args, optimizer);
 }
 
 /// `assign_rows` in one process.

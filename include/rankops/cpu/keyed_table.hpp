@@ -75,16 +75,19 @@ class KeyedTable {
 template <RealElement T = float>
 class Pulled {
  public:
-  /// [U, D]: copies of the rows, as they were at the pull. A key without a row has zeros.
+  /// [U, D]: copies of the rows, as they were at the pull. A key without a row has zeros. After a
+  /// pull of bags it is absent, unless that had `keep_rows`.
   View<const T> rows() const {
+    if (!state_.has_rows) return {};
     return view<const T>(state_.arrays.rows, {state_.distinct, state_.width});
   }
 
   /// Of the shape of the keys: each one's row in `rows()`, or −1 for padding.
   View<const Index> ids() const { return view<const Index>(state_.arrays.ids, state_.shape); }
 
-  /// [U, D]: the gradients that `push_rows` sends. Zero after a pull.
+  /// [U, D]: the gradients that `push_rows` sends. Zero after a pull, and absent after one of bags.
   View<SumType<T>> grad_rows() const {
+    if (!state_.has_gradients) return {};
     return view<SumType<T>>(state_.arrays.gradients, {state_.distinct, state_.width});
   }
 

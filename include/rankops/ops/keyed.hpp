@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "rankops/core/hash.hpp"
-#include "rankops/ops/id_rules.hpp"
+#include "rankops/ops/bag_rules.hpp"
 #include "rankops/ops/step_settings.hpp"
 
 namespace rankops {
@@ -39,6 +39,29 @@ struct PullRowsArgs {
   IndexView<Host> keys{};  ///< any shape, and another on each rank; signed keys are sign-extended
   bool create = true;      ///< makes rows for unknown keys, which otherwise read as zeros
   std::optional<std::uint64_t> padding_key{};  ///< has no row, and gets the id −1
+};
+
+/// Bag b is the sum of the rows of keys[offsets[b] .. offsets[b + 1]), each times its weight. U is
+/// the table's element type, or its `SumType`.
+template <class U = float>
+struct PullBagsArgs {
+  IndexView<Host> keys{};     ///< [n], or any shape without offsets; another on each rank
+  IndexView<Host> offsets{};  ///< [B + 1], from 0 to n; optional: without it each key is a bag
+  View<const U> weights{};    ///< of the shape of `keys`, optional
+  View<U> output{};           ///< [bags..., D]
+  Pooling pooling = Pooling::sum;
+  std::optional<std::uint64_t> padding_key{};  ///< adds nothing, and does not count in a mean
+  bool create = true;      ///< makes rows for unknown keys, which otherwise read as zeros
+  bool keep_rows = false;  ///< also fills `Pulled::rows()`, which the weights' gradient needs
+};
+
+/// The bags of the pull, and their gradient.
+template <class U = float>
+struct PushBagsArgs {
+  IndexView<Host> offsets{};    ///< [B + 1], from 0 to n; optional: without it each key is a bag
+  View<const U> weights{};      ///< of the shape of the pull's keys, optional
+  View<const U> grad_output{};  ///< [bags..., D]
+  Pooling pooling = Pooling::sum;
 };
 
 template <class T = float>
@@ -99,11 +122,10 @@ const KeyedTableOptions& checked(const KeyedTableOptions& options) {
   return options;
 }
 
-inline void check(const PullRowsArgs& args) {
-  check_operands("pull_rows", {{Role::input, "keys", args.keys}});
+inline void check(const char* op, const PullRowsArgs& args) {
+  check_operands(op, {{Role::input, "keys", args.keys}});
   if (!args.padding_key) return;
-  require_possible_padding("pull_rows", "padding_key", static_cast<Index>(*args.padding_key),
-                           args.keys);
+  require_possible_padding(op, "padding_key", static_cast<Index>(*args.padding_key), args.keys);
 }
 
 inline void check(const EraseRowsArgs& args) {

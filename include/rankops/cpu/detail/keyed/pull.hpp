@@ -1,11 +1,10 @@
 // A pull: keys go to their owners, and rows come back.
 #pragma once
 
-#include "rankops/cpu/detail/keyed/pull_state.hpp"
+#include "rankops/cpu/detail/keyed/bags.hpp"
 #include "rankops/cpu/detail/keyed/requests.hpp"
 #include "rankops/cpu/detail/ranks/in_step.hpp"
 #include "rankops/cpu/detail/store/table_ref.hpp"
-#include "rankops/cpu/detail/tables/lookup.hpp"
 
 namespace rankops::detail {
 
@@ -30,7 +29,24 @@ struct PullCall {
   PullState* state;
   PullRowsArgs args;
   DrawRow draw;
+  bool copies_rows = true;
+  AnyArgs<PullBagsArgs> bags{};
+  const ReadyBags* (*prepare_bags)(Workspace& work, const char* op,
+                                   const AnyArgs<PullBagsArgs>& bags, Index width,
+                                   const Index* places) = nullptr;
 };
+
+/// For a table of S.
+template <class S, class U>
+PullCall bags_call(TableRef table, PullState& state, const PullBagsArgs<U>& args) {
+  return {.table = table,
+          .state = &state,
+          .args = {args.keys, args.create, args.padding_key},
+          .draw = draw_row<S>,
+          .copies_rows = args.keep_rows,
+          .bags = AnyArgs<PullBagsArgs>(args),
+          .prepare_bags = PulledBags<S, U>::prepare};
+}
 
 /// For a pull without a communicator, in which another rank's key would read as unknown.
 inline void require_own_keys(const char* op, const KeyedStore& table, const IdsByOwner& asked) {
@@ -48,7 +64,7 @@ inline void require_own_keys(const char* op, const KeyedStore& table, const IdsB
 inline IdsByOwner checked_keys(Workspace& work, const char* op, const PullCall& call,
                                Placement caller, bool strict) {
   const bool create = call.args.create;
-  check(call.args);
+  check(op, call.args);
   require(!create || call.table.writable() != nullptr, op, "a const table needs create = false",
           "create", "true");
   const bool reads_alone = !create && caller.nranks == 1;
@@ -70,6 +86,11 @@ class TablePull {
         request_(request),
         placement_(placement),
         records_(work.take<Index>(served_.most)) {
+    if (call.prepare_bags != nullptr) {
+      bags_ = call.prepare_bags(work, op, call.bags, table_.options().width, asked_.places());
+      row_at_ = work.take<const std::byte*>(asked_.batch_size() + 1) + 1;
+      zeros_ = work.take<std::byte>(table_.format().weights);
+    }
     const PullLayout layout(table_, asked_.batch_size(), served_.most, placement.nranks);
     const bool fits = layout.bytes() <= state_.memory.bytes();
     state_.larger = fits ? Pages() : Pages(layout.bytes());
@@ -89,7 +110,7 @@ class TablePull {
     return next;
   }
 
-  /// Starts to overwrite the `Pulled`. This rank's own rows go straight to their place.
+  /// Starts to overwrite the `Pulled`. This rank's own rows go straight to their place, if at all.
   void reply() const {
     state_.is_whole = false;
     if (state_.larger.data() != nullptr) state_.memory = std::move(state_.larger);
@@ -101,14 +122,24 @@ class TablePull {
       copy_out(others, rows_in_transit() + others.begin * bytes, found_in_transit() + others.begin);
     }
     const Index place = asked_.starts()[placement_.rank];
-    copy_out(own, arrays_.rows + place * bytes, arrays_.found + place);
+    if (call_.copies_rows) {
+      copy_out(own, arrays_.rows + place * bytes, arrays_.found + place);
+    } else if (may_miss()) {
+      std::transform(records_ + own.begin, records_ + own.end, arrays_.found + place,
+                     [](Index record) { return record != no_record; });
+    }
   }
 
   /// Once the replies have arrived: changes the table, and completes the `Pulled`.
   void finish(std::uint64_t ticket) const {
     if (call_.args.create)
       call_.table.writable()->commit(work_, served_, newcomers_, placement_, records_);
-    zero_gradients();
+    if (bags_ != nullptr) {
+      locate_rows();
+      bags_->pool(work_, row_at_);
+    } else {
+      zero_gradients();
+    }
     work_.for_ranges(
         asked_.batch_size(), static_cast<Cycles>(asked_.batch_size()), [&](Range range) {
           std::copy_n(asked_.places() + range.begin, range.size(), arrays_.ids + range.begin);
@@ -130,7 +161,9 @@ class TablePull {
               .table = table_.identity(),
               .ticket = ticket,
               .moves = table_.moves(),
-              .is_whole = true};
+              .is_whole = true,
+              .has_rows = call_.copies_rows,
+              .has_gradients = bags_ == nullptr};
   }
 
  private:
@@ -164,6 +197,26 @@ class TablePull {
                      [&](Range range) { in_index_blocks(range, copy_block); });
   }
 
+  // This rank's own rows lie in the table, and those of the others where they have arrived.
+  void locate_rows() const {
+    const Index bytes = table_.format().weights;
+    const Range own = asked_.of(placement_.rank);
+    std::memset(zeros_, 0, to_size(bytes));
+    row_at_[padding_place] = nullptr;
+    work_.for_ranges(asked_.count(), 4 * static_cast<Cycles>(asked_.count()), [&](Range range) {
+      const RecordMap map = table_.rows();
+      const Index* const records = records_ + served_.starts[placement_.rank];
+      for (Index place = range.begin; place < range.end; ++place) {
+        if (!is_below(place - own.begin, own.size())) {
+          row_at_[place] = arrays_.rows + place * bytes;
+        } else {
+          const Index record = records[place - own.begin];
+          row_at_[place] = record != no_record ? map.payload(record) : zeros_;
+        }
+      }
+    });
+  }
+
   // Gradients that are too large for the cache are zeroed with streaming stores. Only `look_up` has
   // those, so it looks the keys up in an empty table, where each reads as a row of zeros.
   void zero_gradients() const {
@@ -186,6 +239,9 @@ class TablePull {
   Index* records_;  // of the served keys
   Newcomers newcomers_;
   PullArrays arrays_;
+  const ReadyBags* bags_ = nullptr;
+  const std::byte** row_at_ = nullptr;  // for bags, by a key's place
+  std::byte* zeros_ = nullptr;          // the row of a key that has none
 };
 
 /// Pulls from the tables of call_at(0) to call_at(count − 1), in the exchanges that one would take.

@@ -78,6 +78,8 @@ struct PullState {
   Index moves = 0;           // the table's, when `records` were found
   bool is_whole = false;     // false while a pull overwrites the arrays
   bool was_pushed = false;
+  bool has_rows = false;       // this rank's own too, which bags read where they lie
+  bool has_gradients = false;  // if not, a push has to bring the gradient of bags
 };
 
 }  // namespace rankops::detail

@@ -3,12 +3,11 @@
 
 #include <variant>
 
-#include "rankops/cpu/detail/keyed/pull_state.hpp"
+#include "rankops/cpu/detail/keyed/bags.hpp"
 #include "rankops/cpu/detail/keyed/table_values.hpp"
 #include "rankops/cpu/detail/ranks/in_step.hpp"
 #include "rankops/cpu/detail/ranks/joint_exchange.hpp"
 #include "rankops/cpu/detail/store/table_ref.hpp"
-#include "rankops/cpu/detail/tables/check_gradient.hpp"
 #include "rankops/cpu/detail/tables/optimizer_step.hpp"
 
 namespace rankops::detail {
@@ -28,12 +27,13 @@ struct PushCall {
   PullState* pulled;
   Optimizers::Into<std::variant> optimizer;
   const ReadyStep* (*prepare)(Workspace& work, const char* op, const PushCall& call, bool strict);
+  AnyArgs<PushBagsArgs> bags{};
 };
 
 inline void require_own_pull(const char* op, const KeyedStore& table, const PullState& pulled,
                              Placement caller) {
   if (!pulled.holds_a_pull()) {
-    fail<ShapeError>(op, "the Pulled holds no rows: call pull_rows with it first");
+    fail<ShapeError>(op, "the Pulled holds no rows: call pull_rows or pull_bags with it first");
   }
   if (pulled.table != table.identity()) {
     fail<ShapeError>(op,
@@ -116,16 +116,35 @@ class KeyedStep final : public ReadyStep {
  public:
   static constexpr Index write_cost = Step::write_cost;
 
-  /// The `prepare` of a `PushCall`.
+  /// The `prepare` of a `PushCall` that sends `grad_rows()`.
   static const ReadyStep* prepare(Workspace& work, const char* op, const PushCall& call,
                                   bool strict) {
-    const KeyedTableOptions& options = call.table->options();
-    const StepSettings<Optimizer, Real> settings{std::get<Optimizer>(call.optimizer),
-                                                 static_cast<double>(call.table->steps() + 1),
-                                                 options.rounding, options.seed};
-    if (settings.is_bad()) settings.refuse(op);
-    const auto* const step = new (work.take<KeyedStep>(1)) KeyedStep(work, call, settings);
+    if (!call.pulled->has_gradients) {
+      fail<ShapeError>(op, "the Pulled has no grad_rows(): push the bags that it was pulled with");
+    }
+    const KeyedStep* const step = make(work, op, call);
     if (strict) step->check_gradients(work, op, *call.pulled);
+    return step;
+  }
+
+  /// The same for bags of U.
+  template <class U>
+  static const ReadyStep* prepare_bags(Workspace& work, const char* op, const PushCall& call,
+                                       bool strict) {
+    const PullState& pulled = *call.pulled;
+    if (pulled.has_gradients) {
+      fail<ShapeError>(op, "the Pulled was pulled without bags: push its grad_rows()");
+    }
+    KeyedStep* const step = make(work, op, call);
+    const KeyGradients<Real> gradients(work, op, pulled, call.bags.as<U>(), strict);
+    const RowGroups stepped = step->grouped_.groups;
+    if (stepped.starts == nullptr && gradients.grouped().groups.count > 0) {
+      // Each key has a row on this rank, so its sum can go straight to the step.
+      step->grouped_ = gradients.grouped();
+      step->grouped_.groups.rows = stepped.rows;
+    } else {
+      gradients.write(work, reinterpret_cast<Real*>(pulled.arrays.gradients));
+    }
     return step;
   }
 
@@ -146,6 +165,15 @@ class KeyedStep final : public ReadyStep {
   }
 
  private:
+  static KeyedStep* make(Workspace& work, const char* op, const PushCall& call) {
+    const KeyedTableOptions& options = call.table->options();
+    const StepSettings<Optimizer, Real> settings{std::get<Optimizer>(call.optimizer),
+                                                 static_cast<double>(call.table->steps() + 1),
+                                                 options.rounding, options.seed};
+    if (settings.is_bad()) settings.refuse(op);
+    return new (work.take<KeyedStep>(1)) KeyedStep(work, call, settings);
+  }
+
   KeyedStep(Workspace& work, const PushCall& call, const StepSettings<Optimizer, Real>& settings)
       : table_(*call.table.writable()),
         grouped_{.groups = group_gradients(work, table_, *call.pulled),
