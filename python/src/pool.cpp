@@ -31,26 +31,15 @@ Tensor recycled_tensor(const Device& device, const Shape& shape, ScalarType type
   return tensor_over((*found)->data(), shape, type, *found);
 }
 
-/// A keyed table's rows for one batch, which are pooled as a plain table's are.
-struct PulledBags {
-  void pool(const Lookup& lookup, const Tensor& output) const {
-    run<OnCpu>(op, output, [&]<class T>(OnCpu& /*on*/, const HostTensors<T>& call) {
-      rankops::embedding_bag_forward<T>(
-          OnCpu::context(),
-          with_bags(lookup, call, lookup.weights,
-                    rankops::EmbeddingBagForwardArgs<T>{
-                        .table = pull->rows<T>(),
-                        .output = lookup.columns_of(call.write("output", output))}));
-    });
-  }
-
+/// What a keyed table's bags keep for their backward pass.
+struct KeyedBags {
   /// The first backward pass writes to the pull's own `grad_rows`, from which a step needs no copy.
   Gradients new_gradients(const Lookup& lookup, bool for_table, bool for_weights) {
     Gradients gradients = rankops_torch::new_gradients(lookup, false, for_weights);
     if (!for_table) return gradients;
     std::tie(gradients.rows, gradients.values) = gradient_of(pull, lookup.type);
     if (std::exchange(has_gradient, true)) {
-      gradients.values = torch::stable::new_zeros(*gradients.values, gradients.values->sizes());
+      gradients.values = new_tensor(host, pull->shape(), sum_type(lookup.type));
     }
     return gradients;
   }
@@ -68,46 +57,36 @@ struct PulledBags {
  private:
   static constexpr const char* op = "rankops_torch";
 
-  template <class T, class Args>
-  Args with_bags(const Lookup& lookup, const HostTensors<T>& call,
-                 const std::optional<Tensor>& weights, Args args) const {
-    args.ids = pull->ids();
-    args.offsets = call.indices("offsets", lookup.offsets);
-    args.weights = call.read("per_sample_weights", weights);
-    args.pooling = lookup.pooling;
-    if (lookup.padding) args.padding_id = -1;  // what a pull makes of the padding key
-    return args;
-  }
-
   void differentiate_weights(const Lookup& lookup, const Tensor& grad_output,
                              const Tensor& result) const {
     run<OnCpu>(op, result, [&]<class T>(OnCpu& /*on*/, const HostTensors<T>& call) {
       rankops::embedding_bag_backward<T>(
           OnCpu::context(),
-          with_bags(lookup, call, lookup.weights,
-                    rankops::EmbeddingBagBackwardArgs<T>{
-                        .table = pull->rows<T>(),
-                        .grad_output = lookup.columns_of(call.read("grad_output", grad_output)),
-                        .grad_weights = call.write("grad_weights", result)}));
+          {.table = pull->rows<T>(),
+           .ids = pull->ids(),
+           .offsets = call.indices("offsets", lookup.offsets),
+           .weights = call.read("per_sample_weights", lookup.weights),
+           .grad_output = lookup.columns_of(call.read("grad_output", grad_output)),
+           .grad_weights = call.write("grad_weights", result),
+           .pooling = lookup.pooling,
+           .padding_id = -1});  // what a pull makes of the padding key
     });
   }
 
+  // A key without a row is no parameter yet. It gets zeros, so that it counts towards no norm.
   void differentiate_rows(const Lookup& lookup, const Tensor& grad_output,
                           const Tensor& result) const {
     std::optional<Tensor> weights = lookup.weights;
     if (weights) weights = converted(*weights, result.scalar_type());
     run<OnCpu>(op, result, [&]<class T>(OnCpu& /*on*/, const HostTensors<T>& call) {
-      const rankops::View<T> rows = call.write("grad", result);
-      rankops::embedding_bag_backward<T>(
-          OnCpu::context(),
-          with_bags(lookup, call, weights,
-                    rankops::EmbeddingBagBackwardArgs<T>{
-                        .grad_output = lookup.columns_of(call.read("grad_output", grad_output)),
-                        .grad_table = rankops::add_to(rows)}));
-      // A key without a row is no parameter yet, and must not count towards a gradient's norm.
-      const bool* const found = pull->found().data();
-      for (Index row = 0, count = rows.shape()[0]; row < count; ++row) {
-        if (!found[row]) std::fill_n(rows.data() + row * lookup.width, lookup.width, T{});
+      if constexpr (std::floating_point<T>) {
+        pull->write_gradients<T>(
+            OnCpu::context(), op,
+            {.offsets = call.indices("offsets", lookup.offsets),
+             .weights = call.read("per_sample_weights", weights),
+             .grad_output = lookup.columns_of(call.read("grad_output", grad_output)),
+             .pooling = lookup.pooling},
+            call.write("grad", result).data());
       }
     });
   }
@@ -124,19 +103,27 @@ struct PoolCall {
   }
 
   std::vector<Lookup> lookups;
-  std::vector<PulledBags> pulled;  // with no pull for a plain table
+  std::vector<KeyedBags> pulled;  // with no pull for a plain table
 };
 
-/// Checks all that pooling would refuse, since a refused call must make no row.
-rankops::Pull prepare_pull(Table& table, const Lookup& lookup, PulledBags& bags) {
+/// Lists one keyed table's pull. The offsets are checked here too, where an error can name the
+/// table.
+void list_pull(Table& table, const Lookup& lookup, const Tensor& output, KeyedBags& bags,
+               std::vector<rankops::Pull>& pulls) {
   constexpr const char* op = "rankops_torch";
-  rankops::detail::check_offsets(
-      OnCpu::context(), op, HostTensors<float>(op, lookup.ids).indices("offsets", lookup.offsets),
-      lookup.ids.numel());
-  rankops::PullRowsArgs args{.keys = keys_of(lookup.ids), .create = lookup.creates_rows};
-  if (lookup.padding) args.padding_key = static_cast<std::uint64_t>(*lookup.padding);
-  bags.pull = table.unused_pull();
-  return (args.create ? table.resumed() : table.rows()).pull(*bags.pull, args);
+  run<OnCpu>(op, output, [&]<class T>(OnCpu& /*on*/, const HostTensors<T>& call) {
+    rankops::PullBagsArgs<T> args{.keys = keys_of(lookup.ids),
+                                  .offsets = call.indices("offsets", lookup.offsets),
+                                  .weights = call.read("per_sample_weights", lookup.weights),
+                                  .output = lookup.columns_of(call.write("output", output)),
+                                  .pooling = lookup.pooling,
+                                  .create = lookup.creates_rows,
+                                  .keep_rows = lookup.weights.has_value()};
+    if (lookup.padding) args.padding_key = static_cast<std::uint64_t>(*lookup.padding);
+    rankops::detail::check_offsets(OnCpu::context(), op, args.offsets, args.keys.size());
+    bags.pull = table.unused_pull();
+    pulls.push_back((args.create ? table.resumed() : table.rows()).pull_bags(*bags.pull, args));
+  });
 }
 
 /// Returns the output, and the handle of a `PoolCall`. All keyed tables share one pull.
@@ -161,27 +148,22 @@ std::tuple<Tensor, Tensor> pool(const TensorList& tables, const TensorList& ids,
   prepare_together(comm, [&] {
     lookups = lookups_of(tables, ids, offsets, weights, settings);
     call->pulled.resize(lookups.size());
+    pulls.reserve(keyed.size());
     for (std::size_t at = 0; const std::size_t place : keyed) {
       lookups[place].width = turn[at].rows()->options().width;
       lookups[place].type = turn[at++].type();
     }
     output = new_output(lookups);
     for (std::size_t at = 0; const std::size_t place : keyed) {
-      for_table(lookups, place, [&] {
-        pulls.push_back(prepare_pull(turn[at++], lookups[place], call->pulled[place]));
-      });
+      for_table(lookups, place,
+                [&] { list_pull(turn[at++], lookups[place], output, call->pulled[place], pulls); });
     }
     if (keyed.size() == lookups.size()) return;
     call->for_each([&](std::size_t place) {
       if (!call->pulled[place].pull) PlainBags<OnCpu>::pool(lookups[place], output);
     });
   });
-  if (!pulls.empty()) {
-    rankops::pull_rows(OnCpu::context(), comm, pulls);
-    call->for_each([&](std::size_t place) {
-      if (call->pulled[place].pull) call->pulled[place].pool(lookups[place], output);
-    });
-  }
+  if (!pulls.empty()) rankops::pull_rows(OnCpu::context(), comm, pulls);
   return {output, new_handle(std::move(call))};
 }
 
@@ -194,14 +176,14 @@ TensorList pool_backward(const Tensor& handle, const Tensor& grad_output,
   std::optional<Tensor> summed;
   for (std::size_t place = 0; place < count; ++place) {
     const Lookup& lookup = call.lookups[place];
-    PulledBags& bags = call.pulled[place];
+    KeyedBags& bags = call.pulled[place];
     const bool for_table = wanted.at(place), for_weights = wanted.at(count + place);
     gradients.push_back(bags.pull ? bags.new_gradients(lookup, for_table, for_weights)
                                   : new_gradients(lookup, for_table, for_weights, recycled_tensor));
     if (bags.pull && !summed) summed = converted(grad_output, sum_type(lookup.type));
   }
   call.for_each([&](std::size_t place) {
-    if (const PulledBags& bags = call.pulled[place]; bags.pull) {
+    if (const KeyedBags& bags = call.pulled[place]; bags.pull) {
       bags.differentiate(call.lookups[place], grad_output, *summed, gradients[place]);
     } else {
       PlainBags<OnCpu>::differentiate(call.lookups[place], grad_output, gradients[place]);

@@ -23,7 +23,7 @@ AnyKeyedTable empty_table(ScalarType type, const std::string& optimizer,
   return std::move(*table);
 }
 
-rankops::detail::KeyedContents arrays_of(const Contents& contents) {
+AnyKeyedTable::Contents arrays_of(const Contents& contents) {
   return {.size = contents[0].numel(),
           .rows = {.keys = packed<std::uint64_t>(contents[0]),
                    .weights = packed<void>(contents[1]),

@@ -29,6 +29,18 @@ class AnyPulled {
   View<const std::uint64_t> keys() const { return {state_.arrays.keys, {state_.distinct}}; }
   View<const bool> found() const { return {state_.arrays.found, {state_.distinct}}; }
 
+  /// After a pull of bags: sets `rows`, which are packed and may be `grad_rows()`, to the gradient
+  /// of each key, and to zeros for a key without a row. It may hold any values.
+  template <RealElement Sum>
+  void write_gradients(Cpu& cpu, const char* op, const PushBagsArgs<Sum>& bags, Sum* rows) {
+    Workspace work(cpu);
+    KeyGradients<Sum>(work, op, state_, bags, /*strict=*/false).write(work, rows);
+    for (Index row = 0; row < state_.distinct; ++row) {
+      if (!state_.arrays.found[row]) std::fill_n(rows + row * state_.width, state_.width, Sum{});
+    }
+    if (rows == grad_rows<Sum>().data()) state_.has_gradients = true;
+  }
+
   /// The same on all ranks of one pull. Ranks may only push together what they pulled together.
   std::uint64_t ticket() const { return state_.ticket; }
 
@@ -38,16 +50,16 @@ class AnyPulled {
   PullState state_;
 };
 
-/// What a table holds beside its optimiser's state, as packed arrays that the caller owns.
-struct KeyedContents {
-  Index size = 0;
-  KeyedPiece rows{};  // keys, weights and idle steps
-  Index waiting = 0;
-  KeyedPiece waiting_keys{};  // keys, counts and idle steps
-};
-
 class AnyKeyedTable {
  public:
+  /// What a table holds beside its optimiser's state, as packed arrays that the caller owns.
+  struct Contents {
+    Index size = 0;
+    KeyedPiece rows{};  // keys, weights and idle steps
+    Index waiting = 0;
+    KeyedPiece waiting_keys{};  // keys, counts and idle steps
+  };
+
   /// An empty table of T. Only the type of `optimizer` matters.
   template <RealElement T>
   static AnyKeyedTable of(const AnyOptimizer& optimizer, const KeyedTableOptions& options) {
@@ -68,6 +80,12 @@ class AnyKeyedTable {
     return Pull(PullCall{borrow(), &pulled.state_, args, draw_});
   }
 
+  /// For a table of T.
+  template <RealElement T>
+  Pull pull_bags(AnyPulled& pulled, const PullBagsArgs<T>& args) {
+    return Pull(bags_call<Stored<T>>(borrow(), pulled.state_, args));
+  }
+
   /// `optimizer` must have the table's type of optimiser.
   Push push(AnyPulled& pulled, const AnyOptimizer& optimizer) {
     return Push(PushCall{borrow(), &pulled.state_, optimizer, prepare_step_});
@@ -76,8 +94,8 @@ class AnyKeyedTable {
   /// Whether a push by this rank would take the pull.
   bool can_push(const AnyPulled& pulled, Placement caller) const {
     const PullState& state = pulled.state_;
-    return state.holds_a_pull() && !state.was_pushed && state.table == store_->identity() &&
-           state.placement == caller;
+    return state.holds_a_pull() && state.has_gradients && !state.was_pushed &&
+           state.table == store_->identity() && state.placement == caller;
   }
 
   /// `assign_rows`, for a table of T.
@@ -97,7 +115,7 @@ class AnyKeyedTable {
   /// Fills a new table with those keys of `contents` that belong to the share `own`, and with zero
   /// optimiser state. `contents` are the share `stored`, which must be `own` or the whole table.
   /// After an error the table is of no use.
-  void import_contents(Cpu& cpu, const char* op, const KeyedContents& contents, Index steps,
+  void import_contents(Cpu& cpu, const char* op, const Contents& contents, Index steps,
                        Placement stored, Placement own) {
     const auto& [size, rows, waiting, waiting_keys] = contents;
     const Index own_rows = count_own(rows, size, own);
