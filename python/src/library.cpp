@@ -28,8 +28,8 @@ Extents rank_attention_shape(const Extents& input, const Extents& offset, const 
 
 /// Whether an activation's derivative is taken from the sums before it, and not from its output.
 bool needs_sums(const std::string& activation) {
-  using namespace rankops::detail;
-  return kept_by(rankops_torch::activation_named(activation)) == Kept::pre_activation;
+  return rankops::detail::kept_by(rankops_torch::activation_named(activation)) ==
+         rankops::detail::Kept::pre_activation;
 }
 
 Extents unzip_shape(const Extents& input, const Extents& lod, const Extents& len) {

@@ -20,7 +20,8 @@ __global__ void stop_on_fault(const Log* log) {
 /// any call of ours that could throw. So a captured call stops the device instead, as PyTorch's
 /// own kernels do, and the program's next wait for the device raises an error.
 inline void report_faults(rankops::Cuda& gpu) {
-  using namespace rankops::detail::on_gpu;
+  using rankops::detail::on_gpu::Call;
+  using rankops::detail::on_gpu::FaultLog;
   const Call call(gpu, "rankops_torch");
   if (call.is_captured()) {
     call.launch(stop_on_fault<FaultLog>, {.blocks = 1, .threads = 1}, call.fault_log());
