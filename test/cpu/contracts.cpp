@@ -185,7 +185,7 @@ class Workload {
     const View<T> values = input({rows, 9});
     detail::LiveTable live({.width = 9});
     detail::LiveTable::Update update(live);
-    update.add_step(0, rows);
+    update.add_set(0, rows);
     for (Index row = 0; row < rows; ++row) {
       update[row].key = static_cast<std::uint64_t>(row);
       std::memcpy(update[row].row(), values.data() + 9 * row, 9 * sizeof(T));
