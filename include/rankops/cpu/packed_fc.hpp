@@ -96,7 +96,7 @@ inline void packed_fc_forward(Cpu& cpu, const PackedFcForwardArgs& args) {
                            .b = weights->store_->slots(),
                            .bias = bias.first.data,
                            .series = {shape[0], input.stride, 0, 0, bias.stride},
-                           .cold = is_cold(args.input, args.output)};
+                           .cold = is_cold(args.input, args.output, args.gate, args.residual)};
   const Cycles cost = static_cast<Cycles>(shape[0]) * cycles_to_multiply(all.m, all.n, all.k) /
                       static_cast<Cycles>(layout.word_terms);
   const Crew crew = work.crew_for(cost);

@@ -176,12 +176,16 @@ inline constexpr Index most_packed_bands = 4;
 /// An activation takes this many vectors at once. More would leave no registers for its constants.
 inline constexpr int activated_together = 3;
 
+/// A tile of 8-bit codes on AVX2 staggers the instructions of this many words. On a Zen 3,
+/// one word at a time reached 166% of the FMA peak, two 173% and four 176%.
+inline constexpr int staggered_words = 4;
+
 /// How many terms ahead the tile prefetches B, on the processors that need it.
 inline constexpr Index terms_ahead = 8;
 
 /// From this many bytes of operands on, a call prefetches C and the terms of its next step. That
 /// gains up to a tenth, but costs about 3% where they are in the second cache already.
-inline constexpr double least_cold_bytes = 2 << 20;
+inline constexpr double least_cold_bytes = 1 << 20;
 
 /// A tile with fewer terms is over before its part of C would arrive.
 inline constexpr Index least_depth_to_prefetch = 48;

@@ -1,7 +1,8 @@
-// Several vectors as one, for a rule that is a long chain of operations.
+// The lanes of activations and of the softmax, whose rules are long chains of operations.
 #pragma once
 
 #include "rankops/cpu/detail/kernels/lanes.hpp"
+#include "rankops/ops/activation.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 
@@ -37,14 +38,16 @@ struct Abreast {
     return result;
   }
 
-  [[gnu::always_inline]] static Vector load(const Real* from) {
+  template <class S>
+  [[gnu::always_inline]] static Vector load(const S* from) {
     Vector result;
     RANKOPS_UNROLL
     for (int at = 0; at < Count; ++at) result.parts[at] = L::load(from + at * L::width);
     return result;
   }
 
-  [[gnu::always_inline]] static void store(Real* to, const Vector& value) {
+  template <class S>
+  [[gnu::always_inline]] static void store(S* to, const Vector& value) {
     RANKOPS_UNROLL
     for (int at = 0; at < Count; ++at) L::store(to + at * L::width, value.parts[at]);
   }
@@ -60,12 +63,68 @@ struct Abreast {
   }
   RANKOPS_DETAIL_ON_EACH(multiply_add)
   RANKOPS_DETAIL_ON_EACH(divide)
-  RANKOPS_DETAIL_ON_EACH(exp)
   RANKOPS_DETAIL_ON_EACH(if_positive)
+  RANKOPS_DETAIL_ON_EACH(larger)
   RANKOPS_DETAIL_ON_EACH(not_negative)
   RANKOPS_DETAIL_ON_EACH(size)
   RANKOPS_DETAIL_ON_EACH(size_up_to)
 #undef RANKOPS_DETAIL_ON_EACH
+
+  /// For no x much above 0. In float it is 2ⁿ times a polynomial of the rest, within 2·10⁻⁷ near 0,
+  /// and exactly 0 below −88. That takes half the instructions of xsimd's.
+  [[gnu::always_inline]] static Vector exp(const Vector& x) {
+    if constexpr (std::same_as<Real, float> && L::width > 1) {
+      using Ints = typename CompilerVector<std::int32_t, sizeof(typename L::Vector)>::Type;
+      using Floats = typename CompilerVector<float, sizeof(Ints)>::Type;
+      constexpr float rounder = 0x1.8p23F + 127;  // a sum with it has n + 127 in its lowest bits
+      const Vector power = larger(splat(-127), x * splat(1.44269504F));
+      const Vector rounded = power + splat(rounder);
+      const auto whole = [](Words bits) {  // -ffast-math would cancel a subtraction of floats
+        return __builtin_convertvector(Ints(bits - __builtin_bit_cast(std::uint32_t, rounder)),
+                                       Floats);
+      };
+      return polynomial<Abreast>(power - on_bits(whole, rounded), 1.0, 0.693146978, 0.240222421,
+                                 0.0555073375, 0.00967151265, 0.00132647272) *
+             on_bits([](Words bits) { return bits << 23U; }, rounded);
+    } else {
+      return each([](auto part) { return L::exp(part); }, x);
+    }
+  }
+
+ private:
+  using Words = typename CompilerVector<std::uint32_t, sizeof(typename L::Vector)>::Type;
+
+  template <class Operation>
+  [[gnu::always_inline]] static Vector on_bits(const Operation& operation, const Vector& floats) {
+    return each(
+        [&](auto part) __attribute__((always_inline)) {
+          return __builtin_bit_cast(typename L::Vector, operation(__builtin_bit_cast(Words, part)));
+        },
+        floats);
+  }
 };
+
+/// One of the widest vectors, with the same arithmetic as several abreast.
+template <class T>
+struct RuleLanes : Lanes<T> {
+  using Vector = typename Lanes<T>::Vector;
+
+  [[gnu::always_inline]] static Vector exp(Vector x) {
+    return Abreast<Lanes<T>, 1>::exp({x}).parts[0];
+  }
+};
+
+/// `in_vectors`, with several vectors abreast if the rule is a long one.
+template <class Rule, class T, class Step>
+[[gnu::always_inline]] inline void across_for_rule(Index columns, const Step& step) {
+  Index done = 0;
+  if constexpr (std::same_as<T, float> && Rule::kept == Kept::pre_activation) {
+    using Wide = Abreast<Lanes<T>, activated_together>;
+    for (; done + Wide::width <= columns; done += Wide::width) step(Wide{}, done);
+  }
+  in_vectors<RuleLanes<T>>(columns - done,
+                           [&](auto lanes, Index at)
+                               __attribute__((always_inline)) { step(lanes, done + at); });
+}
 
 }  // namespace rankops::detail

@@ -50,6 +50,15 @@ struct FirstLanes : L {
   }
 };
 
+/// Calls step(lanes, column) across a row, with vectors up to its end, so that no result depends on
+/// where in a row it lies.
+template <class L, class Step>
+[[gnu::always_inline]] inline void in_vectors(Index columns, const Step& step) {
+  Index column = 0;
+  for (; column + L::width <= columns; column += L::width) step(L{}, column);
+  if (column < columns) step(FirstLanes<L>{{}, columns - column}, column);
+}
+
 /// How many elements `across_row` loads, with masked lanes, whose cache lines are fetched too.
 template <class T>
 constexpr Index lanes_across(Index columns) {

@@ -14,6 +14,7 @@ struct Scalar : OneLane<T> {
   static constexpr int registers = vector_registers;
 
   static T total(T value) { return value; }
+  static T larger(T a, T b) { return a > b ? a : b; }
 
   /// Rounds as the vector lanes do, at every level of optimisation, so bits do not depend on
   /// layout.

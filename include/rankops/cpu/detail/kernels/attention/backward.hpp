@@ -9,8 +9,7 @@ namespace attention {
 
 template <class T>
 class Backward {
-  using L = WeightLanes<T>;
-  using Vector = typename L::Vector;
+  using L = RuleLanes<T>;
 
   // More than in the forward pass, since they are the terms of the sums for keys and values.
   static constexpr Index panel = panel_columns<FloatKernel<T>>;
@@ -169,24 +168,25 @@ class Backward {
     band_.hide(scores, block.keys, block.lanes, block.seen, band_.filler());
     if (!head_.softmax) {
       band_.hide(slopes, block.keys, block.lanes, block.seen, 0);
-      for (Index at = 0; at < end; at += L::width) {
-        const Vector score = L::load(scores + at);
-        const Vector slope = SiluRule::gradient<L>(L::load(slopes + at), score);
-        L::store(scores + at, SiluRule::value<L>(score));
-        L::store(slopes + at, slope);
-      }
+      across_for_rule<SiluRule, T>(
+          end, [=]<class W>(W lanes, Index at) __attribute__((always_inline)) {
+            const auto score = lanes.load(scores + at);
+            const auto slope = SiluRule::gradient<W>(lanes.load(slopes + at), score);
+            lanes.store(scores + at, SiluRule::value<W>(score));
+            lanes.store(slopes + at, slope);
+          });
       return;
     }
-    for (Index lane = 0; lane < block.lanes; lane += L::width) {
-      const Vector log_sum = L::load(log_sums_ + block.first + lane);
-      const Vector mean_slope = L::load(mean_slopes_ + block.first + lane);
+    across_lanes<T>(block, [&]<class W>(W /*lanes*/, Index lane) __attribute__((always_inline)) {
+      const auto log_sum = W::load(log_sums_ + block.first + lane);
+      const auto mean_slope = W::load(mean_slopes_ + block.first + lane);
       for (Index at = lane; at < end; at += block.lanes) {
         // The forward pass may have rounded a huge score lower, and a weight is at most 1.
-        const Vector weight = L::exp(-L::not_negative(log_sum - L::load(scores + at)));
-        L::store(scores + at, weight);
-        L::store(slopes + at, weight * (L::load(slopes + at) - mean_slope));
+        const auto weight = W::exp(-W::not_negative(log_sum - W::load(scores + at)));
+        W::store(scores + at, weight);
+        W::store(slopes + at, weight * (W::load(slopes + at) - mean_slope));
       }
-    }
+    });
   }
 
   const DifferentiateAttention<T>& job_;

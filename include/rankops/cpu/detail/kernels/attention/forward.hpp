@@ -9,7 +9,7 @@ namespace attention {
 
 template <class T>
 class Forward {
-  using L = WeightLanes<T>;
+  using L = RuleLanes<T>;
   using Vector = typename L::Vector;
   static constexpr Index block_queries = panel_columns<FloatKernel<T>>;
   static_assert(band_queries % block_queries == 0 && block_queries <= block_keys);
@@ -19,7 +19,6 @@ class Forward {
       : job_(job),
         head_(job.head),
         count_(job.end - job.begin),
-        output_(job.output.from(job.begin, 0)),
         band_(job.head, count_, job.scratch) {}
 
   void run() {
@@ -29,7 +28,10 @@ class Forward {
       L::store(sums_ + lane, L::splat(0));
     }
     head_.has_a_lone_query() ? attend_alone() : attend_in_blocks();
+    const T one = 1;
     if (head_.softmax) normalise();
+    scale_rows(to_read(output_), head_.softmax ? band_.slopes : &one, head_.softmax ? 1 : 0,
+               job_.output.from(job_.begin, 0), count_, head_.value_width);
   }
 
  private:
@@ -60,28 +62,28 @@ class Forward {
     T* const end = scores + block.keys * block.lanes;
     band_.hide(scores, block.keys, block.lanes, block.seen, band_.filler());
     if (!head_.softmax) return apply_silu(scores, end);
-    for (Index lane = 0; lane < block.lanes; lane += L::width) {
+    across_lanes<T>(block, [&]<class W>(W /*lanes*/, Index lane) __attribute__((always_inline)) {
       const Index own = block.first + lane;
-      const Vector before = L::load(largest_ + own);
-      Vector largest = before;
+      const auto before = W::load(largest_ + own);
+      auto largest = before;
       for (const T* at = scores; at != end; at += block.lanes)
-        largest = L::larger(L::load(at + lane), largest);
-      const Vector factor = L::exp(before - largest);
-      Vector sum = L::splat(0);
+        largest = W::larger(W::load(at + lane), largest);
+      auto sum = W::splat(0);
       for (T* at = scores; at != end; at += block.lanes) {
-        const Vector weight = L::exp(L::load(at + lane) - largest);
-        L::store(at + lane, weight);
-        sum += weight;
+        const auto weight = W::exp(W::load(at + lane) - largest);
+        W::store(at + lane, weight);
+        sum = sum + weight;
       }
-      L::store(largest_ + own, largest);
-      L::store(sums_ + own, L::multiply_add(L::load(sums_ + own), factor, sum));
-      L::store(band_.slopes + lane, factor);
-    }
+      const auto factor = W::exp(before - largest);
+      W::store(largest_ + own, largest);
+      W::store(sums_ + own, W::multiply_add(W::load(sums_ + own), factor, sum));
+      W::store(band_.slopes + lane, factor);
+    });
     if (rescales) scale_outputs(block.first, block.queries, band_.slopes);
   }
 
-  [[gnu::noinline]] static void apply_silu(T* scores, const T* end) {
-    for (; scores < end; scores += L::width) L::store(scores, SiluRule::value<L>(L::load(scores)));
+  static void apply_silu(T* scores, const T* end) {
+    activate<T>(Activation::silu, {scores}, 1, round_up(end - scores, L::width));
   }
 
   void scale_outputs(Index first, Index count, const T* factors) const {
@@ -173,14 +175,14 @@ class Forward {
     *largest_ = largest;
   }
 
-  // A sum is 0 if the query saw no key, and else at least 1.
+  // Leaves each query's factor in `slopes`. A sum is 0 if the query saw no key, and else at
+  // least 1.
   void normalise() const {
     for (Index lane = 0; lane < count_; lane += L::width) {
       const Vector sum = L::larger(L::splat(1), L::load(sums_ + lane));
       L::store(sums_ + lane, sum);
       L::store(band_.slopes + lane, L::divide(L::splat(1), sum));
     }
-    scale_outputs(0, count_, band_.slopes);
     for (Index at = 0; job_.log_sums.data != nullptr && at < count_; ++at) {
       const T log = sizeof(T) == 4 ? __builtin_logf(static_cast<float>(sums_[at]))
                                    : static_cast<T>(__builtin_log(sums_[at]));
@@ -191,8 +193,9 @@ class Forward {
   const Attend<T>& job_;
   const AttendedHead<T>& head_;
   Index count_;
-  AdjacentRows<T> output_;
   Band<T> band_;
+  // The outputs so far. In their own place they would lie beside those of another thread's head.
+  AdjacentRows<T> output_ = band_.grads.rows;
   T* largest_ = band_.notes[0];
   T* sums_ = band_.notes[1];
 };

@@ -10,42 +10,6 @@
 
 namespace rankops::detail::inline RANKOPS_ISA::attention {
 
-/// The widest lanes, with an exponential that takes no argument much above 0.
-template <class T>
-struct WeightLanes : Lanes<T> {
-  using Vector = typename Lanes<T>::Vector;
-
-  /// `b` if one of them is NaN.
-  [[gnu::always_inline]] static Vector larger(Vector a, Vector b) {
-    const auto left = __builtin_bit_cast(Raw, a);
-    const auto right = __builtin_bit_cast(Raw, b);
-    return __builtin_bit_cast(Vector, left > right ? left : right);
-  }
-
-  /// In float it is 2ⁿ times a polynomial of the rest, within 2·10⁻⁷ near 0, and exactly 0 below
-  /// −88. That takes half the instructions of xsimd's.
-  [[gnu::always_inline]] static Vector exp(Vector x) {
-    using L = Lanes<T>;
-    if constexpr (std::same_as<T, float> && L::width > 1) {
-      using Ints = typename CompilerVector<std::int32_t, sizeof(Vector)>::Type;
-      using Words = typename CompilerVector<std::uint32_t, sizeof(Vector)>::Type;
-      constexpr float rounder = 0x1.8p23F + 127;  // a sum with it has n + 127 in its lowest bits
-      const Vector power = larger(L::splat(-127), x * L::splat(1.44269504F));
-      const auto bits = __builtin_bit_cast(Words, power + L::splat(rounder));
-      const auto n =
-          __builtin_convertvector(Ints(bits - __builtin_bit_cast(std::uint32_t, rounder)), Raw);
-      return __builtin_bit_cast(Vector, bits << 23U) *
-             polynomial<L>(power - __builtin_bit_cast(Vector, n), 1.0, 0.693146978, 0.240222421,
-                           0.0555073375, 0.00967151265, 0.00132647272);
-    } else {
-      return L::exp(x);
-    }
-  }
-
- private:
-  using Raw = typename CompilerVector<T, sizeof(Vector)>::Type;
-};
-
 template <class T>
 inline constexpr T hidden_score = -std::numeric_limits<T>::infinity();
 
@@ -156,7 +120,7 @@ struct BandRows {
 template <class T>
 class Band {
  public:
-  using L = WeightLanes<T>;
+  using L = RuleLanes<T>;
 
   /// For at most so many `count` queries at a time.
   Band(const AttendedHead<T>& head, Index count, T* scratch) : head_(head) {
@@ -248,7 +212,7 @@ class Band {
 
   mutable Lookahead ahead[2];  // for the products over widths, and those over keys
   BandRows<T> queries;         // times the scale
-  BandRows<T> grads;           // of the outputs
+  BandRows<T> grads;           // of the outputs, or in a forward pass the outputs
   AdjacentRows<const T> keys;
   AdjacentRows<const T> values;
   T* scores;    // [keys, lanes] of one block, which become weights
@@ -270,6 +234,16 @@ struct PairBlock {
   Index keys;
   Index seen;  // the first query sees so many of the keys, and each later one sees one more
 };
+
+/// Calls step(vectors abreast, their first lane) across a block's lanes.
+template <class T, class Step>
+[[gnu::always_inline]] inline void across_lanes(const PairBlock& block, const Step& step) {
+  constexpr int most = std::same_as<T, float> ? widest_tile<FloatKernel<T>> : 1;
+  using Wide = Abreast<Lanes<T>, most>;
+  Index lane = 0;
+  for (; lane + Wide::width <= block.lanes; lane += Wide::width) step(Wide{}, lane);
+  for (; lane < block.lanes; lane += Lanes<T>::width) step(RuleLanes<T>{}, lane);
+}
 
 /// Calls visit(block) for the blocks of the queries [begin, end) that see some of the history's
 /// keys [key, key + count).

@@ -60,31 +60,34 @@ struct Bf16Lanes : Simd<float> {
 //   Left, Factor              a word of A in memory, and as `splat` gives it to `dot`
 //   zero_point                what is added to each code of B
 //   spare_registers           how many `dot` needs beside its sums and a row of B
-//   store_codes(to, codes)    writes a vector of A's codes as words
-//   excess(codes)             how much more than the product `dot` adds for each code of A
+//   store_codes(to, codes)    writes four vectors of A's codes as words. The lanes of its result
+//   add
+//                             up to how much more than the products `dot` will add for them.
 
 /// For the kinds whose words of A are just the codes.
+template <int ZeroPoint>
 struct PlainCodes {
   using Left = std::int32_t;
-  static constexpr int zero_point = 0;
+  static constexpr int zero_point = ZeroPoint;
 
-  [[gnu::always_inline]] static Int32s excess(Int32s /*codes*/) { return Int32s{}; }
-
-  [[gnu::always_inline]] static void store_codes(std::byte* to, Int32s codes) {
-    using Bytes = CompilerVector<std::int8_t, sizeof codes / 4>::Type;
-    const auto bytes = __builtin_convertvector(codes, Bytes);
-    __builtin_memcpy(to, &bytes, sizeof bytes);
+  [[gnu::always_inline]] static Int32s store_codes(std::byte* to, const Int32s (&codes)[4]) {
+    using Bytes = CompilerVector<std::int8_t, sizeof(Int32s) / 4>::Type;
+    RANKOPS_UNROLL
+    for (std::size_t at = 0; at < 4; ++at) {
+      const auto bytes = __builtin_convertvector(codes[at], Bytes);
+      __builtin_memcpy(to + at * sizeof bytes, &bytes, sizeof bytes);
+    }
+    return (codes[0] + codes[1] + codes[2] + codes[3]) * zero_point;
   }
 };
 
 #if defined(RANKOPS_DETAIL_SIMD) && defined(__AVX512VNNI__)
 
-struct ByteLanes : PlainCodes {
+/// VPDPBUSD takes one factor as unsigned.
+struct ByteLanes : PlainCodes<128> {
   using Factor = __m512i;
-  static constexpr int zero_point = 128;  // VPDPBUSD takes one factor as unsigned
   static constexpr int spare_registers = 1;
 
-  [[gnu::always_inline]] static Int32s excess(Int32s codes) { return codes * zero_point; }
   [[gnu::always_inline]] static Factor splat(Left word) { return _mm512_set1_epi32(word); }
 
   [[gnu::always_inline]] static Int32s dot(Int32s sums, Factor a, Int32s b) {
@@ -96,7 +99,7 @@ struct ByteLanes : PlainCodes {
 
 /// VPMADDUBSW takes one factor as unsigned, and saturates each sum of two products. That cannot
 /// happen if A lends its signs to B, as both factors are then at most 127.
-struct ByteLanes : PlainCodes {
+struct ByteLanes : PlainCodes<0> {
   struct Factor {
     __m512i sizes;
     __mmask64 negative;
@@ -133,23 +136,40 @@ struct ByteLanes {
   static constexpr int zero_point = 0;
   static constexpr int spare_registers = 4;
 
-  [[gnu::always_inline]] static Int32s excess(Int32s codes) { return codes & (codes >> 31); }
-
-  [[gnu::always_inline]] static void store_codes(std::byte* to, Int32s codes) {
-    const __m256i halves =
-        _mm256_packs_epi32(__m256i(codes >> 31), _mm256_abs_epi32(__m256i(codes)));
-    const __m256i words = _mm256_permute4x64_epi64(_mm256_packs_epi16(halves, halves), 0b1000);
-    __builtin_memcpy(to, &words, 2 * sizeof(Left));
+  [[gnu::always_inline]] static Int32s store_codes(std::byte* to, const Int32s (&codes)[4]) {
+    const __m256i bytes = _mm256_permutevar8x32_epi32(
+        _mm256_packs_epi16(_mm256_packs_epi32(__m256i(codes[0]), __m256i(codes[1])),
+                           _mm256_packs_epi32(__m256i(codes[2]), __m256i(codes[3]))),
+        _mm256_setr_epi32(0, 4, 2, 6, 1, 5, 3, 7));  // the order that unpacking undoes
+    const __m256i signs = _mm256_cmpgt_epi8(__m256i{}, bytes);
+    const __m256i sizes = _mm256_abs_epi8(bytes);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_unpacklo_epi32(signs, sizes));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to) + 1, _mm256_unpackhi_epi32(signs, sizes));
+    return -Int32s(_mm256_sad_epu8(signs & sizes, __m256i{}));
   }
 
   [[gnu::always_inline]] static Factor splat(const Left& word) {
-    return {_mm256_set1_epi32(word.signs), _mm256_set1_epi32(word.sizes)};
+    // GCC would take an integer through a general register, at the cost of two shuffles.
+    const auto* const both = reinterpret_cast<const float*>(&word);
+    return {__m256i(_mm256_broadcast_ss(both)), __m256i(_mm256_broadcast_ss(both + 1))};
   }
 
   [[gnu::always_inline]] static Int32s dot(Int32s sums, Factor a, Int32s b) {
-    const __m256i pairs = _mm256_maddubs_epi16(a.sizes, __m256i(b) ^ a.signs);
-    sums += Int32s(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-    asm("" : "+x"(sums));  // or the compiler regroups these additions, and runs out of registers
+    return end_dot(sums, begin_dot(a, b));
+  }
+
+  // The two halves of `dot`. The empty statements keep them in the order in which a tile calls
+  // them: the compiler would regroup the additions, and run out of registers.
+
+  [[gnu::always_inline]] static Int32s begin_dot(Factor a, Int32s b) {
+    auto pairs = Int32s(_mm256_maddubs_epi16(a.sizes, __m256i(b) ^ a.signs));
+    asm volatile("" : "+x"(pairs));
+    return pairs;
+  }
+
+  [[gnu::always_inline]] static Int32s end_dot(Int32s sums, Int32s pairs) {
+    sums += Int32s(_mm256_madd_epi16(__m256i(pairs), _mm256_set1_epi16(1)));
+    asm volatile("" : "+x"(sums));
     return sums;
   }
 };
@@ -157,7 +177,7 @@ struct ByteLanes {
 #else
 
 /// Plain code, in which the sum of two products fits 16 bits.
-struct ByteLanes : PlainCodes {
+struct ByteLanes : PlainCodes<0> {
   using Int16s = CompilerVector<std::int16_t, sizeof(Int32s)>::Type;
   using Factor = Int16s;
   static constexpr int spare_registers = 7;

@@ -58,13 +58,19 @@ struct Simd {
   [[gnu::always_inline]] static Vector if_positive(Vector value, Vector then, Vector otherwise) {
     return xsimd::select(value > splat(0), then, otherwise);
   }
-  [[gnu::always_inline]] static Vector not_negative(Vector value) {
+
+  /// `b` where one of them is NaN.
+  [[gnu::always_inline]] static Vector larger(Vector a, Vector b) {
 #if defined(__AVX__) && !defined(__AVX512F__)
-    // GCC would compare and mask. With a NaN, this gives its second operand.
-    if constexpr (std::same_as<T, float>) return _mm256_max_ps(_mm256_setzero_ps(), value);
+    if constexpr (std::same_as<T, float>)
+      return _mm256_max_ps(a, b);  // GCC would compare and blend
 #endif
-    const auto raw = __builtin_bit_cast(Raw, value.data);
-    return from_raw(raw < 0 ? Raw{} : raw);
+    const auto left = __builtin_bit_cast(Raw, a.data);
+    const auto right = __builtin_bit_cast(Raw, b.data);
+    return from_raw(left > right ? left : right);
+  }
+  [[gnu::always_inline]] static Vector not_negative(Vector value) {
+    return larger(splat(0), value);
   }
   [[gnu::always_inline]] static Vector size(Vector value) { return xsimd::abs(value); }
 

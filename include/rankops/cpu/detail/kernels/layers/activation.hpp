@@ -2,8 +2,6 @@
 #pragma once
 
 #include "rankops/cpu/detail/kernels/abreast.hpp"
-#include "rankops/cpu/detail/kernels/attention/pieces.hpp"
-#include "rankops/cpu/detail/kernels/products/ending.hpp"
 #include "rankops/ops/gated_activation.hpp"
 
 namespace rankops::detail {
@@ -33,20 +31,6 @@ struct GateGradients {
 };
 
 inline namespace RANKOPS_ISA {
-
-/// Calls step(lanes, column) across a row, with several vectors abreast if the rule is a long one.
-/// No rule takes the exponential of a positive number, so attention's quicker one serves.
-template <class Rule, class T, class Step>
-[[gnu::always_inline]] inline void across_for_rule(Index columns, const Step& step) {
-  using L = attention::WeightLanes<T>;
-  Index done = 0;
-  if constexpr (std::same_as<T, float> && Rule::kept == Kept::pre_activation) {
-    using Wide = Abreast<L, activated_together>;
-    for (; done + Wide::width <= columns; done += Wide::width) step(Wide{}, done);
-  }
-  in_vectors<L>(columns - done, [&](auto lanes, Index at)
-                                    __attribute__((always_inline)) { step(lanes, done + at); });
-}
 
 template <class T>
 void execute(const GateRows<T>& job) {

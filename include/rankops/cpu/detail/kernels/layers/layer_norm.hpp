@@ -1,7 +1,7 @@
 // Both passes of a norm, on a band of rows.
 #pragma once
 
-#include "rankops/cpu/detail/kernels/products/ending.hpp"
+#include "rankops/cpu/detail/kernels/products/squares.hpp"
 #include "rankops/ops/layer_norm.hpp"
 
 namespace rankops::detail {
@@ -76,30 +76,34 @@ template <int Rows, class T>
   }
 }
 
-/// A band's last pass fetches the rows that follow it, which the next band is likely to have.
-/// Prefetching costs a twentieth on tensors that the cache holds, and gains a quarter on others.
-template <class T>
-class NextBand {
- public:
-  [[gnu::always_inline]] NextBand(const NormInput<T>& x, Index row)
-      : input_(address_of(x.input, row + x.rows)),
-        residual_(address_of(x.residual, row + x.rows)) {}
+/// A band's last pass fetches the rows that follow it, which the next band is likely to have. That
+/// gains a quarter on tensors that the cache does not hold.
+template <int Rows, class T>
+[[gnu::always_inline]] inline void prefetch_next_band(const NormInput<T>& x, Index first,
+                                                      Index column) {
+  const auto prefetch = [&](const Matrix<const T>& rows) __attribute__((always_inline)) {
+    const auto later = to_size((first + x.rows) * rows.row_stride * bytes_of<T>);  // maybe too far
+    prefetch_share<Rows>(
+        reinterpret_cast<const T*>(reinterpret_cast<std::uintptr_t>(rows.data) + later), column);
+  };
+  prefetch(x.input);
+  prefetch(x.residual);
+}
 
-  [[gnu::always_inline]] void prefetch(Index column) const {
-    prefetch_past(input_, column * bytes_of<T>);
-    prefetch_past(residual_, column * bytes_of<T>);
+/// to[row] = the sum of the lanes of vectors[row], in an order that does not depend on `Rows`.
+template <int Rows, class T>
+[[gnu::always_inline]] inline void store_totals(const typename Lanes<T>::Vector (&vectors)[Rows],
+                                                T* to) {
+  constexpr int side = Squares<T>::side;
+  RANKOPS_UNROLL
+  for (int first = 0; first < Rows; first += side) {
+    typename Lanes<T>::Vector some[side];
+    RANKOPS_UNROLL
+    for (int at = 0; at < side; ++at) some[at] = vectors[(first + at) % Rows];
+    const auto totals = Squares<T>::totals(some);
+    __builtin_memcpy(to + first, &totals, lesser(side, Rows) * sizeof(T));
   }
-
- private:
-  /// The row may lie past the tensor's end.
-  [[gnu::always_inline]] static const void* address_of(const Matrix<const T>& rows, Index row) {
-    return reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(rows.data) +
-                                         to_size(row * rows.row_stride * bytes_of<T>));
-  }
-
-  const void* input_;
-  const void* residual_;
-};
+}
 
 /// The first two passes over a band, which measure its rows. Each row has its own sums, so its bits
 /// are those that it would have alone.
@@ -143,9 +147,8 @@ class MeasuredRows {
       }
     });
     RANKOPS_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-      centres_[first + row] = L::total(totals[row]) * x.settings.share_of_mean;
-    }
+    for (int row = 0; row < Rows; ++row) totals[row] *= L::splat(x.settings.share_of_mean);
+    store_totals(totals, centres_ + first);
   }
 
   template <int Rows>
@@ -167,11 +170,8 @@ class MeasuredRows {
         squares[row] = L::multiply_add(distance, distance, squares[row]);
       }
     });
-    RANKOPS_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-      distances_[first + row] = L::total(distances[row]);
-      squares_[first + row] = L::total(squares[row]);
-    }
+    store_totals(distances, distances_ + first);
+    store_totals(squares, squares_ + first);
   }
 
   T centres_[most_normalised_rows];
@@ -186,18 +186,23 @@ void execute(const NormaliseRows<T>& shared_job) {
   using L = Lanes<T>;
   const MeasuredRows<T> norms(shared_job.x, {shared_job.output.data, shared_job.output.row_stride});
   const NormaliseRows<T> job = shared_job;
-  for (Index row = 0; row < job.x.rows; ++row) {
-    const RowNorm<L> norm = norms[row];
-    const T* const sum = job.x.sum.at(row);
-    T* const output = job.output.at(row);
-    const NextBand<T> next(job.x, row);
+  in_groups(job.x.rows, [&]<int Rows>(Index first) __attribute__((always_inline)) {
+    const Matrix<T> sum = job.x.sum.from(first, 0);
+    const Matrix<T> output = job.output.from(first, 0);
+    RowNorm<L> own[Rows];
+    RANKOPS_UNROLL
+    for (int row = 0; row < Rows; ++row) own[row] = norms[first + row];
     in_vectors<L>(job.x.settings.width, [&](auto lanes, Index at) __attribute__((always_inline)) {
-      next.prefetch(at);
-      lanes.store(output + at,
-                  L::multiply_add(norm(lanes.load(sum + at)), lanes.load(job.weight + at),
-                                  lanes.load(job.bias + at)));
+      prefetch_next_band<Rows>(job.x, first, at);
+      const auto weight = lanes.load(job.weight + at);
+      const auto bias = lanes.load(job.bias + at);
+      RANKOPS_UNROLL
+      for (int row = 0; row < Rows; ++row) {
+        lanes.store(output.at(row) + at,
+                    L::multiply_add(own[row](lanes.load(sum.at(row) + at)), weight, bias));
+      }
     });
-  }
+  });
 }
 
 /// The third pass over a group. It normalises `x.sum` in place, adds to the gradients of weight and
@@ -232,11 +237,8 @@ void sum_gradients(const NormGradients<T>& shared_job, const MeasuredRows<T>& no
     lanes.store(job.grad_weight + at, grad_weight);
     lanes.store(job.grad_bias + at, grad_bias);
   });
-  RANKOPS_UNROLL
-  for (int row = 0; row < Rows; ++row) {
-    sums_of_g[first + row] = L::total(of_g[row]);
-    sums_of_gn[first + row] = L::total(of_gn[row]);
-  }
+  store_totals(of_g, sums_of_g + first);
+  store_totals(of_gn, sums_of_gn + first);
 }
 
 template <class T>
@@ -255,9 +257,8 @@ void execute(const NormGradients<T>& shared_job) {
     const T* const normal = job.x.sum.at(row);
     const T* const grad_output = job.grad_output.at(row);
     T* const grad_input = job.grad_input.at(row);
-    const NextBand<T> next(job.x, row);
     in_vectors<L>(job.x.settings.width, [&](auto lanes, Index at) __attribute__((always_inline)) {
-      next.prefetch(at);
+      prefetch_next_band<1>(job.x, row, at);
       lanes.store(grad_input + at, gradient(lanes.load(grad_output + at),
                                             lanes.load(job.weight + at), lanes.load(normal + at)));
     });

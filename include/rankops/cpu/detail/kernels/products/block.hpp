@@ -83,7 +83,7 @@ class Block : public Operands<K> {
       tiles += ceil_div(run.end - run.begin, run.vectors * L::width) *
                (rows / tallest_tile<K>(static_cast<int>(run.vectors)));
     }
-    if (next.spread_over(tiles)) this->lookahead = &next;
+    this->lookahead = next.spread_over(tiles) ? &next : nullptr;
   }
 
   /// Takes the rows of A in bands that stay in cache from one run to the next.
@@ -94,7 +94,22 @@ class Block : public Operands<K> {
     }
   }
 
-  /// The same for a series of products, of which the operands are the first.
+  /// Multiplies a band's last terms, and ends its sums. The tiles prefetch what the ending needs.
+  template <class Lanes, class S>
+  [[gnu::always_inline]] void multiply_and_end(Index rows, const Finisher<Lanes, S>& finish,
+                                               const Destination<S>& to, bool cold) {
+    const Finish<S> sums{rows, columns_, this->c, to};
+    Lookahead operands;
+    if (cold) {
+      finish.list_operands(sums, operands);
+      look_ahead(operands, rows);
+    }
+    multiply(rows);
+    this->lookahead = nullptr;
+    finish(sums);
+  }
+
+  /// `multiply` for a series of products, of which the operands are the first.
   void multiply_series(Index rows) const {
     for (const Run& run : *this) {
       const Index width = run.vectors * L::width;

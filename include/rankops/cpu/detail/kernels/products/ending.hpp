@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rankops/cpu/detail/kernels/abreast.hpp"
-#include "rankops/ops/activation.hpp"
+#include "rankops/cpu/detail/kernels/products/lookahead.hpp"
 
 namespace rankops::detail {
 
@@ -87,34 +87,18 @@ struct Store {
   }
 };
 
-/// Calls step(lanes, column) across a row, with vectors up to its end, so that no result depends on
-/// where in a row it lies.
-template <class L, class Step>
-[[gnu::always_inline]] inline void in_vectors(Index columns, const Step& step) {
-  Index column = 0;
-  for (; column + L::width <= columns; column += L::width) step(L{}, column);
-  if (column < columns) step(FirstLanes<L>{{}, columns - column}, column);
-}
-
 template <class T>
 [[gnu::noinline]] void activate(Activation activation, AdjacentRows<T> sums, Index rows,
                                 Index columns) {
-  using L = Lanes<T>;
   const bool one_run = sums.is_one_run(columns);
   with_rule(activation, [=]<class Rule>(Rule) {
     if constexpr (Rule::kept != Kept::nothing) {
       for (Index row = 0; row < (one_run ? 1 : rows); ++row) {
-        T* own = sums[row];
-        Index left = one_run ? rows * columns : columns;
-        if constexpr (std::same_as<T, float>) {
-          using Wide = Abreast<L, activated_together>;
-          for (; left >= Wide::width; left -= Wide::width, own += Wide::width) {
-            Wide::store(own, Rule::template value<Wide>(Wide::load(own)));
-          }
-        }
-        in_vectors<L>(left, [own](auto lanes, Index at) __attribute__((always_inline)) {
-          lanes.store(own + at, Rule::template value<L>(lanes.load(own + at)));
-        });
+        across_for_rule<Rule, T>(
+            one_run ? rows * columns : columns,
+            [own = sums[row]]<class L>(L lanes, Index at) __attribute__((always_inline)) {
+              lanes.store(own + at, Rule::template value<L>(lanes.load(own + at)));
+            });
       }
     }
   });
@@ -144,6 +128,20 @@ class Finisher {
 
   Store store(bool accumulate, bool last_terms) const {
     return {accumulate, rectify_ && last_terms};
+  }
+
+  /// Lists the memory beside the sums that ending a block will touch, for its tiles to prefetch.
+  static void list_operands(const Finish<S>& block, Lookahead& list) {
+    const Destination<S>& to = block.destination;
+    const auto add = [&]<class E>(const Matrices<E>& all) {
+      if (!all.present() || all.first.column_stride != 1 || list.is_full()) return;
+      const Matrix<E> own = all[to.matrix].from(to.row, to.column);
+      list.add<S>({own.data, own.row_stride}, block.rows, block.columns);
+    };
+    add(to.ending->pre_activation);
+    add(to.ending->gate);
+    add(to.ending->residual);
+    add(to.ending->output);
   }
 
   [[gnu::always_inline]] void operator()(const Finish<S>& block) const {
@@ -189,15 +187,16 @@ class Finisher {
                       const Finish<S>& block) {
     const bool adjacent = gate.column_stride == 1 && residual.column_stride == 1;
     for (Index row = 0; row < block.rows; ++row) {
-      T* const sums = block.sums[row];
-      across_row<T>(block.columns, adjacent, [&]<class Any>(Any lanes, Index at) {
+      const auto step = [=, sums = block.sums[row]]<class Any>(
+                            Any lanes, Index at) __attribute__((always_inline)) {
         const auto load_or = [&](const Matrix<const S>& from, T absent) {
           return from.data != nullptr ? lanes.load(element<Any>(from, row, at))
                                       : Any::splat(absent);
         };
         lanes.store(sums + at, Any::multiply_add(lanes.load(sums + at), load_or(gate, 1),
                                                  load_or(residual, -T{0})));
-      });
+      };
+      across_row<T>(block.columns, adjacent, step);
     }
   }
 
@@ -209,7 +208,6 @@ class Finisher {
 
 template <class S>
 void execute(const DifferentiateRows<S>& shared_job) {
-  using L = Lanes<Computed<S>>;
   const DifferentiateRows<S> job = shared_job;
   const bool one_run = job.grad.is_one_run(job.columns) && job.kept.is_one_run(job.columns);
   with_rule(job.activation, [=]<class Rule>(Rule) {
@@ -218,11 +216,12 @@ void execute(const DifferentiateRows<S>& shared_job) {
         const S* const grad = job.grad[row];
         const S* const kept = job.kept[row];
         S* const target = job.target + row * job.columns;
-        in_vectors<L>(one_run ? job.rows * job.columns : job.columns,
-                      [=](auto lanes, Index at) __attribute__((always_inline)) {
-                        lanes.store(target + at, Rule::template gradient<L>(lanes.load(grad + at),
-                                                                            lanes.load(kept + at)));
-                      });
+        across_for_rule<Rule, Computed<S>>(
+            one_run ? job.rows * job.columns : job.columns,
+            [=]<class L>(L lanes, Index at) __attribute__((always_inline)) {
+              lanes.store(target + at,
+                          Rule::template gradient<L>(lanes.load(grad + at), lanes.load(kept + at)));
+            });
       }
     }
   });

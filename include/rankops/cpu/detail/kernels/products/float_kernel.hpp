@@ -17,9 +17,14 @@ concept ProductKernel =
       { K::dot(sums, K::splat(a), K::load(b)) } -> std::same_as<typename K::Sums>;
     };
 
-/// How many vectors wide K's widest tile is. A panel of B is as wide as its tile.
+/// Its `dot` is a chain of several instructions, and also comes in two halves.
+template <class K>
+concept DotsInHalves = requires { &K::begin_dot, &K::end_dot; };
+
+/// How many vectors wide K's widest tile is. A panel of B is as wide as its tile. Dots in halves
+/// read B from memory, so their tile is the one with the fewest broadcasts.
 template <ProductKernel K>
-inline constexpr int widest_tile = K::L::registers == 32 ? 4 : 3;
+inline constexpr int widest_tile = K::L::registers == 32 || DotsInHalves<K> ? 4 : 3;
 
 template <ProductKernel K>
 inline constexpr Index panel_columns = widest_tile<K> * K::L::width;

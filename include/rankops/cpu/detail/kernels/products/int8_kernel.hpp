@@ -13,26 +13,18 @@ inline constexpr int largest_code = 127;
 inline namespace RANKOPS_ISA {
 
 /// A word is four codes. The sums are integers, which the tile scales at its end.
-struct Int8Kernel {
+struct Int8Kernel : ByteLanes {
   using L = Lanes<float>;
-  using Left = ByteLanes::Left;
   using Right = std::int32_t;
   using Sums = Int32s;
   static constexpr Index terms = 4;
-  static constexpr int spare_registers = ByteLanes::spare_registers;
 
-  [[gnu::always_inline]] static ByteLanes::Factor splat(const Left* word) {
-    return ByteLanes::splat(*word);
-  }
+  [[gnu::always_inline]] static Factor splat(const Left* word) { return ByteLanes::splat(*word); }
 
   [[gnu::always_inline]] static Sums load(const Right* words) {
     Sums loaded;
     __builtin_memcpy(&loaded, words, sizeof loaded);
     return loaded;
-  }
-
-  [[gnu::always_inline]] static Sums dot(Sums sums, ByteLanes::Factor a, Sums b) {
-    return ByteLanes::dot(sums, a, b);
   }
 
   [[gnu::always_inline]] static L::Vector as_floats(Sums sums) {
@@ -59,12 +51,40 @@ template <class Ints, class Combine>
   }
 }
 
+using FourVectors = Lanes<float>::Vector[4];
+
+/// Calls step(four vectors, their first column) across a row. Zeros fill the last ones.
+template <class Step>
+[[gnu::always_inline]] inline void in_fours(const float* row, Index terms, const Step& step) {
+  using L = Lanes<float>;
+  FourVectors values;
+  Index at = 0;
+  for (; at + 4 * L::width <= terms; at += 4 * L::width) {
+    RANKOPS_UNROLL
+    for (int v = 0; v < 4; ++v) values[v] = L::load(row + at + v * L::width);
+    step(values, at);
+  }
+  if (at == terms) return;
+  RANKOPS_UNROLL
+  for (int v = 0; v < 4; ++v) {
+    const Index left = terms - at - v * L::width;
+    values[v] = left >= L::width ? L::load(row + terms - left)
+                : left > 0       ? L::load_first(row + terms - left, left)
+                                 : L::splat(0);
+  }
+  step(values, at);
+}
+
 /// The largest |value| of a row, and NaN if it has one. Their bits are ordered so.
 [[gnu::always_inline]] inline float largest_size(const float* row, Index terms) {
   const auto larger = [](auto a, auto b) __attribute__((always_inline)) { return a > b ? a : b; };
+  const auto size = [](auto values) __attribute__((always_inline)) {
+    return __builtin_bit_cast(Int32s, values) & 0x7FFF'FFFF;
+  };
   Int32s sizes{};
-  in_vectors<Lanes<float>>(terms, [&](auto lanes, Index at) __attribute__((always_inline)) {
-    sizes = larger(sizes, __builtin_bit_cast(Int32s, lanes.load(row + at)) & 0x7FFF'FFFF);
+  in_fours(row, terms, [&](const FourVectors& values, Index) __attribute__((always_inline)) {
+    sizes = larger(sizes, larger(larger(size(values[0]), size(values[1])),
+                                 larger(size(values[2]), size(values[3]))));
   });
   return __builtin_bit_cast(float, fold_lanes(sizes, larger));
 }
@@ -110,15 +130,16 @@ class RowCoder {
   return total_of(sums);
 }
 
-/// Writes each row as whole vectors of words, and its scale. For each block of `most_exact_terms`,
-/// `starts` gets the value from which each row's sums must start.
+/// Writes each row as words, in whole fours of vectors, and its scale. For each block of
+/// `most_exact_terms`, `starts` gets the value from which each row's sums must start.
 template <std::same_as<Int8Kernel> K>
 void quantize_inputs(const AdjacentRows<const float> from, Index rows, Index terms,
                      const AdjacentRows<typename K::Left> to, float* scales, std::int32_t* starts) {
-  using L = typename K::L;
-  // All the largest values come first, so that the rows do not wait for each other's.
-  for (Index row = 0; row < rows; ++row) scales[row] = largest_size(from[row], terms);
-  for (Index row = 0; row < rows; ++row) {
+  // A group's largest values come first, so that its rows do not wait for each other's.
+  const Index group = greater(first_cache_room<float> / 2 / greater(terms, 1), 1);
+  for (Index row = 0, measured = 0; row < rows; ++row) {
+    const Index group_end = row == measured ? lesser(row + group, rows) : measured;
+    for (; measured < group_end; ++measured) scales[measured] = largest_size(from[measured], terms);
     const RowCoder coder(scales[row]);
     scales[row] = coder.scale();
     for (Index first = 0, block = 0; block == 0 || first < terms;
@@ -127,16 +148,14 @@ void quantize_inputs(const AdjacentRows<const float> from, Index rows, Index ter
       const float* const values = from[row] + first;
       auto* const bytes = reinterpret_cast<std::byte*>(to[row] + first / K::terms);
       Int32s excess{};
-      const auto put = [&](Index at, typename L::Vector value) __attribute__((always_inline)) {
-        const Int32s codes = coder(value);
-        ByteLanes::store_codes(bytes + to_size(at) * sizeof(typename K::Left) / K::terms, codes);
-        excess += ByteLanes::excess(codes);
+      const auto put = [&](const FourVectors& four, Index at) __attribute__((always_inline)) {
+        const Int32s codes[] = {coder(four[0]), coder(four[1]), coder(four[2]), coder(four[3])};
+        excess += K::store_codes(bytes + to_size(at) * sizeof(typename K::Left) / K::terms, codes);
       };
-      const Index read = coder.is_finite() ? count : 0;
-      in_vectors<L>(read, [&](auto lanes, Index at)
-                              __attribute__((always_inline)) { put(at, lanes.load(values + at)); });
-      for (Index at = round_up(read, L::width); at < round_up(count, K::terms); at += L::width) {
-        put(at, L::splat(0));
+      if (coder.is_finite()) {
+        in_fours(values, count, put);
+      } else {
+        __builtin_memset(bytes, 0, to_size(ceil_div(count, K::terms)) * sizeof(typename K::Left));
       }
       starts[block * rows + row] = -total_of(excess);
     }

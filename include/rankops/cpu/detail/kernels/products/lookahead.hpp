@@ -31,6 +31,8 @@ class Lookahead {
     pieces_ += operand.count * ceil_div(operand.bytes, piece);
   }
 
+  bool is_full() const { return count_ == 2; }
+
   /// Spreads the operands evenly over so many calls of `step`. Returns whether there is any work.
   bool spread_over(Index steps) {
     pieces_ = steps == 0 ? 0 : lesser(ceil_div(pieces_, steps), most_pieces_ahead);

@@ -265,8 +265,12 @@ class Multiplication {
             const Index rows = lesser(band, job_.m - row);
             block.a = a(at, row, rows, term, terms);
             block.c = reuses_buffer ? AdjacentRows<T>{job_.c.data, columns} : c(at, row, column);
-            block.multiply(rows);
-            if (ends) end(at, row, rows, column, columns, block.c);
+            if (ends) {
+              block.multiply_and_end(rows, finish_, job_.destination.from(at, row, column),
+                                     job_.cold);
+            } else {
+              block.multiply(rows);
+            }
           }
         }
       }

@@ -191,8 +191,12 @@ class PackedMultiplication {
         if constexpr (SumsIntegers<K>) {
           block.scales = {row_starts_ + row, row_scales_ + row, scales(column)};
         }
-        block.multiply(lesser(band, rows - row));
-        if (ends) finish_({lesser(band, rows - row), columns, block.c, to_.from(0, row, column)});
+        if (ends) {
+          block.multiply_and_end(lesser(band, rows - row), finish_, to_.from(0, row, column),
+                                 job_.cold);
+        } else {
+          block.multiply(rows);
+        }
       }
     } while ((term += depth) < job_.k);
   }

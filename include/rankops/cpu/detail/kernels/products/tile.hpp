@@ -159,6 +159,14 @@ class Tile {
       }
       return;
     }
+    if constexpr (DotsInHalves<K> && Vectors == widest_tile<K> && Height > 1) {
+      for (; b_stride == panel_width && left >= staggered_words; left -= staggered_words) {
+        add_staggered_words(a, at, b);
+        at += staggered_words;
+        keep_as_offset(at);
+        b += staggered_words * panel_width;
+      }
+    }
     const auto next_word = [&]() __attribute__((always_inline)) {
       add_word([&](int row) { return a[row] + at; }, b, b_start);
       b += b_stride;
@@ -183,41 +191,15 @@ class Tile {
 
   /// Stores to the columns from `at` on of each row of C, which may repeat.
   [[gnu::always_inline]] void store(T* const (&c)[Height], Index at, Index first, Index column) {
-    typename L::Vector results[Height][Vectors];
-    for_sums([&](int row, int v) __attribute__((always_inline)) {
-      results[row][v] = __builtin_bit_cast(typename L::Vector, sums_[row][v]);
-    });
     if constexpr (SumsIntegers<K>) {
-      if (const float* const row_scales = block_.scales.rows) {
-        for_sums([&](int row, int v) __attribute__((always_inline)) {
-          const auto scale = L::load(block_.scales.columns + column + start_of(v));
-          results[row][v] = L::multiply_add(K::as_floats(sums_[row][v]),
-                                            scale * row_scales[first + row], bias(column, v));
-        });
-      }
+      if (block_.scales.rows == nullptr) return store_sums(c, at, {false, false});
+      block_.store.rectify ? store_scaled(c, at, first, column, true)
+                           : store_scaled(c, at, first, column, false);
+    } else {
+      // The common cases are compiled with their flags known.
+      if (block_.store.accumulate) return store_sums(c, at, {true, block_.store.rectify});
+      block_.store.rectify ? store_sums(c, at, {false, true}) : store_sums(c, at, {false, false});
     }
-    const auto put = [&](Store how) __attribute__((always_inline)) {
-      RANKOPS_UNROLL
-      for (int row = 0; row < Height; ++row) {
-        Index own = at;
-        keep_as_offset(own);
-        T* const out = c[row] + own;
-        RANKOPS_UNROLL
-        for (int v = 0; v < Vectors; ++v) {
-          results[row][v] = how(L{}, results[row][v],
-                                [&]() __attribute__((always_inline)) { return load(out, v); });
-        }
-        if (is_masked()) {
-          L::store_first(out, results[row][0], columns_);
-          continue;
-        }
-        RANKOPS_UNROLL
-        for (int v = 0; v < Vectors; ++v) L::store(out + start_of(v), results[row][v]);
-      }
-    };
-    // The common cases are compiled with their flags known.
-    if (!SumsIntegers<K> && block_.store.accumulate) return put({true, block_.store.rectify});
-    block_.store.rectify ? put({false, true}) : put({false, false});
   }
 
  private:
@@ -240,6 +222,73 @@ class Tile {
       if (row == 0) b_row[v] = K::load(b + b_start(v));
       sums_[row][v] = K::dot(sums_[row][v], words[row], b_row[v]);
     });
+  }
+
+  /// Ends each dot only after two more have begun. Instructions that wait for their operands would
+  /// otherwise fill the processor's queues.
+  [[gnu::always_inline]] void add_staggered_words(const Left* const (&a)[Height], Index at,
+                                                  const Right* b) {
+    constexpr int lag = 2;
+    constexpr int steps = staggered_words * Height;
+    decltype(K::splat(a[0])) word{};
+    typename K::Sums begun[lag + 1];
+    RANKOPS_UNROLL
+    for (int step = 0; step <= steps; ++step) {
+      if (step < steps) word = K::splat(a[step % Height] + at + step / Height);
+      asm volatile("" : "+r"(b));  // each row loads B again, as no register is left for it
+      RANKOPS_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const int dot = step * Vectors + v;
+        if (step < steps) {
+          begun[dot % (lag + 1)] =
+              K::begin_dot(word, K::load(b + step / Height * panel_width + v * L::width));
+        }
+        if (const int ended = dot - lag; ended >= 0 && ended < steps * Vectors) {
+          auto& sums = sums_[ended / Vectors % Height][ended % Vectors];
+          sums = K::end_dot(sums, begun[ended % (lag + 1)]);
+        }
+      }
+    }
+  }
+
+  /// A row is read before any of it is written, since its last vector may repeat some lanes.
+  [[gnu::always_inline]] void store_sums(T* const (&c)[Height], Index at, Store how) {
+    RANKOPS_UNROLL
+    for (int row = 0; row < Height; ++row) {
+      Index own = at;
+      keep_as_offset(own);
+      T* const out = c[row] + own;
+      typename L::Vector results[Vectors];
+      RANKOPS_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        results[v] = how(L{}, __builtin_bit_cast(typename L::Vector, sums_[row][v]),
+                         [&]() __attribute__((always_inline)) { return load(out, v); });
+      }
+      RANKOPS_UNROLL
+      for (int v = 0; v < Vectors; ++v) put(out, v, results[v]);
+    }
+  }
+
+  /// Each of these sums is scaled and stored by itself, since all at once would spill.
+  [[gnu::always_inline]] void store_scaled(T* const (&c)[Height], Index at, Index first,
+                                           Index column, bool rectify) {
+    const Scales scales = block_.scales;
+    const T* const biases = block_.bias;
+    RANKOPS_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      const auto scale = L::load(scales.columns + column + start_of(v));
+      const auto start = biases != nullptr ? load(biases + column, v) : L::splat(0);
+      RANKOPS_UNROLL
+      for (int row = 0; row < Height; ++row) {
+        const auto result =
+            L::multiply_add(K::as_floats(sums_[row][v]), scale * scales.rows[first + row], start);
+        put(c[row] + at, v, rectify ? ReluRule::value<L>(result) : result);
+      }
+    }
+  }
+
+  [[gnu::always_inline]] void put(T* row, int v, typename L::Vector value) const {
+    is_masked() ? L::store_first(row, value, columns_) : L::store(row + start_of(v), value);
   }
 
   [[gnu::always_inline]] bool is_masked() const { return Vectors == 1 && columns_ < L::width; }
@@ -283,7 +332,7 @@ template <ProductKernel K, int Height, int Vectors>
     const typename K::Right* b = block.b + run.begin * b_column;
     Index columns = run.end - run.begin;
     for (Index left = step.count, at_a = 0, at_c = run.begin, at_bias = run.begin;;) {
-      if constexpr (std::same_as<typename K::Right, T> && 2 * Height > tallest_tile<K>(Vectors)) {
+      if constexpr (!HalfBits<typename K::Right> && 2 * Height > tallest_tile<K>(Vectors)) {
         if (block.lookahead != nullptr) block.lookahead->step();
       }
       Tile<K, Height, Vectors> tile(block, first, lesser(columns, width), at_bias);

@@ -55,10 +55,9 @@ struct ByteLanes {
   static constexpr int zero_point = 128;
   static constexpr int spare_registers = 1;
 
-  static Int32s excess(Int32s codes) { return codes * zero_point; }
-
-  static void store_codes(std::byte* to, Int32s codes) {
-    for (int lane = 0; lane < 16; ++lane) to[lane] = static_cast<std::byte>(codes[lane]);
+  static Int32s store_codes(std::byte* to, const Int32s (&codes)[4]) {
+    for (int at = 0; at < 64; ++at) to[at] = static_cast<std::byte>(codes[at / 16][at % 16]);
+    return (codes[0] + codes[1] + codes[2] + codes[3]) * zero_point;
   }
 
   static Factor splat(Left word) { return static_cast<Factor>(word); }

@@ -23,6 +23,7 @@ struct Simd {
   static Vector if_positive(Vector value, Vector then, Vector otherwise) {
     return each<One::if_positive>(value, then, otherwise);
   }
+  static Vector larger(Vector a, Vector b) { return each<One::larger>(a, b); }
   static Vector not_negative(Vector value) { return each<One::not_negative>(value); }
   static Vector size(Vector value) { return each<One::size>(value); }
   static Vector size_up_to(Vector value, Vector limit) {
