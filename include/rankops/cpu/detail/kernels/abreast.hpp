@@ -76,7 +76,6 @@ struct Abreast {
     if constexpr (std::same_as<Real, float> && L::width > 1) {
       using Ints = typename CompilerVector<std::int32_t, sizeof(typename L::Vector)>::Type;
       using Floats = typename CompilerVector<float, sizeof(Ints)>::Type;
-      constexpr float rounder = 0x1.8p23F + 127;  // a sum with it has n + 127 in its lowest bits
       const Vector power = larger(splat(-127), x * splat(1.44269504F));
       const Vector rounded = power + splat(rounder);
       const auto whole = [](Words bits) {  // -ffast-math would cancel a subtraction of floats
@@ -92,6 +91,8 @@ struct Abreast {
   }
 
  private:
+  static constexpr float rounder = 0x1.8p23F + 127;  // a sum with it has n + 127 in its low bits
+
   using Words = typename CompilerVector<std::uint32_t, sizeof(typename L::Vector)>::Type;
 
   template <class Operation>
