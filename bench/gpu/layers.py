@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from library import Rankops
-from race import Call, Peer, Race, size_of, writing
+from race import Call, Peer, Prepare, Race, size_of, writing
 
 SHAPES = [(51200, 64), (3200, 832), (1_600_000, 128), (65536, 250), (4096, 4096)]
 
@@ -42,11 +42,12 @@ def layers(rankops: Rankops, tiny: bool, _sweeps: bool) -> Iterator[Race]:
         shape = (5, min(width, 16)) if tiny else (rows, width)
         x, other, dy = (torch.randn(shape, dtype=rankops.dtype) for _ in range(3))
         weight, bias = (torch.randn(shape[1], dtype=rankops.dtype) for _ in range(2))
-        for op, inputs, outputs, peer in [
+        races: list[tuple[str, list[Tensor], list[Tensor], Prepare]] = [
             ("layer_norm_forward", [x, other, weight, bias], [x], their_norm),
             ("layer_norm_backward", [x, other, weight, dy], [x, weight, bias], their_norm_backward),
             ("activation_forward", [x, other], [x], their_gate),
             ("activation_backward", [x, other, dy], [x, x], their_gate_backward),
-        ]:
+        ]
+        for op, inputs, outputs, peer in races:
             ours = writing(rankops, op, *outputs)
             yield Race(op, shape, inputs, ours, [Peer("eager", peer)], size_of(*inputs, *outputs))
