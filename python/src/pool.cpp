@@ -106,8 +106,7 @@ struct PoolCall {
   std::vector<KeyedBags> pulled;  // with no pull for a plain table
 };
 
-/// Lists one keyed table's pull. The offsets are checked here too, where an error can name the
-/// table.
+/// Appends a keyed table's pull to `pulls`.
 void list_pull(Table& table, const Lookup& lookup, const Tensor& output, KeyedBags& bags,
                std::vector<rankops::Pull>& pulls) {
   constexpr const char* op = "rankops_torch";
@@ -120,7 +119,6 @@ void list_pull(Table& table, const Lookup& lookup, const Tensor& output, KeyedBa
                                   .create = lookup.creates_rows,
                                   .keep_rows = lookup.weights.has_value()};
     if (lookup.padding) args.padding_key = static_cast<std::uint64_t>(*lookup.padding);
-    rankops::detail::check_offsets(OnCpu::context(), op, args.offsets, args.keys.size());
     bags.pull = table.unused_pull();
     pulls.push_back((args.create ? table.resumed() : table.rows()).pull_bags(*bags.pull, args));
   });

@@ -55,13 +55,6 @@ struct Bags {
   }
 };
 
-/// Throws what pooling would throw for these offsets, for a caller that must know that before it
-/// changes anything.
-inline void check_offsets(Cpu& cpu, const char* op, const IndexView<Host>& offsets, Index ids) {
-  Workspace work(cpu);
-  checked_offsets(work, op, offsets, {ids, offsets.size() - 1, cpu.strict()});
-}
-
 /// What padding is resolved to. It differs from the −1 of other shards' ids, which count in a mean.
 inline constexpr Index padding_row = -2;
 
