@@ -41,6 +41,11 @@ class KeyBucket {
     return true;
   }
 
+  /// Adds the entry if there is room, and no key of this hash can lie here or have passed.
+  bool add_if_unlike(std::uint64_t hash, Index record) {
+    return candidates(hash) == 0 && !was_passed() && with_tag(0) != 0 && add(hash, record);
+  }
+
   /// Undoes `add`, and returns whether the record was here.
   bool remove(std::uint64_t hash, Index record) {
     const Entries found = entry_of(hash, record);

@@ -54,12 +54,26 @@ class KeyIndex {
     zero_up_to(current_.size);
   }
 
-  /// Enters the records [first, end), up to the first for which `stops`. Returns that, or `end`.
-  template <std::predicate<Index> Stops>
-  Index add(const RecordMap records, Index first, Index end, const Stops stops) noexcept {
+  /// Enters the records [first, end), whose keys are new.
+  void add(const RecordMap records, Index first, Index end) noexcept {
+    with_buckets(records, first, end, std::identity(),
+                 [](const Probe& probe, Index record, std::uint64_t hash) {
+                   probe.add(hash, record);
+                   return true;
+                 });
+  }
+
+  /// The same, up to the first whose key is there already. Returns that, or `end`.
+  Index add_while_new(const RecordMap records, Index first, Index end) noexcept {
     return with_buckets(records, first, end, std::identity(),
-                        [=](const Probe& probe, Index record, std::uint64_t hash) {
-                          if (stops(record)) return false;
+                        [](const Probe& probe, Index record, std::uint64_t hash) {
+                          // Nearly always the key's own bucket shows that it is new, and has room.
+                          Bucket& home = *probe.home(hash);
+                          if (home.add_if_unlike(hash, record)) [[likely]] {
+                            return true;
+                          }
+                          if (probe.search(key_in(probe.records[record])).number != no_record)
+                            return false;
                           probe.add(hash, record);
                           return true;
                         });

@@ -42,18 +42,13 @@ class KeyedRecords {
 
   /// Takes in the `count` records after the last, whose keys are new.
   void add(Index count) noexcept {
-    index_.add(map(), size_, size_ + count, [](Index /*record*/) { return false; });
+    index_.add(map(), size_, size_ + count);
     count_added(count);
   }
 
   /// The same, but stops at a key that it holds already. Returns how many it took.
   Index add_while_new(Index count) noexcept {
-    const RecordMap records = map();
-    const auto probe = index_.probe(records);
-    const Index end = index_.add(records, size_, size_ + count, [&](Index record) {
-      return probe.search(records.head(record).key).number != no_record;
-    });
-    return count_added(end - size_);
+    return count_added(index_.add_while_new(map(), size_, size_ + count) - size_);
   }
 
   /// Must follow when the `last_use` of these records has risen. `no_record` is skipped.
@@ -121,7 +116,7 @@ class KeyedRecords {
     records_.shrink(kept);
     if (kept == before) return 0;
     index_.clear(kept);
-    index_.add(map(), 0, kept, [](Index /*record*/) { return false; });
+    index_.add(map(), 0, kept);
     if (ages_) ages_->update(map(), kept, 0, before);
     ++moves_;
     return before - kept;
