@@ -42,10 +42,11 @@ struct RowsOfPlaces {
   static constexpr Index most_ids = max_index;
   static constexpr Index search_bytes = 0;
 
-  PickedRows<S> operator()(Range positions, Index /*end*/, LocatorRoom& /*room*/) const {
+  PickedRows<S> operator()(Range positions, Index end, LocatorRoom& /*room*/) const {
     const Index* const own = places + positions.begin;
     const std::byte* const* const rows = row_at;
-    const std::byte** const picked = addresses + positions.begin;
+    // All blocks of a task use the end of its room, which then stays in the cache.
+    const std::byte** const picked = addresses + end - positions.size();
     for (Index at = 0; at < positions.size(); ++at) picked[at] = rows[own[at]];
     return {.ids = own, .addresses = picked, .all_held = !has_padding, .known = positions.size()};
   }
@@ -101,7 +102,8 @@ class PulledBags final : public ReadyBags {
 };
 
 /// Gradients of up to this size are added up where they lie. Larger ones would miss the cache, and
-/// are summed in groups instead: a sixth faster at 8 MB, but a sixth slower at 2 MB.
+/// are summed in groups instead: a step was then an eighth faster at 8 MB, but as much slower at 2
+/// MB.
 inline constexpr Index most_scattered_bytes = Index{4} << 20U;
 
 /// The gradient of each key of a pull, from that of its bags. Both ways to it give the same bits.
@@ -122,7 +124,7 @@ class KeyGradients {
     rules.padding_id = padding_place;
     rules.has_padding = true;
     const Bags<Real> bags = checked_bags<Real>(work, op, args, rules, pulled.arrays.ids);
-    terms_ = bag_gradient(work, bags, staged_input<Real>(work, args.grad_output, Need::even_rows));
+    terms_ = bag_gradient(work, bags, staged_input<Real>(work, args.grad_output, Need::row_major));
     if (strict) check_gradient(work, op, "grad_output", terms_, bags.weights);
     if (fit_the_cache(pulled.batch_size)) return;
     // Another batch of this size may need the sort, so its scratch is taken in any case.
