@@ -19,7 +19,7 @@ struct OffsetRules {
 };
 
 /// What a message calls some offsets, the things that they count, and the runs that they mark.
-struct OffsetWords {
+struct OffsetNames {
   const char* offsets = "offsets";
   const char* items = "ids";
   const char* runs = "bags";
@@ -27,19 +27,19 @@ struct OffsetWords {
 
 /// For an offset that `OffsetRules::refuses`, in a call with this many items.
 [[noreturn]] inline void refuse_offset(const char* op, Index at, Index previous, IndexValue offset,
-                                       Index items, const OffsetWords& words = {}) {
+                                       Index items, const OffsetNames& names = {}) {
   if (!is_below(offset.bits, items + 1)) {
-    fail<IndexError>(op, words.offsets, '[', at, "] is ", offset,
-                     ", but offsets must lie in [0, number of ", words.items, "] = [0, ", items,
+    fail<IndexError>(op, names.offsets, '[', at, "] is ", offset,
+                     ", but offsets must lie in [0, number of ", names.items, "] = [0, ", items,
                      ']');
   }
   if (offset.bits < previous) {
-    fail<IndexError>(op, words.offsets, '[', at, "] is ", offset, " after ", previous,
+    fail<IndexError>(op, names.offsets, '[', at, "] is ", offset, " after ", previous,
                      ", but offsets must not decrease");
   }
-  fail<IndexError>(op, words.offsets, '[', at, "] is ", offset,
-                   ", but offsets must start at 0 and end at the number of ", words.items, ", ",
-                   items, "; if these are the ", words.runs,
+  fail<IndexError>(op, names.offsets, '[', at, "] is ", offset,
+                   ", but offsets must start at 0 and end at the number of ", names.items, ", ",
+                   items, "; if these are the ", names.runs,
                    "' lengths, pass 0 and then their running sums");
 }
 

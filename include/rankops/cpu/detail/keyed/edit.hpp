@@ -59,22 +59,22 @@ void assign_bytes(Ranks<C>& ranks, KeyedStore& table, const IndexView<Host>& key
   Workspace& work = ranks.work;
   const Index bytes = table.format().weights;
   const AllToAll<C> exchange(ranks);
-  const auto [asked, served] = request_edit(ranks, exchange, table, keys);
+  const auto [asked, incoming] = request_edit(ranks, exchange, table, keys);
   const std::byte* const own = last_rows(work, asked, {rows.data, rows.stride}, bytes);
-  Index* const records = work.take<Index>(served.most);
+  Index* const records = work.take<Index>(incoming.most);
   auto* const received =
-      take_view<std::byte>(work, {ranks.size > 1 ? served.most : 0, bytes}).data();
-  const Newcomers newcomers = table.prepare(work, ranks.op, served, nullptr, records);
+      take_view<std::byte>(work, {ranks.size > 1 ? incoming.most : 0, bytes}).data();
+  const Newcomers newcomers = table.prepare(work, ranks.op, incoming, nullptr, records);
   ranks.agree();
 
-  exchange(own, asked.starts(), received, served.starts, bytes);
+  exchange(own, asked.starts(), received, incoming.starts, bytes);
   for (int rank = 0; rank < ranks.size; ++rank) {
-    const Index first = served.starts[rank];
+    const Index first = incoming.starts[rank];
     table.overwrite(
-        records + first, served.starts[rank + 1] - first,
+        records + first, incoming.starts[rank + 1] - first,
         rank == ranks.rank ? own + asked.starts()[rank] * bytes : received + first * bytes);
   }
-  table.commit(work, served, newcomers, {ranks.rank, ranks.size}, records);
+  table.commit(work, incoming, newcomers, {ranks.rank, ranks.size}, records);
 }
 
 /// T is the table's element type.
@@ -94,10 +94,10 @@ template <Communicator C>
 Index erase(Cpu& cpu, C& comm, KeyedStore& table, const EraseRowsArgs& args) {
   return in_step(cpu, comm, "erase_rows", /*check_ranks=*/true, [&](Ranks<C>& ranks) {
     check(args);
-    const NamedKeys served = request_edit(ranks, AllToAll<C>(ranks), table, args.keys).served;
-    Index* const scratch = ranks.work.template take<Index>(served.most);
+    const NamedKeys incoming = request_edit(ranks, AllToAll<C>(ranks), table, args.keys).incoming;
+    Index* const scratch = ranks.work.template take<Index>(incoming.most);
     ranks.agree();
-    return table.erase(served.keys, served.count, scratch);
+    return table.erase(incoming.keys, incoming.count, scratch);
   });
 }
 

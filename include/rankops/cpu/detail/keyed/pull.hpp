@@ -85,20 +85,20 @@ class TablePull {
         call_(call),
         request_(request),
         placement_(placement),
-        records_(work.take<Index>(served_.most)) {
+        records_(work.take<Index>(incoming_.most)) {
     if (call.prepare_bags != nullptr) {
       bags_ = call.prepare_bags(work, op, call.bags, table_.options().width, asked_.places());
       row_at_ = work.take<const std::byte*>(asked_.batch_size() + 1) + 1;
       zeros_ = work.take<std::byte>(table_.format().weights);
     }
-    const PullLayout layout(table_, asked_.batch_size(), served_.most, placement.nranks);
+    const PullLayout layout(table_, asked_.batch_size(), incoming_.most, placement.nranks);
     const bool fits = layout.bytes() <= state_.memory.bytes();
     state_.larger = fits ? Pages() : Pages(layout.bytes());
     arrays_ = layout.in((fits ? state_.memory : state_.larger).data());
     if (call.args.create) {
-      newcomers_ = call.table.writable()->prepare(work, op, served_, call.draw, records_);
+      newcomers_ = call.table.writable()->prepare(work, op, incoming_, call.draw, records_);
     } else {
-      table_.find(work, served_.keys, served_.count, records_);
+      table_.find(work, incoming_.keys, incoming_.count, records_);
     }
   }
 
@@ -116,8 +116,8 @@ class TablePull {
     if (state_.larger.data() != nullptr) state_.memory = std::move(state_.larger);
     if (!may_miss()) std::fill_n(arrays_.found, asked_.count(), true);
     const Index bytes = table_.format().weights;
-    const Range own{served_.starts[placement_.rank], served_.starts[placement_.rank + 1]};
-    for (const Range others : {Range{0, own.begin}, Range{own.end, served_.count}}) {
+    const Range own{incoming_.starts[placement_.rank], incoming_.starts[placement_.rank + 1]};
+    for (const Range others : {Range{0, own.begin}, Range{own.end, incoming_.count}}) {
       if (others.size() == 0) continue;
       copy_out(others, rows_in_transit() + others.begin * bytes, found_in_transit() + others.begin);
     }
@@ -133,7 +133,7 @@ class TablePull {
   /// Once the replies have arrived: changes the table, and completes the `Pulled`.
   void finish(std::uint64_t ticket) const {
     if (call_.args.create)
-      call_.table.writable()->commit(work_, served_, newcomers_, placement_, records_);
+      call_.table.writable()->commit(work_, incoming_, newcomers_, placement_, records_);
     if (bags_ != nullptr) {
       locate_rows();
       bags_->pool(work_, row_at_);
@@ -145,10 +145,10 @@ class TablePull {
           std::copy_n(asked_.places() + range.begin, range.size(), arrays_.ids + range.begin);
         });
     std::copy_n(asked_.keys(), asked_.count(), arrays_.keys);
-    if (placement_.nranks > 1) std::copy_n(served_.keys, served_.count, arrays_.served_keys);
-    std::copy_n(records_, served_.count, arrays_.records);
+    if (placement_.nranks > 1) std::copy_n(incoming_.keys, incoming_.count, arrays_.incoming_keys);
+    std::copy_n(records_, incoming_.count, arrays_.records);
     std::copy_n(asked_.starts(), placement_.nranks + 1, arrays_.asked_starts);
-    std::copy_n(served_.starts, placement_.nranks + 1, arrays_.served_starts);
+    std::copy_n(incoming_.starts, placement_.nranks + 1, arrays_.incoming_starts);
     state_ = {.memory = std::move(state_.memory),
               .larger = {},
               .arrays = arrays_,
@@ -156,7 +156,7 @@ class TablePull {
               .batch_size = asked_.batch_size(),
               .distinct = asked_.count(),
               .width = table_.options().width,
-              .most_served = served_.most,
+              .most_incoming = incoming_.most,
               .placement = placement_,
               .table = table_.identity(),
               .ticket = ticket,
@@ -175,7 +175,7 @@ class TablePull {
   }
   bool* found_in_transit() const { return arrays_.found + asked_.count(); }
 
-  // Packs the weights of some served keys, with zeros for those that have no row.
+  // Packs the weights of some incoming keys, with zeros for those that have no row.
   void copy_out(Range keys, std::byte* rows, bool* found) const {
     const Index bytes = table_.format().weights;
     const Index* const records = records_ + keys.begin;
@@ -205,7 +205,7 @@ class TablePull {
     row_at_[padding_place] = nullptr;
     work_.for_ranges(asked_.count(), 4 * static_cast<Cycles>(asked_.count()), [&](Range range) {
       const RecordMap map = table_.rows();
-      const Index* const records = records_ + served_.starts[placement_.rank];
+      const Index* const records = records_ + incoming_.starts[placement_.rank];
       for (Index place = range.begin; place < range.end; ++place) {
         if (!is_below(place - own.begin, own.size())) {
           row_at_[place] = arrays_.rows + place * bytes;
@@ -234,9 +234,9 @@ class TablePull {
   const KeyedStore& table_ = *call_.table;
   PullState& state_ = *call_.state;
   const IdsByOwner& asked_ = request_.asked;
-  const NamedKeys& served_ = request_.served;
+  const NamedKeys& incoming_ = request_.incoming;
   Placement placement_;
-  Index* records_;  // of the served keys
+  Index* records_;  // of the incoming keys
   Newcomers newcomers_;
   PullArrays arrays_;
   const ReadyBags* bags_ = nullptr;

@@ -5,34 +5,34 @@
 
 namespace rankops::detail {
 
-/// The arrays of a pull, for U distinct keys of this rank and S keys that it serves.
+/// The arrays of a pull, for U distinct keys of this rank and S incoming ones, which it owns.
 struct PullArrays {
-  Index* ids = nullptr;                  // for each key of the batch
-  std::uint64_t* keys = nullptr;         // [U]
-  bool* found = nullptr;                 // [U], and after them [S] for what is in transit
-  std::byte* rows = nullptr;             // [U, D]
-  std::byte* gradients = nullptr;        // [U, D], and after them [S, D] for what is in transit
-  std::uint64_t* served_keys = nullptr;  // [S]
-  Index* records = nullptr;              // [S]; `no_record` for a key that had no row
-  Index* asked_starts = nullptr;         // [P + 1]: where this rank's keys for each owner start
-  Index* served_starts = nullptr;        // [P + 1]: where each rank's keys for this owner start
+  Index* ids = nullptr;                    // for each key of the batch
+  std::uint64_t* keys = nullptr;           // [U]
+  bool* found = nullptr;                   // [U], and after them [S] for what is in transit
+  std::byte* rows = nullptr;               // [U, D]
+  std::byte* gradients = nullptr;          // [U, D], and after them [S, D] for what is in transit
+  std::uint64_t* incoming_keys = nullptr;  // [S]
+  Index* records = nullptr;                // [S]; `no_record` for a key that had no row
+  Index* asked_starts = nullptr;           // [P + 1]: where this rank's keys for each owner start
+  Index* incoming_starts = nullptr;        // [P + 1]: where each rank's keys for this owner start
 };
 
 /// Lays those arrays out in one piece of memory. Their sizes follow from the batches' sizes, so
 /// other keys need no more, and what a pull does not use it never touches.
 class PullLayout {
  public:
-  PullLayout(const KeyedStore& table, Index batch_size, Index most_served, int nranks) {
-    const Index in_transit = nranks > 1 ? most_served : 0;  // one rank serves its own keys
+  PullLayout(const KeyedStore& table, Index batch_size, Index most_incoming, int nranks) {
+    const Index in_transit = nranks > 1 ? most_incoming : 0;  // one rank owns all its keys
     ids_ = add(batch_size, bytes_of<Index>);
     keys_ = add(batch_size, bytes_of<std::uint64_t>);
     found_ = add(batch_size + in_transit, bytes_of<bool>);
     rows_ = add(batch_size, table.format().weights);
     gradients_ = add(batch_size + in_transit, table.format().gradient);
-    served_keys_ = nranks > 1 ? add(most_served, bytes_of<std::uint64_t>) : keys_;
-    records_ = add(most_served, bytes_of<Index>);
+    incoming_keys_ = nranks > 1 ? add(most_incoming, bytes_of<std::uint64_t>) : keys_;
+    records_ = add(most_incoming, bytes_of<Index>);
     asked_starts_ = add(Index{nranks} + 1, bytes_of<Index>);
-    served_starts_ = add(Index{nranks} + 1, bytes_of<Index>);
+    incoming_starts_ = add(Index{nranks} + 1, bytes_of<Index>);
   }
 
   Index bytes() const { return bytes_; }
@@ -43,10 +43,10 @@ class PullLayout {
             .found = reinterpret_cast<bool*>(memory + found_),
             .rows = memory + rows_,
             .gradients = memory + gradients_,
-            .served_keys = reinterpret_cast<std::uint64_t*>(memory + served_keys_),
+            .incoming_keys = reinterpret_cast<std::uint64_t*>(memory + incoming_keys_),
             .records = reinterpret_cast<Index*>(memory + records_),
             .asked_starts = reinterpret_cast<Index*>(memory + asked_starts_),
-            .served_starts = reinterpret_cast<Index*>(memory + served_starts_)};
+            .incoming_starts = reinterpret_cast<Index*>(memory + incoming_starts_)};
   }
 
  private:
@@ -57,8 +57,8 @@ class PullLayout {
   }
 
   Index bytes_ = 0;
-  Index ids_, keys_, found_, rows_, gradients_, served_keys_, records_, asked_starts_,
-      served_starts_;
+  Index ids_, keys_, found_, rows_, gradients_, incoming_keys_, records_, asked_starts_,
+      incoming_starts_;
 };
 
 struct PullState {
@@ -71,7 +71,7 @@ struct PullState {
   Index batch_size = 0;
   Index distinct = 0;
   Index width = 0;
-  Index most_served = 0;  // what scratch is sized by
+  Index most_incoming = 0;  // what scratch is sized by
   Placement placement;
   std::uint64_t table = 0;   // its identity
   std::uint64_t ticket = 0;  // the same on all ranks of one pull

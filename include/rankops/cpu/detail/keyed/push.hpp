@@ -50,27 +50,27 @@ inline void require_own_pull(const char* op, const KeyedStore& table, const Pull
   table.require_usable_as(op, caller);
 }
 
-/// The record of each served key that had a row at the pull and has one now, or else `no_record`.
+/// The record of each incoming key that had a row at the pull and has one now, or else `no_record`.
 inline const Index* current_records(Workspace& work, const KeyedStore& table,
                                     const PullState& pulled, Index count) {
-  Index* const records = work.take<Index>(pulled.most_served);
+  Index* const records = work.take<Index>(pulled.most_incoming);
   if (pulled.moves == table.moves()) return pulled.arrays.records;
-  table.find(work, pulled.arrays.served_keys, count, records);
+  table.find(work, pulled.arrays.incoming_keys, count, records);
   for (Index at = 0; at < count; ++at) {
     if (pulled.arrays.records[at] == no_record) records[at] = no_record;
   }
   return records;
 }
 
-/// Groups the gradients of the served keys by their records, each group in rank order. This rank's
-/// own stay where they are, and the others will lie after all of its gradients.
+/// Groups the gradients of the incoming keys by their records, each group in rank order. This
+/// rank's own stay where they are, and the others will lie after all of its gradients.
 inline RowGroups group_gradients(Workspace& work, const KeyedStore& table,
                                  const PullState& pulled) {
   const auto [rank, nranks] = pulled.placement;
-  const Index* const starts = pulled.arrays.served_starts;
+  const Index* const starts = pulled.arrays.incoming_starts;
   const Index count = starts[nranks];
   const Index* const records = current_records(work, table, pulled, count);
-  Index* const labels = work.take<Index>(pulled.most_served);
+  Index* const labels = work.take<Index>(pulled.most_incoming);
   // One rank's keys all differ, so they are groups already. The sort then only takes its scratch.
   const bool grouped = nranks == 1 && first_outside(work, records, count, 0, max_index) < 0;
   const Range used{0, grouped ? 0 : count};
@@ -79,7 +79,7 @@ inline RowGroups group_gradients(Workspace& work, const KeyedStore& table,
     labels[at] = pulled.arrays.asked_starts[rank] + at - starts[rank];
   }
   const RowGroups groups =
-      group_rows(work, {records, pulled.most_served, used, {.rows = most_keyed_rows}}, labels,
+      group_rows(work, {records, pulled.most_incoming, used, {.rows = most_keyed_rows}}, labels,
                  pulled.distinct + count);
   return grouped ? RowGroups{.count = count, .rows = records} : groups;
 }
@@ -180,7 +180,8 @@ class KeyedStep final : public ReadyStep {
                  .terms = {reinterpret_cast<const Real*>(call.pulled->arrays.gradients),
                            call.pulled->width},
                  .columns = call.pulled->width},
-        step_(work, settings, RecordRows<S>(table_), call.pulled->most_served, grouped_.columns) {}
+        step_(work, settings, RecordRows<S>(table_), call.pulled->most_incoming, grouped_.columns) {
+  }
 
   void check_gradients(Workspace& work, const char* op, const PullState& pulled) const {
     if (all_safe(work, grouped_.terms, pulled.distinct, pulled.width)) return;
@@ -207,9 +208,9 @@ inline Shipment gradient_shipment(const PushCall& call) {
   return {arrays.gradients,
           arrays.asked_starts,
           arrays.gradients + pulled.distinct * bytes,
-          arrays.served_starts,
+          arrays.incoming_starts,
           bytes,
-          pulled.batch_size + pulled.most_served};
+          pulled.batch_size + pulled.most_incoming};
 }
 
 /// Pushes to the tables of call_at(0) to call_at(count − 1), in the exchanges that one would take.

@@ -23,19 +23,20 @@ inline IdsByOwner asked_keys(Workspace& work, const IndexView<Host>& batch,
           owner};
 }
 
-/// One table's keys in a call: those that this rank asks for, and those that it serves.
+/// One table's keys in a call: those that this rank asks for, and those that all ranks ask of it.
 struct Request {
   IdsByOwner asked;
-  NamedKeys served{};
+  NamedKeys incoming{};
 
   /// What goes with each key to its owner, or comes back from there.
   Shipment to_owners(const void* send, void* receive, Index item_bytes) const {
-    return {send,          asked.starts(), receive,
-            served.starts, item_bytes,     asked.batch_size() + served.most};
+    return {send,       asked.starts(),
+            receive,    incoming.starts,
+            item_bytes, asked.batch_size() + incoming.most};
   }
   Shipment from_owners(const void* send, void* receive, Index item_bytes) const {
-    return {send,           served.starts, receive,
-            asked.starts(), item_bytes,    asked.batch_size() + served.most};
+    return {send,           incoming.starts, receive,
+            asked.starts(), item_bytes,      asked.batch_size() + incoming.most};
   }
 };
 
@@ -77,13 +78,13 @@ const Notice* exchange_notices(Ranks<C>& ranks, const AllToAll<C>& exchange,
   return received;
 }
 
-/// Agrees on the call, sends the keys, and fills in what each request serves. It leaves the ranks
-/// in a new preparation, and returns a number that names this call on all of them.
+/// Agrees on the call, sends the keys, and fills in each request's incoming keys. It leaves the
+/// ranks in a new preparation, and returns a number that names this call on all of them.
 template <Communicator C>
 std::uint64_t send_keys(Ranks<C>& ranks, const AllToAll<C>& exchange, std::span<Request> requests) {
   if (ranks.size == 1) {
-    for (auto& [asked, served] : requests)
-      served = {asked.keys(), asked.starts(), asked.count(), asked.batch_size()};
+    for (auto& [asked, incoming] : requests)
+      incoming = {asked.keys(), asked.starts(), asked.count(), asked.batch_size()};
     return 0;
   }
   Workspace& work = ranks.work;
@@ -99,7 +100,7 @@ std::uint64_t send_keys(Ranks<C>& ranks, const AllToAll<C>& exchange, std::span<
     }
     const Index most = greater(starts[ranks.size], likely);
     auto* const keys = work.take<std::uint64_t>(most);
-    request.served = {keys, starts, starts[ranks.size], most};
+    request.incoming = {keys, starts, starts[ranks.size], most};
     std::copy_n(request.asked.keys() + request.asked.starts()[ranks.rank],
                 starts[ranks.rank + 1] - starts[ranks.rank], keys + starts[ranks.rank]);
     shipments[at++] = request.to_owners(request.asked.keys(), keys, bytes_of<std::uint64_t>);

@@ -108,7 +108,8 @@ template <RowLocator Locator, class To>
 void pool_bags(Workspace& work, const Locator& locate, const Bags<Computed<To>>& bags,
                Index columns, Matrix<To> output) {
   if (columns == 0) return;
-  const Index row_bytes = bytes_across(static_cast<const Locator::Element*>(nullptr), columns);
+  const Index row_bytes =
+      bytes_across(static_cast<const typename Locator::Element*>(nullptr), columns);
   for_runs_of_rows(work, bags.runs, row_bytes + Locator::search_bytes, /*write_cost=*/1,
                    BagPooler<Locator, To>{locate, bags, columns, output});
 }

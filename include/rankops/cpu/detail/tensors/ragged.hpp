@@ -63,7 +63,7 @@ void for_runs_of_rows(Workspace& work, Ragged runs, Index row_bytes, Index write
 /// Throws an `IndexError` for the first offset that the rules refuse. If `view` is absent, each run
 /// has one item.
 inline Ragged checked_offsets(Workspace& work, const char* op, const IndexView<Host>& view,
-                              const OffsetRules& rules, const OffsetWords& words = {}) {
+                              const OffsetRules& rules, const OffsetNames& names = {}) {
   if (!view.present()) return {.count = rules.runs};
   const Index* const offsets = read_bits(work, view);
   bool suspect = false;
@@ -72,7 +72,7 @@ inline Ragged checked_offsets(Workspace& work, const char* op, const IndexView<H
             rules.refuses(rules.runs, 0, offsets[rules.runs]);
   for (Index at = 0, previous = 0; suspect && at <= rules.runs; previous = offsets[at++]) {
     if (rules.refuses(at, previous, offsets[at])) {
-      refuse_offset(op, at, previous, value_at(view, at), rules.items, words);
+      refuse_offset(op, at, previous, value_at(view, at), rules.items, names);
     }
   }
   return {offsets, rules.runs};
