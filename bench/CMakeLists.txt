@@ -28,7 +28,9 @@ target_compile_definitions(bench_peers PRIVATE RANKOPS_BENCH_OPENBLAS="${OPENBLA
 target_link_libraries(bench_peers PUBLIC bench_race
   PRIVATE ${TORCH_LIBRARY} ${C10_LIBRARY} ${ONNX_RUNTIME_LIBRARY} ${XSMM_LIBRARY} openvino::runtime ${CMAKE_DL_LIBS})
 target_link_options(bench_peers INTERFACE LINKER:--allow-shlib-undefined
-  LINKER:--export-dynamic-symbol=mkl_serv_get_cpu_true) # see peers/linear.cpp
+  LINKER:--export-dynamic-symbol=mkl_serv_get_cpu_true)
+target_sources(bench_peers INTERFACE peers/mkl.cpp)
+add_library(bench_mkl MODULE peers/mkl.cpp)  # which Python preloads
 if(ONEDNN_LIBRARY)
   target_compile_definitions(bench_peers PRIVATE RANKOPS_BENCH_ONEDNN)
   target_link_libraries(bench_peers PRIVATE ${ONEDNN_LIBRARY})
@@ -48,6 +50,10 @@ target_link_libraries(bench_feed PRIVATE bench_peers rankops::checkpoint)
 
 add_library(bench_step MODULE step_library.cpp)
 target_link_libraries(bench_step PRIVATE rankops::dispatch)
+
+add_library(bench_models MODULE models/library.cpp)
+target_compile_options(bench_models PRIVATE -Wall -Wextra -Werror)
+target_link_libraries(bench_models PRIVATE rankops::dispatch)
 
 if(TARGET rankops::mpi)
   add_executable(bench_collectives collectives.cpp)

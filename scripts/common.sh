@@ -36,12 +36,13 @@ install_peers() {
     'onnxruntime-cpp=*=*cpu' matplotlib-base pip
 }
 
-# After install_peers: those that only the products race, in a prefix that CI does not need. OpenVINO's
-# wheel has its C++ headers too, and comes without the package that would send telemetry.
+# After install_peers: those that only products and whole models race, in a prefix that CI does not
+# need. OpenVINO's wheel has its C++ headers too, and comes without its package for telemetry.
 install_product_peers() {
   conda_prefix product_peers libxsmm=2 sysroot_linux-64=2.39
-  [[ -d $root/build/product_peers/openvino ]] || "$root/build/peers/bin/python" -m pip install --quiet \
-    --no-deps --root-user-action ignore --target "$root/build/product_peers" 'openvino==2026.4.*'
+  [[ -d $root/build/product_peers/onnxruntime ]] || "$root/build/peers/bin/python" -m pip install --quiet \
+    --no-deps --root-user-action ignore --target "$root/build/product_peers" 'openvino==2026.4.*' \
+    'onnxruntime==1.32.*' 'onnx==1.24.*' protobuf ml_dtypes flatbuffers
 }
 
 # Runs a program that links those. This LIBXSMM needs glibc 2.38, which is newer than Debian 12's.

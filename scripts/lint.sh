@@ -32,7 +32,8 @@ join $(grep -L 'int main' bench/*.cpp) >build/lint/benchmarks.cpp
   echo '#define TORCH_TARGET_VERSION 0x020b000000000000'
   join $(find python/src -name '*.cpp' | sort)
 } >build/lint/package.cpp
-printf '%s\n' build/lint/{benchmarks,package}.cpp $(grep -l 'int main' bench/*.cpp) |
+printf '%s\n' build/lint/{benchmarks,package}.cpp $(grep -l 'int main' bench/*.cpp) \
+  bench/models/library.cpp |
   xargs -P "$jobs" -I {} clang-tidy-19 --quiet {} -- -std=c++20 -fopenmp -DRANKOPS_DISPATCH -I "$root" \
     -I "$root/include" -I "$root/bench" -isystem build/deps/include -isystem build/peers/include \
     $(mpicxx --showme:compile)

@@ -1,31 +1,18 @@
 """Races the layers against PyTorch, eager and compiled, all from Python."""
 
 import argparse
-import ctypes
 import json
 import re
-import sys
 from collections.abc import Callable, Iterator
 from itertools import product
 
 import rankops_torch  # noqa: F401
 import torch
-import torch._inductor.config
 import torch.nn.functional as F
 from torch import Tensor
 
 from training_step import race
-
-# conda-forge's PyTorch does not link its compiled kernels to SLEEF. The compiler's probe for vector
-# instructions then fails, and it silently writes scalar code.
-ctypes.CDLL(f"{sys.base_prefix}/lib/libsleef.so.3", ctypes.RTLD_GLOBAL)
-torch._inductor.config.cpp.vec_isa_ok = True
-
-# glibc returns freed tensors to the system or not by their places in its heap, and the page faults
-# of the unlucky contender would decide a race. So it keeps all of up to 32 MiB, for both.
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 1 << 30)
-ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
+from turns import give_pytorch_its_best_form
 
 ops = torch.ops.rankops
 Layer = Callable[..., Tensor]
@@ -84,6 +71,7 @@ def main() -> None:
     parser.add_argument("results", help="the JSON file to write, if any race matches")
     parser.add_argument("--filter", default=".", help="a regular expression for the races' names")
     args = parser.parse_args()
+    give_pytorch_its_best_form()
     if rows := list(races(args.filter)):
         with open(args.results, "w", encoding="utf-8") as file:
             json.dump({"benchmarks": rows}, file, indent=1)
