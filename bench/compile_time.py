@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -50,6 +51,7 @@ parser.add_argument(
     "headers", help="the folder with the headers of xsimd, nlohmann/json and xxHash"
 )
 parser.add_argument("results", type=argparse.FileType("w"))
+parser.add_argument("--filter", default=".", help="a regular expression for the rows' names")
 args = parser.parse_args()
 rows = [
     {
@@ -58,5 +60,6 @@ rows = [
         "seconds with dispatch": seconds(source, "-DRANKOPS_DISPATCH", "-isystem", args.headers),
     }
     for name, source in SOURCES.items()
+    if re.search(args.filter, f"scale/compile/{name}/threads:1")
 ]
 json.dump({"benchmarks": rows}, args.results, indent=1)

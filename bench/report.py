@@ -33,6 +33,13 @@ PEERS = {
     "oneDNN",
 }
 
+CHARTED_MODELS = {
+    "request float": "A request in float",
+    "request int8": "A request in int8",
+    "training float": "A training step",
+    "training tables": "A step with 26 tables",
+}
+
 
 def processor() -> str:
     lines = Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines()
@@ -60,7 +67,8 @@ def load(paths: list[str]) -> tuple[Tables, list[str]]:
                 notes.add(f"FAILED {row['name']}: {row['error_message']}")
                 continue
             if row.get("label"):
-                notes.add(f"{operator}: {row['label']}")
+                where = f"{operator}, {shape}, {threads}" if "request" in operator else operator
+                notes.add(f"{where}: {row['label']}")
             ratios = {
                 key: value
                 for key, value in row.items()
@@ -82,15 +90,19 @@ def is_ratio(column: str) -> bool:
 def cell(column: str, value: float) -> str:
     if not is_ratio(column):
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-    if column.startswith("of ") or column == "checks alone":
+    if column.startswith(("of ", "in ")) or column == "checks alone":
         return f"{value:.0%}"
     return f"{value:.0f}" if value >= 10 else f"{value:.2f}"
 
 
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(
+        "| " + " | ".join(row) + " |\n" for row in (header, ["---"] * len(header), *rows)
+    )
+
+
 def print_table(header: list[str], rows: list[list[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(row) + " |")
-    print()
+    print(markdown(header, rows))
 
 
 def print_tables(tables: Tables) -> None:
@@ -167,42 +179,59 @@ def print_summaries(tables: Tables) -> None:
     )
 
 
-def lead_over_fastest(shapes: dict[str, Runs], threads: int) -> float:
-    return geometric_mean(
-        min(ratio for rival, ratio in runs[threads].items() if rival in PEERS)
-        for runs in shapes.values()
-        if threads in runs
-    )
+def over_fastest(run: dict[str, float]) -> float:
+    return min(ratio for rival, ratio in run.items() if rival in PEERS)
+
+
+def leads(rows: list[Runs]) -> list[float]:
+    """Over the fastest peer, on one thread and on two. Empty unless both have raced one."""
+    if not all(
+        threads in runs and PEERS & runs[threads].keys() for runs in rows for threads in (1, 2)
+    ):
+        return []
+    return [geometric_mean(over_fastest(runs[threads]) for runs in rows) for threads in (1, 2)]
 
 
 def draw_chart(tables: Tables, path: str) -> None:
     from matplotlib import pyplot, rcParams  # only the chart needs it
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "rankops"})
-    raced = {
-        operator: shapes
-        for operator, shapes in main_operators(tables).items()
-        if all(PEERS & run.keys() for runs in shapes.values() for run in runs.values())
-        and {1, 2} <= {threads for runs in shapes.values() for threads in runs}
+    models = {
+        f"{title}: {shape.partition(',')[0]}": leads([runs])
+        for operator, title in CHARTED_MODELS.items()
+        for shape, runs in tables.get(("model", operator), {}).items()
     }
-    figure, axes = pyplot.subplots(figsize=(7.5, 0.4 * len(raced) + 1), layout="constrained")
-    for threads, shift, colour in ((1, -0.2, "#1f5fa8"), (2, 0.2, "#8fbce6")):
-        bars = axes.barh(
-            [at + shift for at in range(len(raced))],
-            [lead_over_fastest(shapes, threads) for shapes in raced.values()],
-            0.38,
-            color=colour,
-            label=("one thread", "two threads")[threads - 1],
-        )
-        axes.bar_label(bars, fmt="%.2f×", padding=3, fontsize=8)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(raced)), list(raced))
-    axes.invert_yaxis()
-    axes.set_xlabel(
-        "times as fast as each shape's fastest peer\n(geometric mean of the main shapes)"
+    operators = {name: leads([*each.values()]) for name, each in main_operators(tables).items()}
+    panels = {
+        title: raced
+        for title, bars in (("Whole models", models), ("Single calls, mean of shapes", operators))
+        if (raced := {name: pair for name, pair in bars.items() if pair})
+    }
+    if not panels:
+        return
+    heights = [0.36 * len(raced) + 0.7 for raced in panels.values()]
+    figure, grid = pyplot.subplots(
+        len(panels),
+        figsize=(7.5, sum(heights) + 0.4),
+        height_ratios=heights,
+        layout="constrained",
+        squeeze=False,
     )
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    for axes, (title, raced) in zip(grid[:, 0], panels.items(), strict=True):
+        for at, (label, colour) in enumerate((("one thread", "#1f5fa8"), ("two", "#8fbce6"))):
+            places = [row + 0.4 * at - 0.2 for row in range(len(raced))]
+            values = [pair[at] for pair in raced.values()]
+            bars = axes.barh(places, values, 0.38, color=colour, label=label)
+            axes.bar_label(bars, fmt="%.2f×", padding=3, fontsize=8)
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set_yticks(range(len(raced)), list(raced))
+        axes.set_ylim(len(raced) - 0.4, -0.6)
+        axes.set_title(title, loc="left", fontweight="bold")
+        axes.spines[["top", "right"]].set_visible(False)
+    grid[-1, 0].set_xlabel("times as fast as the fastest rival")
+    figure.legend(
+        *grid[0, 0].get_legend_handles_labels(), frameon=False, loc="outside upper right", ncols=2
+    )
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 

@@ -1,5 +1,5 @@
 // Each operator's rows. They are named group/operator pass/shape, in these groups:
-//   main   the shapes that docs/performance.md reports
+//   main   the usual shapes, of which docs/performance.md reports some
 //   sweep  odd widths, one slot, other precisions and other places in memory
 //   scale  ten times the batch, and tiny calls
 #pragma once

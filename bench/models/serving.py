@@ -13,9 +13,11 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
+import torch  # first, since it needs a newer C++ run-time than the others would load
+
+# isort: split
 import onnxruntime
 import openvino
-import torch
 from onnxruntime import quantization
 from torch import Tensor, nn
 
