@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstdint>
 
+#include "rankops/ops/normal_pieces.hpp"
 #include "rankops/ops/step_rule.hpp"
 
 namespace rankops {
@@ -91,9 +92,7 @@ struct GeluRule {
 
   template <class L, class V>
   [[gnu::always_inline]] RANKOPS_HOST_DEVICE static V gradient(V grad, V x) {
-    const V size = bounded_size<L>(x);
-    const V density = bell<L>(size) * constant_in<L>(0.3989422804014327);
-    const V below = L::multiply_add(-size, density, tail<L>(size));  // the derivative at −a
+    const V below = slope_below<L>(bounded_size<L>(x));
     const V zero_or_nan = L::not_negative(x);
     return grad * L::if_positive(x, L::splat(1) - below, below + zero_or_nan);
   }
@@ -102,7 +101,18 @@ struct GeluRule {
   /// Past the bound, Φ(−a) is far below the rounding error.
   template <class L, class V>
   [[gnu::always_inline]] RANKOPS_HOST_DEVICE static V bounded_size(V x) {
-    return L::size_up_to(x, constant_in<L>(sizeof(typename L::Real) == sizeof(float) ? 7.5 : 20));
+    constexpr double bound = sizeof(typename L::Real) == sizeof(float) ? 7.5 : 20;
+    return L::size_up_to(x, constant_in<L>(PicksFromTables<L> ? Cubics::reach : bound));
+  }
+
+  /// The derivative at −a.
+  template <class L, class V>
+  [[gnu::always_inline]] RANKOPS_HOST_DEVICE static V slope_below(V a) {
+    if constexpr (PicksFromTables<L>) {
+      return NormalPieces<typename L::Real>::slope.template at<L>(a);
+    } else {
+      return L::multiply_add(-a, bell<L>(a) * constant_in<L>(0.3989422804014327), tail<L>(a));
+    }
   }
 
   template <class L, class V>
@@ -114,7 +124,9 @@ struct GeluRule {
   /// in float and 5·10⁻¹⁵ in double. The first needs neither an exponential nor a division.
   template <class L, class V>
   [[gnu::always_inline]] RANKOPS_HOST_DEVICE static V tail(V a) {
-    if constexpr (sizeof(typename L::Real) == sizeof(float)) {
+    if constexpr (PicksFromTables<L>) {
+      return NormalPieces<typename L::Real>::tail.template at<L>(a);
+    } else if constexpr (sizeof(typename L::Real) == sizeof(float)) {
       V root = polynomial<L>(a, 0.957603335, -0.0477567278, -0.0178372990, -0.00130436278,
                              0.000634455180, -2.84325142e-5, -1.89742070e-6);
       root = root * root;

@@ -70,6 +70,13 @@ struct Abreast {
   RANKOPS_DETAIL_ON_EACH(size_up_to)
 #undef RANKOPS_DETAIL_ON_EACH
 
+  [[gnu::always_inline]] static Vector pick(const auto& table, const Vector& index)
+    requires PicksFromTables<L>
+  {
+    return each([&](auto part) __attribute__((always_inline)) { return L::pick(table, part); },
+                index);
+  }
+
   /// For no x much above 0. In float it is 2ⁿ times a polynomial of the rest, within 2·10⁻⁷ near 0,
   /// and exactly 0 below −88. That takes half the instructions of xsimd's.
   [[gnu::always_inline]] static Vector exp(const Vector& x) {

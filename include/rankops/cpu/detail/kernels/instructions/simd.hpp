@@ -61,9 +61,11 @@ struct Simd {
 
   /// `b` where one of them is NaN.
   [[gnu::always_inline]] static Vector larger(Vector a, Vector b) {
-#if defined(__AVX__) && !defined(__AVX512F__)
-    if constexpr (std::same_as<T, float>)
-      return _mm256_max_ps(a, b);  // GCC would compare and blend
+    // GCC would compare and blend.
+#if defined(__AVX512F__)
+    if constexpr (std::same_as<T, float>) return _mm512_maskz_max_ps(0xFFFF, a, b);
+#elif defined(__AVX__)
+    if constexpr (std::same_as<T, float>) return _mm256_max_ps(a, b);
 #endif
     const auto left = __builtin_bit_cast(Raw, a.data);
     const auto right = __builtin_bit_cast(Raw, b.data);
@@ -83,6 +85,15 @@ struct Simd {
     const auto most = __builtin_bit_cast(Ints, limit.data);
     return from_raw(__builtin_bit_cast(Raw, own < most ? own : most));
   }
+
+#if defined(__AVX512F__)
+  /// Each lane takes the entry that the low bits of its index name.
+  [[gnu::always_inline]] static Vector pick(const float (&table)[32], Vector index)
+    requires std::same_as<T, float>
+  {
+    return _mm512_permutex2var_ps(load(table), _mm512_castps_si512(index), load(table + width));
+  }
+#endif
 
   [[gnu::always_inline]] static T total(Vector value) {
 #if XSIMD_VERSION_MAJOR < 9

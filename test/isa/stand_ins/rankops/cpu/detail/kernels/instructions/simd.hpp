@@ -30,6 +30,14 @@ struct Simd {
     return each<One::size_up_to>(value, limit);
   }
 
+  [[gnu::noinline]] static Vector pick(const float (&table)[32], Vector index)
+    requires std::same_as<T, float>
+  {
+    for (int lane = 0; lane < width; ++lane)
+      index[lane] = table[__builtin_bit_cast(std::uint32_t, T{index[lane]}) % 32];
+    return index;
+  }
+
   static T total(Vector value) {
     T sum = 0;
     for (int lane = 0; lane < width; ++lane) sum += value[lane];
