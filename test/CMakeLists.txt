@@ -118,10 +118,12 @@ if(NOT RANKOPS_TEST_QUICK)
 endif()
 add_subdirectory(checkpoint)
 
-add_library(operator_objects OBJECT ${RANKOPS_OPERATOR_TESTS})
+# These run on every instruction set.
+add_library(operator_objects OBJECT ${RANKOPS_OPERATOR_TESTS} cpu/sequence_attention.cpp)
 compile_together(operator_objects)
-add_cpu_tests($<TARGET_OBJECTS:operator_objects> ${cpu_only_tests})
 add_test_of_each_file(${RANKOPS_OPERATOR_TESTS} ${cpu_only_tests})
+list(FILTER cpu_only_tests EXCLUDE REGEX "/sequence_attention.cpp$")
+add_cpu_tests($<TARGET_OBJECTS:operator_objects> ${cpu_only_tests})
 
 if(RANKOPS_TEST_QUICK)
   return()

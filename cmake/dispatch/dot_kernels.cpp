@@ -1,6 +1,6 @@
 // The few kernels that are compiled once more, for AVX512-BF16 and AVX512-VNNI.
 #include "compiled.hpp"
-#include "rankops/cpu/detail/kernels/products/table.hpp"
+#include "rankops/cpu/detail/kernels/dot_table.hpp"
 
 namespace rankops::detail {
 

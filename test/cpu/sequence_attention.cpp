@@ -112,6 +112,7 @@ struct Problem {
   bool causal = true;
   Weighting weighting = Weighting::softmax;
   std::optional<double> scale;
+  Precision precision = Precision::float32;
 };
 
 /// A problem's tensors, in any layouts.
@@ -127,7 +128,7 @@ struct Call {
         args{query.view(),          key.view(),          value.view(),
              problem.query_offsets, problem.key_offsets, {},
              output.view(),         log_sums.view(),     problem.causal,
-             problem.weighting,     problem.scale} {
+             problem.weighting,     problem.scale,       problem.precision} {
     if (problem.key_offsets == problem.query_offsets && random.coin()) args.key_offsets = {};
     if (std::ranges::count(problem.candidates, 0) < problem.candidates.count())
       args.candidates = problem.candidates;
@@ -211,6 +212,17 @@ TEMPLATE_TEST_CASE("sequence_attention equals a plain loop", "[sequence_attentio
   });
 }
 
+TEST_CASE("attention with rounded factors is near a plain loop", "[sequence_attention]") {
+  Cpu cpu({.threads = 3});
+  for_seeds(30, [&](Random& random) {
+    Problem problem = any_problem(random, random.pick<Index>({9, 70, 230}));
+    problem.precision = Precision::bfloat16;
+    const Call<float> call(random, problem);
+    call.forward(cpu);
+    expect_values(call.output, problem.plain().output, tolerance_of<Bf16>());
+  });
+}
+
 TEST_CASE("sequence_attention's gradients equal finite differences", "[sequence_attention]") {
   Cpu cpu;
   for_seeds(4, [&, turn = std::make_shared<int>(0)](Random& random) {
@@ -259,12 +271,13 @@ TEST_CASE("a softmax takes scores of any size", "[sequence_attention]") {
 TEMPLATE_TEST_CASE("what a query does not see cannot touch its output", "[sequence_attention]",
                    float, double) {
   Cpu cpu;
-  for_seeds(16, [&](Random& random) {
+  for_seeds(24, [&](Random& random) {
     const Index keys = random.between(2, 150);
     Problem problem(random, {{keys + 2, keys, random.between(0, keys / 2)}}, 1, 5,
                     random.between(1, 40));
     problem.causal = random.between(0, 3) > 0;
     problem.weighting = random.pick({Weighting::softmax, Weighting::silu});
+    problem.precision = random.pick({Precision::float32, Precision::bfloat16});
     const Values before = Call<TestType>(random, problem).forward(cpu);
     const Index spoilt = random.between(0, keys - 1);
     const bool in_key = random.coin();
@@ -282,7 +295,7 @@ TEMPLATE_TEST_CASE("what a query does not see cannot touch its output", "[sequen
 
 TEST_CASE("a candidate's bits depend only on its history and itself", "[sequence_attention]") {
   Cpu cpu;
-  for_seeds(10, [&](Random& random) {
+  for_seeds(16, [&](Random& random) {
     const Index history = random.between(0, 140);
     const Index candidates = random.between(1, 220);
     const Index width = random.between(1, 40);
@@ -290,6 +303,7 @@ TEST_CASE("a candidate's bits depend only on its history and itself", "[sequence
                 width, width);
     all.weighting = random.pick({Weighting::softmax, Weighting::silu});
     all.scale = 0.37;
+    all.precision = random.pick({Precision::float32, Precision::bfloat16});
     const Values together = Call<float>(random, all).forward(cpu);
     const Index row = 3 + history + random.between(0, candidates - 1);
     const auto row_of = [&](const Values& rows) {
@@ -303,6 +317,7 @@ TEST_CASE("a candidate's bits depend only on its history and itself", "[sequence
     Problem one(random, {{1, history + 1, 1}}, 1, width, width);
     one.weighting = all.weighting;
     one.scale = all.scale;
+    one.precision = all.precision;
     one.query = row_of(all.query);
     one.key = history_and_own(all.key);
     one.value = history_and_own(all.value);
@@ -377,8 +392,6 @@ TEST_CASE("sequence_attention names what is wrong, and writes nothing", "[sequen
   back.log_sums = {};
   expect_error<ShapeError>([&] { sequence_attention_backward(cpu, back); },
                            {"log_sums is required"});
-  with([](Args& args) { args.precision = Precision::bfloat16; })();
-  CHECK_NOTHROW(expect_values(call.output, problem.plain().output, 0.02));
 }
 
 }  // namespace rankops::test::sequence_attention_tests

@@ -45,7 +45,8 @@ add_executable(operator_tests_stand_ins stand_in_table.cpp $<TARGET_OBJECTS:oper
   $<TARGET_OBJECTS:rankops_kernels_baseline> $<TARGET_OBJECTS:rankops_kernels_stand_in_dots>)
 target_compile_definitions(operator_tests_stand_ins PRIVATE RANKOPS_DISPATCH)
 target_link_libraries(operator_tests_stand_ins PRIVATE rankops_test_support)
-add_test(NAME isa.stand_ins COMMAND operator_tests_stand_ins [batch_fc],[rank_attention],[activations],[packed_fc])
+add_test(NAME isa.stand_ins COMMAND operator_tests_stand_ins
+  [batch_fc],[rank_attention],[activations],[packed_fc],[sequence_attention])
 
 foreach(isa sse2 avx2)
   add_library(mixed_${isa} OBJECT mixed_flags.cpp)

@@ -23,13 +23,17 @@ void sequence_attention_forward(Cpu& cpu, const SequenceAttentionForwardArgs<T, 
   const StagedOutput<Real, T> output(work, args.output, Need::unit_stride);
   const View<Real> kept = args.weighting == Weighting::softmax ? args.log_sums : View<Real>();
   sequences.for_each_band([&](const AttentionTask& task, const AttentionTask* next, Real* scratch) {
-    run_kernel(Attend<Real>{.head = sequences.head_of(task.sequence, task.head),
-                            .begin = task.queries.begin,
-                            .end = task.queries.end,
-                            .output = sequences.of_queries(output.view(), task),
-                            .log_sums = sequences.of_queries(kept, task),
-                            .next = sequences.upcoming(next),
-                            .scratch = scratch});
+    const Attend<Real> job{.head = sequences.head_of(task.sequence, task.head),
+                           .begin = task.queries.begin,
+                           .end = task.queries.end,
+                           .output = sequences.of_queries(output.view(), task),
+                           .log_sums = sequences.of_queries(kept, task),
+                           .next = sequences.upcoming(next),
+                           .scratch = scratch};
+    if constexpr (std::same_as<Real, float>) {
+      if (args.precision == Precision::bfloat16) return run_kernel(AttendRounded{job});
+    }
+    run_kernel(job);
   });
   output.commit();
 }

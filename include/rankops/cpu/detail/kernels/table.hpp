@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rankops/cpu/detail/kernels/attention/table.hpp"
+#include "rankops/cpu/detail/kernels/dot_table.hpp"
 #include "rankops/cpu/detail/kernels/elementwise.hpp"
 #include "rankops/cpu/detail/kernels/gather.hpp"
 #include "rankops/cpu/detail/kernels/layers/table.hpp"

@@ -102,8 +102,8 @@ class Backward {
   }
 
   void load_band(Index count) const {
-    band_.queries.load(head_.query.from(begin_, 0), head_.scale, count, block_queries);
-    band_.grads.load(job_.grad_output.from(begin_, 0), 1, count, block_queries);
+    band_.load(band_.queries, head_.query.from(begin_, 0), head_.scale, count, block_queries);
+    band_.load(band_.grads, job_.grad_output.from(begin_, 0), 1, count, block_queries);
     if (!head_.softmax) return;
     const Index last = (count - 1) / L::width * L::width;
     L::store(log_sums_ + last, L::splat(0));

@@ -3,11 +3,12 @@
 #pragma once
 
 #include "rankops/cpu/detail/kernels/attention/pieces.hpp"
+#include "rankops/cpu/detail/kernels/products/bf16_kernel.hpp"
 
 namespace rankops::detail::inline RANKOPS_ISA {
 namespace attention {
 
-template <class T>
+template <class T, ProductKernel K = FloatKernel<T>>
 class Forward {
   using L = RuleLanes<T>;
   using Vector = typename L::Vector;
@@ -39,7 +40,7 @@ class Forward {
   static constexpr T lowest = std::numeric_limits<T>::lowest();
 
   void attend_in_blocks() {
-    band_.queries.load(head_.query.from(job_.begin, 0), head_.scale, count_, block_queries);
+    band_.load(band_.queries, head_.query.from(job_.begin, 0), head_.scale, count_, block_queries);
     for (Index key = 0, end = head_.history_of(job_.end - 1); key < end; key += block_keys) {
       const Index keys = lesser(block_keys, end - key);
       band_.go_to_keys(key, keys, count_ > 3 * block_queries);
@@ -49,7 +50,7 @@ class Forward {
                         band_.pair_up(band_.keys, block.keys, band_.queries, block.first,
                                       block.lanes, band_.scores);
                         weigh(block, /*rescales=*/key > 0);
-                        add_values(block);
+                        add_values(block, key, keys);
                       });
     }
     for_candidate_blocks(head_, job_.begin, job_.end, block_queries,
@@ -97,32 +98,41 @@ class Forward {
   }
 
   // A weight of 0 hides any value that is finite. Otherwise each query takes only the keys that it
-  // sees.
-  void add_values(const PairBlock& block) const {
-    const auto add = [&](Index lane, Index queries, Index keys) {
-      band_.multiply({band_.scores + lane, 1}, block.lanes, band_.values,
-                     output_.from(block.first + lane, 0), queries, keys, head_.value_width,
+  // sees. The band is at `keys` keys from `key` on.
+  void add_values(const PairBlock& block, Index key, Index keys) {
+    const T* const weights =
+        band_.pairs_of({band_.scores, block.lanes}, block.keys, block.lanes, band_.slopes).data;
+    const auto add = [&](Index lane, Index queries, Index terms) {
+      band_.multiply({weights + lane, 1}, block.lanes, band_.values,
+                     output_.from(block.first + lane, 0), queries, terms, head_.value_width,
                      /*adds=*/true);
     };
-    if (are_finite_from(greater(block.seen, 0), block.keys))
+    if (are_finite_from(key + greater(block.seen, 0),
+                        key + lesser(round_up(block.keys, K::terms), keys))) {
       return add(0, block.queries, block.keys);
-    for (Index lane = greater(1 - block.seen, 0); lane < block.queries; ++lane) {
-      add(lane, 1, lesser(lane + block.seen, block.keys));
     }
+    for (Index lane = greater(1 - block.seen, 0); lane < block.queries; ++lane) {
+      const Index seen = lesser(lane + block.seen, block.keys);
+      band_.go_to_values(key, seen);
+      add(lane, 1, seen);
+    }
+    band_.go_to_values(key, keys);
   }
 
-  // It looks at bits, since -ffast-math drops what would show a NaN.
+  // It looks at bits, since -ffast-math drops what would show a NaN. Doubling finds the values that
+  // rounding would make infinite.
   bool are_finite_from(Index first, Index end) const {
     using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
     Vector largest = L::splat(0);
     const Vector infinity = L::splat(-hidden_score<T>);
     for (Index key = first; key < end; ++key) {
-      in_vectors<L>(head_.value_width, [&, row = band_.values[key]](
+      in_vectors<L>(head_.value_width, [&, row = head_.value[key]](
                                            auto lanes, Index at) __attribute__((always_inline)) {
         largest = L::larger(L::size_up_to(lanes.load(row + at), infinity), largest);
       });
     }
-    return __builtin_bit_cast(Bits, L::total(largest)) < __builtin_bit_cast(Bits, -hidden_score<T>);
+    return __builtin_bit_cast(Bits, L::total(largest + largest)) <
+           __builtin_bit_cast(Bits, -hidden_score<T>);
   }
 
   // A candidate's own key comes last, so its bits do not depend on where the candidate stands.
@@ -193,7 +203,7 @@ class Forward {
   const Attend<T>& job_;
   const AttendedHead<T>& head_;
   Index count_;
-  Band<T> band_;
+  Band<T, K> band_;
   // The outputs so far. In their own place they would lie beside those of another thread's head.
   AdjacentRows<T> output_ = band_.grads.rows;
   T* largest_ = band_.notes[0];
@@ -205,6 +215,12 @@ class Forward {
 template <class T>
 void execute(const Attend<T>& job) {
   attention::Forward<T>(job).run();
+}
+
+template <std::same_as<AttendRounded> Job>
+void execute(const Job& job) {
+  using Real = std::remove_pointer_t<decltype(job.scratch)>;  // so that only its users compile it
+  with_kernel<Bf16Bits, Bf16Bits>([&]<class K>(K) { attention::Forward<Real, K>(job).run(); });
 }
 
 }  // namespace rankops::detail

@@ -71,6 +71,9 @@ struct Attend {
   T* scratch = nullptr;
 };
 
+/// The same, with factors that are rounded to bf16 if the processor is then faster.
+struct AttendRounded : Attend<float> {};
+
 /// Writes those gradients that are not null, from the pairs of these queries and keys. Both ranges
 /// start at a multiple of `band_queries`, so that no bit depends on how a head is cut into jobs.
 template <class T>

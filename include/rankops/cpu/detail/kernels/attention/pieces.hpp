@@ -100,27 +100,20 @@ template <class T>
                   });
 }
 
-/// Some rows of queries or of gradients, as scaled copies, and transposed in blocks of `block`
-/// lanes.
+/// Some rows of queries or of gradients, as scaled copies, and their words transposed.
 template <class T>
 struct BandRows {
-  /// Zeros fill the last vector.
-  void load(const AdjacentRows<const T>& from, T factor, Index count, Index block) const {
-    const Index padded = round_up(count, Lanes<T>::width);
-    scale_rows(from, &factor, 0, rows, count, rows.stride);
-    zero_rows(rows.from(count, 0), 1, (padded - count) * rows.stride);
-    pack_columns<FloatKernel<T>>(rows.data, rows.stride, rows.stride, padded, block, columns);
-  }
-
   AdjacentRows<T> rows;
   T* columns;
 };
 
-/// A job's scratch, and the products that work in it.
-template <class T>
+/// A job's scratch, and the products that work in it. If K's words hold several terms, all factors
+/// are copied into words, which rounds them.
+template <class T, ProductKernel K = FloatKernel<T>>
 class Band {
  public:
   using L = RuleLanes<T>;
+  static constexpr bool rounds = K::terms > 1;
 
   /// For at most so many `count` queries at a time.
   Band(const AttendedHead<T>& head, Index count, T* scratch) : head_(head) {
@@ -132,16 +125,37 @@ class Band {
     slopes = take(block_keys * block_keys);
     notes[0] = take(band_queries);
     notes[1] = take(band_queries);
-    narrow_panel_ = take(2 * block_keys * L::width);
     queries = rows_of(head.key_width);
     grads = rows_of(head.value_width);
     packed_keys_ = take(block_keys * head.key_width);
     packed_values_ = take(block_keys * head.value_width);
+    narrow_panel_ = take(2 * block_keys * L::width);  // and room to read past the values
+  }
+
+  /// Fills `queries` or `grads`, whose columns go in blocks of `block` lanes. Zeros fill the last
+  /// vector.
+  void load(const BandRows<T>& to, const AdjacentRows<const T>& from, T factor, Index count,
+            Index block) const {
+    const Index padded = round_up(count, L::width);
+    const Index width = to.rows.stride;
+    scale_rows(from, &factor, 0, to.rows, count, width);
+    zero_rows(to.rows.from(count, 0), 1, (padded - count) * width);
+    for (Index first = 0; first < padded; first += block) {
+      const Index lanes = lesser(block, padded - first);
+      AdjacentRows<const T> words = to_read(to.rows.from(first, 0));
+      if constexpr (rounds) words = copy_words(K(), words, lanes, width, packed_keys_);
+      pack_columns<FloatKernel<T>>(words.data, words.stride, words.stride, lanes, lanes,
+                                   to.columns + first * words.stride);
+    }
   }
 
   /// Makes `keys` and `values` start at this key. Rows that several blocks of queries will read are
   /// copied, since the strides of a product's slices fill only a part of the cache.
   void go_to_keys(Index first, Index count, bool are_reused) {
+    if constexpr (rounds) {
+      keys = copy_words(K(), head_.key.from(first, 0), count, head_.key_width, packed_keys_);
+      return go_to_values(first, count);
+    }
     const auto rows_of = [&](const AdjacentRows<const T>& all, Index width, T* room) {
       if (!are_reused || all.stride == width) return all.from(first, 0);
       const T one = 1;
@@ -150,6 +164,21 @@ class Band {
     };
     keys = rows_of(head_.key, head_.key_width, packed_keys_);
     values = rows_of(head_.value, head_.value_width, packed_values_);
+  }
+
+  /// A word holds the values of neighbouring keys, and zeros in the place of any after these.
+  void go_to_values(Index first, Index count) {
+    if constexpr (rounds) {
+      values = pairs_of(head_.value.from(first, 0), count, head_.value_width, packed_values_);
+    }
+  }
+
+  /// So many rows, with the terms of each column in words.
+  static AdjacentRows<const T> pairs_of(const AdjacentRows<const T>& rows, Index count,
+                                        Index columns, T* room) {
+    if constexpr (!rounds) return rows;
+    pack_rows<K>(rows, count, columns, columns, room);
+    return {room, columns};
   }
 
   /// Has about so many tiles prefetch the keys [first, end), or if there are none the next job's
@@ -170,13 +199,12 @@ class Band {
     for (Lookahead& each : ahead) each.spread_over(greater(tiles, 1));
   }
 
-  /// C = A · B, or C += A · B, by the tile of all products. Element (i, j) of A is a[i][j ·
-  /// a_step].
+  /// C = A · B, or C += A · B, by the tile of all products. Word (i, j) of A is a[i][j · a_step].
   [[gnu::noinline]] void multiply(const AdjacentRows<const T>& a, Index a_step,
                                   const AdjacentRows<const T>& b, const AdjacentRows<T>& c,
                                   Index rows, Index terms, Index columns, bool adds) const {
-    Block<FloatKernel<T>> block(terms, columns);
-    block.read(b, /*m=*/0, narrow_panel_);
+    Block<K> block(terms, columns);
+    rounds ? block.read_in_place(b) : block.read(b, /*m=*/0, narrow_panel_);
     block.a = a;
     block.a_step = a_step;
     block.c = c;
@@ -190,8 +218,8 @@ class Band {
   void pair_up(const AdjacentRows<const T>& from, Index count, const BandRows<T>& rows, Index first,
                Index lanes, T* to) const {
     const Index width = rows.rows.stride;
-    multiply(from, 1, {rows.columns + first * width, lanes}, {to, lanes}, count, width, lanes,
-             /*adds=*/false);
+    multiply(from, 1, {rows.columns + first * ceil_div(width, K::terms), lanes}, {to, lanes}, count,
+             width, lanes, /*adds=*/false);
   }
 
   /// Sets pairs[key][lane] to `filler` unless key < lane + `seen`, whatever it holds.

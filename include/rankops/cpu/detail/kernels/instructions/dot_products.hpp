@@ -42,6 +42,21 @@ struct Bf16Lanes : Simd<float> {
     return _mm512_castsi512_ps(_mm512_maskz_loadu_epi16((1U << terms) - 1, from));
   }
 
+  /// The lanes of `first` and then those of `second`, rounded, as words.
+  [[gnu::always_inline]] static Vector rounded_in_turn(Vector first, Vector second) {
+    return __builtin_bit_cast(__m512, _mm512_cvtne2ps_pbh(second, first));
+  }
+
+  /// Each word gets the same lane of both, rounded.
+  [[gnu::always_inline]] static Vector rounded_in_pairs(Vector first, Vector second) {
+    using Halves = CompilerVector<std::uint16_t, 64>::Type;
+    const auto both = __builtin_bit_cast(Halves, rounded_in_turn(first, second).data);
+    return __builtin_bit_cast(
+        __m512,
+        __builtin_shufflevector(both, both, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23,
+                                8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31));
+  }
+
   [[gnu::always_inline]] static void store(Bf16Bits* to, Vector value) {
     const __m256bh halves = _mm512_maskz_cvtneps_pbh(0xFFFF, value);
     __builtin_memcpy(to, &halves, sizeof halves);
@@ -60,15 +75,13 @@ struct Bf16Lanes : Simd<float> {
 //   Left, Factor              a word of A in memory, and as `splat` gives it to `dot`
 //   zero_point                what is added to each code of B
 //   spare_registers           how many `dot` needs beside its sums and a row of B
-//   store_codes(to, codes)    writes four vectors of A's codes as words. The lanes of its result
-//   add
-//                             up to how much more than the products `dot` will add for them.
+//   store_codes(to, codes)    writes four vectors of A's codes as words. Its result's lanes add up
+//                             to how much more than the products `dot` will add for them.
 
-/// For the kinds whose words of A are just the codes.
-template <int ZeroPoint>
+/// For the kinds whose words of A and of B are just the codes.
 struct PlainCodes {
   using Left = std::int32_t;
-  static constexpr int zero_point = ZeroPoint;
+  static constexpr int zero_point = 0;
 
   [[gnu::always_inline]] static Int32s store_codes(std::byte* to, const Int32s (&codes)[4]) {
     using Bytes = CompilerVector<std::int8_t, sizeof(Int32s) / 4>::Type;
@@ -77,16 +90,28 @@ struct PlainCodes {
       const auto bytes = __builtin_convertvector(codes[at], Bytes);
       __builtin_memcpy(to + at * sizeof bytes, &bytes, sizeof bytes);
     }
-    return (codes[0] + codes[1] + codes[2] + codes[3]) * zero_point;
+    return Int32s{};
   }
 };
 
 #if defined(RANKOPS_DETAIL_SIMD) && defined(__AVX512VNNI__)
 
 /// VPDPBUSD takes one factor as unsigned.
-struct ByteLanes : PlainCodes<128> {
+struct ByteLanes {
+  using Left = std::int32_t;
   using Factor = __m512i;
+  static constexpr int zero_point = 128;
   static constexpr int spare_registers = 1;
+
+  [[gnu::always_inline]] static Int32s store_codes(std::byte* to, const Int32s (&codes)[4]) {
+    const auto mixed =
+        Int32s(_mm512_packs_epi16(_mm512_packs_epi32(__m512i(codes[0]), __m512i(codes[1])),
+                                  _mm512_packs_epi32(__m512i(codes[2]), __m512i(codes[3]))));
+    const Int32s words =
+        __builtin_shufflevector(mixed, mixed, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    __builtin_memcpy(to, &words, sizeof words);
+    return dot(Int32s{}, __m512i(mixed), Int32s(_mm512_set1_epi8(-zero_point)));
+  }
 
   [[gnu::always_inline]] static Factor splat(Left word) { return _mm512_set1_epi32(word); }
 
@@ -99,7 +124,7 @@ struct ByteLanes : PlainCodes<128> {
 
 /// VPMADDUBSW takes one factor as unsigned, and saturates each sum of two products. That cannot
 /// happen if A lends its signs to B, as both factors are then at most 127.
-struct ByteLanes : PlainCodes<0> {
+struct ByteLanes : PlainCodes {
   struct Factor {
     __m512i sizes;
     __mmask64 negative;
@@ -177,7 +202,7 @@ struct ByteLanes {
 #else
 
 /// Plain code, in which the sum of two products fits 16 bits.
-struct ByteLanes : PlainCodes<0> {
+struct ByteLanes : PlainCodes {
   using Int16s = CompilerVector<std::int16_t, sizeof(Int32s)>::Type;
   using Factor = Int16s;
   static constexpr int spare_registers = 7;

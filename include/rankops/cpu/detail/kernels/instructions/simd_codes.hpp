@@ -1,6 +1,10 @@
 // The codes of quantised rows in a full vector. codes.hpp has the same interface for one lane.
 #pragma once
 
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
 #include "rankops/cpu/detail/kernels/instructions/simd.hpp"
 #include "rankops/ops/row_format.hpp"
 

@@ -48,6 +48,25 @@ struct Bf16Kernel {
     return L::load_terms(from, count);
   }
 
+  // Floats are rounded on their way into words.
+
+  template <class AnyLanes>
+  [[gnu::always_inline]] static Sums across(AnyLanes lanes, const float* const* rows, Index count,
+                                            Index column) {
+    return L::rounded_in_pairs(lanes.load(rows[0] + column),
+                               count > 1 ? lanes.load(rows[1] + column) : L::splat(0));
+  }
+
+  [[gnu::always_inline]] static Sums along(const float* from) {
+    return L::rounded_in_turn(L::load(from), L::load(from + L::width));
+  }
+
+  [[gnu::always_inline]] static Sums along(const float* from, Index count) {
+    const Index more = count - L::width;
+    return L::rounded_in_turn(more >= 0 ? L::load(from) : L::load_first(from, count),
+                              more > 0 ? L::load_first(from + L::width, more) : L::splat(0));
+  }
+
  private:
   using Words = CompilerVector<std::uint32_t, sizeof(Sums)>::Type;
 };

@@ -45,10 +45,7 @@ class Block : public Operands<K> {
       if (rows.index == nullptr && columns_ >= L::width &&
           m <= (suits_reading_in_place<T>(terms_, rows.stride) ? most_rows_in_place
                                                                : most_rows_past_large_b)) {
-        this->b = rows.data;
-        this->b_stride = rows.stride;
-        this->packed = false;
-        return;
+        return read_in_place(rows);
       }
     }
     for (const Run& run : *this) {
@@ -69,6 +66,13 @@ class Block : public Operands<K> {
                       run.vectors * L::width, buffer + run.begin * this->depth);
     }
     adopt(buffer);
+  }
+
+  /// Rows that are narrower than a vector are read past their end.
+  [[gnu::always_inline]] void read_in_place(const AdjacentRows<const T>& words) {
+    this->b = words.data;
+    this->b_stride = words.stride;
+    this->packed = false;
   }
 
   [[gnu::always_inline]] void adopt(const typename K::Right* panels) {

@@ -1,10 +1,9 @@
 // The product kernel for 8-bit codes, and the quantisation of its rows of input.
 #pragma once
 
-#include <utility>
-
 #include "rankops/cpu/detail/kernels/instructions/dot_products.hpp"
 #include "rankops/cpu/detail/kernels/products/float_kernel.hpp"
+#include "rankops/cpu/detail/kernels/products/squares.hpp"
 
 namespace rankops::detail {
 
@@ -36,18 +35,32 @@ struct Int8Kernel : ByteLanes {
 /// So many products of two codes fit 32 bits, with their excess.
 inline constexpr Index most_exact_terms = Index{1} << 16U;
 
-/// Combines the halves of a vector until one lane is left.
-template <class Ints, class Combine>
-[[gnu::always_inline]] inline std::int32_t fold_lanes(Ints lanes, const Combine& combine) {
-  if constexpr (sizeof lanes == sizeof(std::int32_t)) {
-    return lanes[0];
-  } else {
-    return [&]<int... Lane>(std::integer_sequence<int, Lane...>) __attribute__((always_inline)) {
-      return fold_lanes(
-          combine(__builtin_shufflevector(lanes, lanes, Lane...),
-                  __builtin_shufflevector(lanes, lanes, Lane + int{sizeof...(Lane)}...)),
-          combine);
-    }(std::make_integer_sequence<int, sizeof lanes / 8>());
+inline constexpr auto larger_lanes = [](auto a, auto b) { return a > b ? a : b; };
+inline constexpr auto added_lanes = [](auto a, auto b) { return a + b; };
+
+/// to[row] = the bits of the lanes of of_row(row), combined, for so many rows. Several rows share
+/// the shuffles, which would take most of a short row's time.
+template <class To, class Combine, class OfRow>
+[[gnu::always_inline]] inline void fold_rows(To* to, Index rows, const Combine& combine,
+                                             const OfRow& of_row) {
+  constexpr int side = Squares<float>::side;
+  const auto as_integers = [&]<class Floats>(Floats a, Floats b) __attribute__((always_inline)) {
+    using Ints = typename CompilerVector<std::int32_t, sizeof a>::Type;
+    return Floats(combine(Ints(a), Ints(b)));
+  };
+  for (Index first = 0; first < rows; first += side) {
+    Int32s lanes[side] = {};
+    RANKOPS_UNROLL
+    for (int at = 0; at < side; ++at) {
+      if (first + at < rows) lanes[at] = of_row(first + at);
+    }
+    const auto folded = Squares<float>::folded(lanes, as_integers);
+    if (first + side <= rows) {
+      __builtin_memcpy(to + first, &folded, sizeof folded);
+    } else {
+      for (Index at = 0; first + at < rows; ++at)
+        to[first + at] = __builtin_bit_cast(To, float{folded[at]});
+    }
   }
 }
 
@@ -75,18 +88,20 @@ template <class Step>
   step(values, at);
 }
 
-/// The largest |value| of a row, and NaN if it has one. Their bits are ordered so.
-[[gnu::always_inline]] inline float largest_size(const float* row, Index terms) {
-  const auto larger = [](auto a, auto b) __attribute__((always_inline)) { return a > b ? a : b; };
+/// The largest |value| of each row, and NaN if it has one. Their bits are ordered so.
+[[gnu::always_inline]] inline void measure_rows(const AdjacentRows<const float>& from, Index rows,
+                                                Index terms, float* largest) {
   const auto size = [](auto values) __attribute__((always_inline)) {
     return __builtin_bit_cast(Int32s, values) & 0x7FFF'FFFF;
   };
-  Int32s sizes{};
-  in_fours(row, terms, [&](const FourVectors& values, Index) __attribute__((always_inline)) {
-    sizes = larger(sizes, larger(larger(size(values[0]), size(values[1])),
-                                 larger(size(values[2]), size(values[3]))));
+  fold_rows(largest, rows, larger_lanes, [&](Index row) __attribute__((always_inline)) {
+    Int32s sizes{};
+    in_fours(from[row], terms, [&](const FourVectors& four, Index) __attribute__((always_inline)) {
+      sizes = larger_lanes(sizes, larger_lanes(larger_lanes(size(four[0]), size(four[1])),
+                                               larger_lanes(size(four[2]), size(four[3]))));
+    });
+    return sizes;
   });
-  return __builtin_bit_cast(float, fold_lanes(sizes, larger));
 }
 
 /// Turns one row of input into codes.
@@ -115,19 +130,22 @@ class RowCoder {
   float factor_;
 };
 
-[[gnu::always_inline]] inline std::int32_t total_of(Int32s lanes) {
-  return fold_lanes(lanes, [](auto a, auto b) { return a + b; });
-}
-
-/// The sum of a row's codes times a column of at most `most_exact_terms`, which fills whole
-/// vectors.
-[[gnu::always_inline]] inline std::int32_t dot_codes(const RowCoder& coder, const float* row,
-                                                     const std::int32_t* column, Index terms) {
-  Int32s sums{};
-  in_vectors<Lanes<float>>(terms, [&](auto lanes, Index at) __attribute__((always_inline)) {
-    sums += coder(lanes.load(row + at)) * Int8Kernel::load(column + at);
+/// Gives each row its scale, and the sum of its codes times a column of at most
+/// `most_exact_terms`, which fills whole vectors.
+template <std::same_as<Int8Kernel> K>
+void dot_codes(const AdjacentRows<const float> from, Index rows, const std::int32_t* column,
+               Index terms, float* scales, std::int32_t* sums) {
+  measure_rows(from, rows, terms, scales);
+  fold_rows(sums, rows, added_lanes, [&](Index row) __attribute__((always_inline)) {
+    const RowCoder coder(scales[row]);
+    scales[row] = coder.scale();
+    Int32s products{};
+    if (!coder.is_finite()) return products;
+    in_vectors<typename K::L>(terms, [&](auto lanes, Index at) __attribute__((always_inline)) {
+      products += coder(lanes.load(from[row] + at)) * K::load(column + at);
+    });
+    return products;
   });
-  return total_of(sums);
 }
 
 /// Writes each row as words, in whole fours of vectors, and its scale. For each block of
@@ -136,28 +154,34 @@ template <std::same_as<Int8Kernel> K>
 void quantize_inputs(const AdjacentRows<const float> from, Index rows, Index terms,
                      const AdjacentRows<typename K::Left> to, float* scales, std::int32_t* starts) {
   // A group's largest values come first, so that its rows do not wait for each other's.
-  const Index group = greater(first_cache_room<float> / 2 / greater(terms, 1), 1);
-  for (Index row = 0, measured = 0; row < rows; ++row) {
-    const Index group_end = row == measured ? lesser(row + group, rows) : measured;
-    for (; measured < group_end; ++measured) scales[measured] = largest_size(from[measured], terms);
-    const RowCoder coder(scales[row]);
-    scales[row] = coder.scale();
-    for (Index first = 0, block = 0; block == 0 || first < terms;
-         first += most_exact_terms, ++block) {
-      const Index count = lesser(most_exact_terms, terms - first);
-      const float* const values = from[row] + first;
-      auto* const bytes = reinterpret_cast<std::byte*>(to[row] + first / K::terms);
-      Int32s excess{};
-      const auto put = [&](const FourVectors& four, Index at) __attribute__((always_inline)) {
-        const Int32s codes[] = {coder(four[0]), coder(four[1]), coder(four[2]), coder(four[3])};
-        excess += K::store_codes(bytes + to_size(at) * sizeof(typename K::Left) / K::terms, codes);
+  const Index group =
+      round_up(greater(first_cache_room<float> / 2 / greater(terms, 1), 1), Squares<float>::side);
+  for (Index begin = 0; begin < rows; begin += group) {
+    const Index count = lesser(group, rows - begin);
+    measure_rows(from.from(begin, 0), count, terms, scales + begin);
+    for (Index first = 0; first == 0 || first < terms; first += most_exact_terms) {
+      const Index length = lesser(most_exact_terms, terms - first);
+      const auto write_row = [&](Index in_group) __attribute__((always_inline)) {
+        const Index row = begin + in_group;
+        const RowCoder coder(scales[row]);
+        if (first + length == terms) scales[row] = coder.scale();
+        auto* const bytes =
+            reinterpret_cast<std::byte*>(to.data + row * to.stride + first / K::terms);
+        Int32s excess{};
+        const auto put = [&](const FourVectors& four, Index at) __attribute__((always_inline)) {
+          const Int32s codes[] = {coder(four[0]), coder(four[1]), coder(four[2]), coder(four[3])};
+          excess +=
+              K::store_codes(bytes + to_size(at) * sizeof(typename K::Left) / K::terms, codes);
+        };
+        if (coder.is_finite()) {
+          in_fours(from[row] + first, length, put);
+        } else {
+          __builtin_memset(bytes, 0,
+                           to_size(ceil_div(length, K::terms)) * sizeof(typename K::Left));
+        }
+        return -excess;
       };
-      if (coder.is_finite()) {
-        in_fours(values, count, put);
-      } else {
-        __builtin_memset(bytes, 0, to_size(ceil_div(count, K::terms)) * sizeof(typename K::Left));
-      }
-      starts[block * rows + row] = -total_of(excess);
+      fold_rows(starts + first / most_exact_terms * rows + begin, count, added_lanes, write_row);
     }
   }
 }

@@ -246,12 +246,13 @@ class PackedMultiplication {
     for (Index at = 0; at < round_up(job_.k, L::width); ++at) {
       column[at] = static_cast<std::int8_t>(codes[at].bits - ByteLanes::zero_point);
     }
-    for (Index row = 0; row < rows; ++row) *c_[row] = largest_size(from[row], job_.k);
+    float* const row_scales = job_.pack + rows * converted_stride(job_.k);
+    auto* const sums = reinterpret_cast<std::int32_t*>(row_scales + rows);
+    dot_codes<K>(from, rows, column, job_.k, row_scales, sums);
     for (Index row = 0; row < rows; ++row) {
-      const RowCoder coder(*c_[row]);
-      const auto sum = coder.is_finite() ? dot_codes(coder, from[row], column, job_.k) : 0;
-      *c_[row] = Scalar<float>::multiply_add(static_cast<float>(sum), *scales(0) * coder.scale(),
-                                             bias_ != nullptr ? *bias_ : 0);
+      *c_[row] =
+          Scalar<float>::multiply_add(static_cast<float>(sums[row]), *scales(0) * row_scales[row],
+                                      bias_ != nullptr ? *bias_ : 0);
     }
     Finisher<L, float>(to_.ending, false)({rows, 1, c_, to_});
   }

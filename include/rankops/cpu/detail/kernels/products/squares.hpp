@@ -68,6 +68,12 @@ class Squares {
 
   /// The sum of the lanes of each of `side` vectors. All are added up in the same order.
   [[gnu::always_inline]] static Piece totals(const typename Lanes<T>::Vector* vectors) {
+    return folded(vectors, [](auto a, auto b) __attribute__((always_inline)) { return a + b; });
+  }
+
+  /// The same for any way to combine two vectors, of any width.
+  template <class AnyVector, class Combine>
+  [[gnu::always_inline]] static Piece folded(const AnyVector* vectors, const Combine& combine) {
     Long rows[side];
     RANKOPS_UNROLL
     for (int row = 0; row < side; ++row) rows[row] = __builtin_bit_cast(Long, vectors[row]);
@@ -76,11 +82,11 @@ class Squares {
       const int half = side / 2 >> round;
       RANKOPS_UNROLL
       for (int row = 0; row < half; ++row) {
-        rows[row] = interleave<0>(rows[row], rows[row + half], all_lanes) +
-                    interleave<side / 2>(rows[row], rows[row + half], all_lanes);
+        rows[row] = combine(interleave<0>(rows[row], rows[row + half], all_lanes),
+                            interleave<side / 2>(rows[row], rows[row + half], all_lanes));
       }
     }
-    return add_pieces(rows[0], std::make_integer_sequence<int, width / 2>());
+    return fold_pieces(rows[0], combine, std::make_integer_sequence<int, width / 2>());
   }
 
  private:
@@ -109,17 +115,17 @@ class Squares {
     }
   }
 
-  /// Adds the halves of `pieces` until one piece is left.
-  template <class Pieces, int... Lane>
-  [[gnu::always_inline]] static Piece add_pieces(Pieces pieces,
-                                                 std::integer_sequence<int, Lane...> /*half*/) {
+  /// Combines the halves of `pieces` until one piece is left.
+  template <class Pieces, class Combine, int... Lane>
+  [[gnu::always_inline]] static Piece fold_pieces(Pieces pieces, const Combine& combine,
+                                                  std::integer_sequence<int, Lane...> /*half*/) {
     constexpr int half = sizeof...(Lane);
     if constexpr (half < side) {
       return pieces;
     } else {
-      return add_pieces(__builtin_shufflevector(pieces, pieces, Lane...) +
-                            __builtin_shufflevector(pieces, pieces, (Lane + half)...),
-                        std::make_integer_sequence<int, half / 2>());
+      return fold_pieces(combine(__builtin_shufflevector(pieces, pieces, Lane...),
+                                 __builtin_shufflevector(pieces, pieces, (Lane + half)...)),
+                         combine, std::make_integer_sequence<int, half / 2>());
     }
   }
 };

@@ -15,10 +15,4 @@ using ProductsOf =
             DescribePacked<float>, DescribePacked<Fp16Bits>>;
 using ProductKernels = ProductsOf<float, double, Fp16Bits>;
 
-// Only these two groups are compiled again for AVX512-BF16 and for AVX512-VNNI.
-using Bf16Kernels =
-    Kernels<Multiply<Bf16Bits>, OuterSum<Bf16Bits>, Finish<Bf16Bits>, DescribePacked<Bf16Bits>>;
-using Int8Kernels = Kernels<DescribePacked<Code>>;
-struct DotKernels : Bf16Kernels, Int8Kernels {};
-
 }  // namespace rankops::detail

@@ -32,6 +32,20 @@ struct Bf16Lanes : Simd<float> {
     return words;
   }
 
+  static Vector rounded_in_turn(Vector first, Vector second) {
+    Bf16Bits terms[2 * width];
+    store(terms, first);
+    store(terms + width, second);
+    return __builtin_bit_cast(Vector, terms);
+  }
+
+  [[gnu::noinline]] static Vector rounded_in_pairs(Vector first, Vector second) {
+    Vector halves[2];
+    for (int at = 0; at < 2 * width; ++at)
+      halves[at / width][at % width] = (at % 2 == 0 ? first : second)[at / 2];
+    return rounded_in_turn(halves[0], halves[1]);
+  }
+
   template <class S>
   static void store(S* to, Vector value) {
     store_first(to, value, width);
