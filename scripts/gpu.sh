@@ -13,7 +13,7 @@ die() {
   exit 1
 }
 
-# pack FOLDER BENCH CLICKS STEP [TESTS]
+# pack FOLDER BENCH CLICKS STEP [TESTS PROGRAM...]
 pack() {
   rm -rf "$1" && mkdir -p "$1"/{bin,lib,bench}
   strip -o "$1/lib/bench.so" "$2"
@@ -24,6 +24,7 @@ pack() {
   echo "Built from $(git -C "$root" describe --always --dirty 2>/dev/null || echo "a copy")." >"$1/built.txt"
   (($# > 4)) || return 0
   strip -o "$1/bin/tests" "$5"
+  for program in "${@:6}"; do strip -o "$1/bin/${program##*/}" "$program"; done
   # Catch2, and the C++ run-time that came with it. cuBLAS and NCCL are far too large to carry.
   ldd "$5" | awk '$1 ~ /Catch2|stdc\+\+|gcc_s/ { print $1, $3 }' | while read -r name path; do
     strip -o "$1/lib/$name" "$path"
@@ -38,9 +39,10 @@ build_kit() {
   # Outside CI, a new warning of another nvcc must not cost the chance to run.
   if [[ -n ${CI:-} ]]; then configure gpu; else configure gpu --compile-no-warning-as-error; fi
   cmake --build "$made" --parallel "$jobs" --target rankops_gpu_tests rankops_gpu_bench \
-    train_clicks_cuda cuda_training_step keyed_gpu rankops_older_gpus
+    train_clicks_cuda cuda_training_step keyed_gpu checkpoint_on_device rankops_older_gpus
   pack "$kit" "$made/bench/gpu/librankops_gpu_bench.so" \
-    "$made"/docs/examples/{train_clicks_cuda,cuda_training_step} "$made/test/cuda/rankops_gpu_tests"
+    "$made"/docs/examples/{train_clicks_cuda,cuda_training_step} "$made/test/cuda/rankops_gpu_tests" \
+    "$made/docs/examples/keyed_gpu" "$made/test/checkpoint/checkpoint_on_device"
   LD_LIBRARY_PATH=$kit/lib:${LD_LIBRARY_PATH:-} "$kit/bin/tests" '[host]'
   local mebibytes
   mebibytes=$(du -sm "$kit" | cut -f1)

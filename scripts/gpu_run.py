@@ -59,12 +59,19 @@ def steps(options: argparse.Namespace) -> list[Step]:
         return on_both
     return [
         Step("test", "Tests", 55, [tests, "--min-duration", "2"], r"assertions"),
+        Step("test", "Checkpoints", 5, [str(KIT / "bin/checkpoint_on_device")]),
+        Step("example", "Keyed rows", 5, [str(KIT / "bin/keyed_gpu")], r"step 3: loss 0\.1875"),
         *on_both[:3],
         Step("sanitize", "memcheck", 50, [*sanitizer, "memcheck", tests, "--min-duration", "2"]),
         on_both[3],
-        # Only the matrix products use shared memory.
-        Step("sanitize", "racecheck", 25, [*sanitizer, "racecheck", tests, "[products]"]),
-        Step("sanitize", "synccheck", 20, [*sanitizer, "synccheck", tests, "[products],[update]"]),
+        # Only the matrix products and the norms use shared memory.
+        Step("sanitize", "racecheck", 25, [*sanitizer, "racecheck", tests, "[products],[layers]"]),
+        Step(
+            "sanitize",
+            "synccheck",
+            20,
+            [*sanitizer, "synccheck", tests, "[products],[layers],[update]"],
+        ),
         Step("test", "Float with NVIDIA_TF32_OVERRIDE=1", 5, [tests, "[tf32]"], "", override),
     ]
 

@@ -51,12 +51,13 @@ SWEEPS: dict[str, tuple[list[int], tuple[str, ...], tuple[str, ...]]] = {
     "float_tile": ([0, 1, 2, 3, 4, 5], PRODUCTS, ("float",)),
     "streamed_tile": ([0, 1, 2], PRODUCTS, TENSOR_CORES),
     "outer_tile": ([0, 1, 2], ("batch_fc_back", "rank_attention_back"), TENSOR_CORES),
-    "depth_jobs": ([512, 1024, 4096, 8192], ("batch_fc_back", "rank_attention_back"), ("",)),
-    "least_piece_depth": ([32, 64, 256, 512], ("batch_fc_back", "rank_attention_back"), ("",)),
-    "streamed_jobs": ([128, 256, 512, 2048, 8192], PRODUCTS, TENSOR_CORES),
+    "depth_jobs": ([528, 1584, 2112, 4224], ("batch_fc_back", "rank_attention_back"), ("",)),
+    "depth_overhead": ([0, 16, 256], ("batch_fc_back", "rank_attention_back"), ("",)),
+    "staging_overhead": ([0, 64, 1024], PRODUCTS, TENSOR_CORES),
     "streamed_kib": ([32, 64, 224], PRODUCTS, TENSOR_CORES),
     "chunk_entries": ([8, 16, 64, 128], ("fused", "c_embedding_back", "ten tables, "), ("",)),
     "bag_block_bits": ([5, 6, 7, 9, 11], ("embedding_bag_forward",), ("",)),
+    "norm_pieces": ([132, 264, 396, 1056], ("layer_norm_backward",), ("",)),
 }
 
 

@@ -43,11 +43,12 @@ constexpr std::pair<std::string_view, Index Tuning::*> constants[] = {
     {"streamed_tile", &Tuning::streamed_tile},
     {"outer_tile", &Tuning::outer_tile},
     {"depth_jobs", &Tuning::depth_jobs},
-    {"least_piece_depth", &Tuning::least_piece_depth},
-    {"streamed_jobs", &Tuning::streamed_jobs},
+    {"depth_overhead", &Tuning::depth_overhead},
+    {"staging_overhead", &Tuning::staging_overhead},
     {"streamed_kib", &Tuning::streamed_kib},
     {"chunk_entries", &Tuning::chunk_entries},
-    {"bag_block_bits", &Tuning::bag_block_bits}};
+    {"bag_block_bits", &Tuning::bag_block_bits},
+    {"norm_pieces", &Tuning::norm_pieces}};
 static_assert(std::size(constants) * sizeof(Index) == sizeof(Tuning), "a constant is not swept");
 
 /// `tensors` are in the order of the operator's fields.

@@ -107,7 +107,8 @@ void check_every_tensor_tile(const CudaOptions& options) {
   }
   // One job takes several passes, with weights that are staged once, and then in slabs.
   tuning.streamed_tile = tuning.outer_tile = dynamic;
-  tuning.streamed_jobs = 1;
+  tuning.staging_overhead = 1 << 20;
+  detail::on_gpu::ContextAccess::resources(backend.gpu()).multiprocessors = 1;
   check_batch_fc<T>(backend, {1, 600, 9, 16});
   tuning.streamed_kib = 2;
   check_batch_fc<T>(backend, {1, 300, 72, 12});
@@ -159,7 +160,7 @@ inline float times_one(const CudaOptions& options, float value, Index n) {
 // `./run gpu` runs this with NVIDIA_TF32_OVERRIDE=1 too.
 TEST_CASE("float stays float unless TF32 is asked for", "[products][tf32]") {
   constexpr float fine = 1 + 0x1p-20F;
-  CHECK(times_one({}, fine, 128) == fine);
+  CHECK(times_one({}, fine, 256) == fine);
   CHECK(times_one({}, fine, 8) == fine);
   CHECK(times_one({.tf32x3 = true}, fine, 8) == fine);
 }

@@ -1,37 +1,57 @@
 // An activation with a gate and a residual, on CUDA.
 #pragma once
 
-#include "rankops/cuda/detail/runtime/call.cuh"
+#include "rankops/cuda/detail/products/activation.cuh"
 #include "rankops/cuda/detail/tensors/optional.cuh"
 #include "rankops/ops/gated_activation.hpp"
 
 namespace rankops {
 namespace detail::on_gpu {
 
-template <class T>
-__global__ void gate_elements(Index count, Activation activation, InputOr<T> input, InputOr<T> gate,
-                              InputOr<T> residual, OptionalOutput<T> output) {
-  using L = OneLane<SumType<T>>;
-  with_rule(activation, [&](auto rule) {
-    for (const Index at : thread_items(count)) {
-      const auto value = decltype(rule)::template value<L>(input[at]);
-      output.write(at, L::multiply_add(value, gate[at], residual[at]));
-    }
-  });
+/// Tensors that are all packed make one row, so that their last extent need not be whole packs.
+template <class... Views>
+Extents common_rows(const auto& first, const Views&... others) {
+  const auto rows = rows_of(first);
+  const bool packed = (rows.is_packed() && ... && rows_of(others).is_packed());
+  return packed ? Extents{1, rows.size()} : Extents{rows.count, rows.width};
 }
 
-template <class T>
-__global__ void gate_gradients(Index count, Activation activation, InputOr<T> input,
+template <class T, Form F>
+__global__ void gate_elements(Extents packs, Activation activation, InputOr<T> input,
+                              InputOr<T> gate, InputOr<T> residual, OptionalOutput<T> output) {
+  for (const Cell at : ThreadCells(packs.rows, packs.width)) {
+    const Loaded<T, F::lanes> loaded[] = {input.load(at, F()), gate.load(at, F()),
+                                          residual.load(at, F())};
+    const auto values = activated(widen(loaded[0]), activation);
+    const auto gates = widen(loaded[1]);
+    auto sums = widen(loaded[2]);
+    for (int lane = 0; lane < F::lanes; ++lane) {
+      sums[lane] = OneLane<SumType<T>>::multiply_add(values[lane], gates[lane], sums[lane]);
+    }
+    output.write(at, sums, F());
+  }
+}
+
+template <class T, Form F>
+__global__ void gate_gradients(Extents packs, Activation activation, InputOr<T> input,
                                InputOr<T> gate, InputOr<T> grad_output,
                                OptionalOutput<T> grad_input, OptionalOutput<T> grad_gate) {
-  using L = OneLane<SumType<T>>;
-  with_rule(activation, [&](auto rule) {
-    for (const Index at : thread_items(count)) {
-      const GatedGradients<decltype(rule), L> gradients(input[at], gate[at], grad_output[at]);
-      grad_input.write(at, gradients.of_input);
-      grad_gate.write(at, gradients.of_gate);
-    }
-  });
+  for (const Cell at : ThreadCells(packs.rows, packs.width)) {
+    const Loaded<T, F::lanes> loaded[] = {input.load(at, F()), gate.load(at, F()),
+                                          grad_output.load(at, F())};
+    const auto inputs = widen(loaded[0]), gates = widen(loaded[1]), grads = widen(loaded[2]);
+    Pack<SumType<T>, F::lanes> of_input{}, of_gate{};
+    with_rule(activation, [&](auto rule) {
+      for (int lane = 0; lane < F::lanes; ++lane) {
+        const GatedGradients<decltype(rule), OneLane<SumType<T>>> gradients(
+            inputs[lane], gates[lane], grads[lane]);
+        of_input[lane] = gradients.of_input;
+        of_gate[lane] = gradients.of_gate;
+      }
+    });
+    grad_input.write(at, of_input, F());
+    grad_gate.write(at, of_gate, F());
+  }
 }
 
 }  // namespace detail::on_gpu
@@ -46,9 +66,19 @@ void activation_forward(Cuda& gpu, const ActivationForwardArgs<T, Device>& args)
   using namespace detail::on_gpu;
   detail::check(args);
   Call call(gpu, "activation_forward");
-  call.launch(gate_elements<Stored<T>>, threads_for(args.input.size()), args.input.size(),
-              args.activation, input_or(args.input), input_or(args.gate, 1),
-              input_or(args.residual, -0.0F), optional_output<T>(args.output));
+  const Extents extents = common_rows(args.input, args.gate, args.residual, args.output);
+  const Index rows = extents.rows, width = extents.width;
+  const auto input = input_or(args.input, width);
+  const auto gate = input_or(args.gate, width, 1);
+  const auto residual = input_or(args.residual, width, -0.0F);
+  const auto output = optional_output<T>(args.output, width);
+  with_best_form<vector_lanes<T>>(
+      [&]<Form F>(F /*form*/) {
+        const Extents packs{rows, width / F::lanes};
+        call.launch(gate_elements<Stored<T>, F>, threads_for(rows * packs.width), packs,
+                    args.activation, input, gate, residual, output);
+      },
+      input, gate, residual, output);
 }
 
 /// Queues grad_input = grad_output · gate · activation′(input), and grad_gate = grad_output ·
@@ -61,10 +91,21 @@ void activation_backward(Cuda& gpu, const ActivationBackwardArgs<T, Device>& arg
   using namespace detail::on_gpu;
   detail::check(args);
   Call call(gpu, "activation_backward");
-  call.launch(gate_gradients<Stored<T>>, threads_for(args.input.size()), args.input.size(),
-              args.activation, input_or(args.input), input_or(args.gate, 1),
-              input_or(args.grad_output), optional_output(args.grad_input),
-              optional_output(args.grad_gate));
+  const Extents extents = common_rows(args.input, args.gate, args.grad_output,
+                                      args.grad_input.view(), args.grad_gate.view());
+  const Index rows = extents.rows, width = extents.width;
+  const auto input = input_or(args.input, width);
+  const auto gate = input_or(args.gate, width, 1);
+  const auto grad_output = input_or(args.grad_output, width);
+  const auto grad_input = optional_output(args.grad_input, width);
+  const auto grad_gate = optional_output(args.grad_gate, width);
+  with_best_form<vector_lanes<T>>(
+      [&]<Form F>(F /*form*/) {
+        const Extents packs{rows, width / F::lanes};
+        call.launch(gate_gradients<Stored<T>, F>, threads_for(rows * packs.width), packs,
+                    args.activation, input, gate, grad_output, grad_input, grad_gate);
+      },
+      input, gate, grad_output, grad_input, grad_gate);
 }
 
 }  // namespace rankops

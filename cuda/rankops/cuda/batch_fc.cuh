@@ -39,8 +39,7 @@ Product<T> in_pieces(const EvenProduct<T>& product, bool cuts_depth) {
 template <class T>
 bool has_long_sum(const Tuning& tuning, const EvenProduct<T>& product) {
   const Index jobs = product.groups * ceil_div(product.rows * product.columns, elements_in_a_job);
-  return product.depth > greater(2 * tuning.least_piece_depth, product.rows) &&
-         jobs < tuning.depth_jobs / 2;
+  return product.depth > greater(longest_uncut_sum, product.rows) && jobs < tuning.depth_jobs;
 }
 
 /// A view [S, O] as one line for each slot.

@@ -13,7 +13,7 @@ __global__ void sum_weight_gradients(Team team, Bags bags, Rows<const T> table,
                                      Rows<const T> grad_output, Strand<T> grad_weights, bool adds) {
   for (const Index position : team.rows(bags.rules.id_count)) {
     const Index bag = bags.bag_of(position);
-    const Index row = bag >= 0 ? bags.resolve(position, bags.feature_of(bag)).row : -1;
+    const Index row = bag >= 0 ? bags.row(position) : -1;
     SumType<T> dot = 0;
     if (row >= 0) {
       for (const Index column : team.columns(table.width)) {

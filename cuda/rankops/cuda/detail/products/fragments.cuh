@@ -5,8 +5,6 @@
 // permuted to match. Rows then need no shared memory, and may be gathered.
 #pragma once
 
-#include <cstring>
-
 #include "rankops/cuda/detail/products/product.cuh"
 #include "rankops/cuda/detail/runtime/instructions.cuh"
 
@@ -25,25 +23,33 @@ inline constexpr int per_register = static_cast<int>(sizeof(Register) / sizeof(T
 template <class T, int N>
 using Registers = Pack<Register, N / per_register<T>>;
 
-template <class To, class From>
-__device__ To with_bits_of(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(static_cast<void*>(&to), &from, sizeof to);
-  return to;
-}
-
-/// The first `count` of N elements that lie `step` apart, and zeros after them.
+/// The first `count` of N elements that lie `step` apart, each in a register of its own.
 template <int N, class T>
-__device__ Registers<T, N> load_elements(const T* first, Index step, Index count) {
-  Registers<T, N> loaded{};
+__device__ Pack<Register, N> load_elements(const T* first, Index step, Index count) {
+  Pack<Register, N> loaded{};
   const auto* bits = reinterpret_cast<const Unsigned<sizeof(T)>*>(first);
 #pragma unroll
   for (int at = 0; at < N; ++at) {
-    if (at >= count) continue;
-    loaded[at / per_register<T>] |= Register{bits[at * step]} << (at % per_register<T> * 16);
+    if (at < count) loaded[at] = bits[at * step];
   }
   return loaded;
+}
+
+/// This waits for the elements, so it comes after all loads have started.
+template <class T, int N>
+__device__ Registers<T, N> joined(const Pack<Register, N>& elements) {
+  Registers<T, N> registers{};
+#pragma unroll
+  for (int at = 0; at < N; ++at) {
+    registers[at / per_register<T>] |= elements[at] << (at % per_register<T> * 16);
+  }
+  return registers;
+}
+
+/// Whether `load_rows` takes the N columns of a row in one piece.
+template <int N, class T>
+__device__ bool loads_packs(const Lines<const T>& lines, Range columns) {
+  return columns.end - columns.begin >= N && lines.template has_packs<N>();
 }
 
 /// Loads the N columns from `columns.begin` on of each row. A null row, and what lies past
@@ -54,18 +60,21 @@ __device__ void load_rows(Registers<T, N> (&to)[Count], const T* const (&rows)[C
   const Index count = columns.end - columns.begin;
 #pragma unroll
   for (std::size_t row = 0; row < Count; ++row) to[row] = {};
-  if (count >= N && lines.template has_packs<N>()) {
+  if (loads_packs<N>(lines, columns)) {
 #pragma unroll
     for (std::size_t row = 0; row < Count; ++row) {
       if (rows[row] == nullptr) continue;
       to[row] = *reinterpret_cast<const Registers<T, N>*>(rows[row] + columns.begin);
     }
   } else if (count > 0) {
+    Pack<Register, N> elements[Count] = {};
 #pragma unroll
     for (std::size_t row = 0; row < Count; ++row) {
       if (rows[row] == nullptr) continue;
-      to[row] = load_elements<N>(rows[row] + columns.begin * lines.step, lines.step, count);
+      elements[row] = load_elements<N>(rows[row] + columns.begin * lines.step, lines.step, count);
     }
+#pragma unroll
+    for (std::size_t row = 0; row < Count; ++row) to[row] = joined<T>(elements[row]);
   }
 }
 

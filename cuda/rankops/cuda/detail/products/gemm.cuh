@@ -10,14 +10,19 @@
 
 namespace rankops::detail::on_gpu {
 
-/// The time of a product in this tile, in no particular unit. It counts the padding.
+/// The time of a product in this tile, in no particular unit. It counts the padding, and the
+/// multiprocessors that too few jobs leave idle.
 template <class Tile, class T>
 double cost_in(const Product<T>& product) {
   const auto padded = [](Index extent, Index step) {
     return static_cast<double>(round_up(greater(extent, 1), step));
   };
-  return Tile::slowness * padded(product.usual_rows(), Tile::height) *
-         padded(product.columns, Tile::width) * padded(product.usual_depth(), Tile::depth);
+  const double depth = padded(product.usual_depth(), Tile::depth);
+  const double all_terms = padded(product.pieces.groups, 1) * depth *
+                           padded(product.usual_rows(), Tile::height) *
+                           padded(product.columns, Tile::width);
+  const double in_a_job = Tile::height * Tile::width * (product.cuts_depth ? Tile::depth : depth);
+  return Tile::slowness * std::max(all_terms, usual_multiprocessors * in_a_job);
 }
 
 /// Calls use(tile) with the cheapest of the tiles, or with number `forced` if they have one.

@@ -16,19 +16,46 @@ struct OuterTile {
   static constexpr int lane_rows = Rows;
 };
 
-/// A lane's N neighbours of each of Count rows, which lie 4 apart.
+/// A lane's N neighbours of each of Count rows, which lie 4 apart. On their way they wait in a
+/// `Bay` of shared memory, in places that only this lane touches, so no barrier is needed.
 template <class T, int N, int Count>
 class RowSlices {
+  static constexpr int unit_lanes = N < vector_lanes<T> ? N : vector_lanes<T>;
+  static constexpr int units = N / unit_lanes;
+  using Unit = Registers<T, unit_lanes>;
+  static constexpr int unit_registers = unit_lanes / per_register<T>;
+
  public:
-  __device__ RowSlices(const Lines<const T>& lines, Index group, Range rows, Range columns) {
+  using Bay = Unit[std::size_t{Count}][std::size_t{units}][outer_threads];
+
+  /// The bay is full after `wait_for_copies`.
+  __device__ static void fetch(Bay& bay, const Lines<const T>& lines, Index group, Range rows,
+                               Range columns) {
     const Lane lane;
     const T* starts[std::size_t{Count}];
-#pragma unroll
-    for (int r = 0; r < Count; ++r) {
-      const Index row = rows.begin + 4 * r + lane.t;
-      starts[r] = row < rows.end ? lines.address(group, row, 0) : nullptr;
+    lines.locate(starts, group, {rows.begin + lane.t, rows.end}, 4);
+    columns.begin += lane.g * N;
+    if (loads_packs<N>(lines, columns) && starts[Count - 1] != nullptr) {
+      for_each_unit([&](int r, int at) {
+        const auto* const slice = reinterpret_cast<const Unit*>(starts[r] + columns.begin);
+        start_copy(&bay[r][at][threadIdx.x], slice + at);
+      });
+      return;
     }
-    load_rows<N>(rows_, starts, lines, {columns.begin + lane.g * N, columns.end});
+    Registers<T, N> loaded[std::size_t{Count}];
+    load_rows<N>(loaded, starts, lines, columns);
+    for_each_unit([&](int r, int at) {
+      Unit unit;
+      memcpy(&unit, &loaded[r][at * unit_registers], sizeof unit);
+      bay[r][at][threadIdx.x] = unit;
+    });
+  }
+
+  __device__ explicit RowSlices(const Bay& bay) {
+    for_each_unit([&](int r, int at) {
+      const Unit unit = bay[r][at][threadIdx.x];
+      memcpy(&rows_[r][at * unit_registers], &unit, sizeof unit);
+    });
   }
 
   /// Register `at` of a column, counted down the rows.
@@ -48,6 +75,12 @@ class RowSlices {
   }
 
  private:
+  template <class Use>
+  __device__ static void for_each_unit(const Use& use) {
+#pragma unroll
+    for (int at = 0; at < Count * units; ++at) use(at / units, at % units);
+  }
+
   Registers<T, N> rows_[std::size_t{Count}];
 };
 
@@ -61,6 +94,11 @@ class OuterSums {
   static constexpr int b_columns = Tile::width / 8;
   using SlicesOfA = RowSlices<T, a_columns, Tile::lane_rows>;
   using SlicesOfB = RowSlices<T, b_columns, Tile::lane_rows>;
+
+  struct Bays {
+    typename SlicesOfA::Bay a;
+    typename SlicesOfB::Bay b;
+  };
 
   __device__ void add(const SlicesOfA& a_rows, const SlicesOfB& b_rows) {
     constexpr int registers = Tile::lane_rows / per_register<T>;
@@ -120,18 +158,26 @@ template <TensorArithmetic Arithmetic, class Tile, class T = typename Arithmetic
 __global__ void __launch_bounds__(outer_threads)
     sum_outer_products(Product<T> product, Tiling tiling, Partials<float> partials) {
   using Sums = OuterSums<Arithmetic, Tile>;
+  constexpr Index lead = (outer_stages - 1) * Tile::depth;
+  auto* const bays = shared_memory<typename Sums::Bays>();
   for (const Index number : warp_items(tiling.jobs)) {
     const Job job = job_of<Tile>(product, tiling, number);
     if (job.rows.begin >= job.rows.end) continue;
     const bool sums_columns = product.column_sums.present() && job.rows.begin == 0;
     Sums sums;
     Pack<float, Sums::b_columns> column_sums{};
+    int stage = 0;
 #pragma unroll 1
-    for (Index row = job.depth.begin; row < job.depth.end; row += Tile::depth) {
-      const typename Sums::SlicesOfA a(product.a.lines, job.group, {row, job.depth.end}, job.rows);
-      const typename Sums::SlicesOfB b(product.b.lines, job.group, {row, job.depth.end},
-                                       job.columns);
-      sums.add(a, b);
+    for (Index next = job.depth.begin; next < job.depth.end + lead; next += Tile::depth) {
+      if (const Range rows{next, job.depth.end}; next < rows.end) {
+        Sums::SlicesOfA::fetch(bays[stage].a, product.a.lines, job.group, rows, job.rows);
+        Sums::SlicesOfB::fetch(bays[stage].b, product.b.lines, job.group, rows, job.columns);
+      }
+      wait_for_copies<outer_stages - 1>();
+      stage = (stage + 1) % outer_stages;  // the oldest, which is multiplied and then filled anew
+      if (next < job.depth.begin + lead) continue;
+      const typename Sums::SlicesOfB b(bays[stage].b);
+      sums.add(typename Sums::SlicesOfA(bays[stage].a), b);
       if (sums_columns) b.add_to(column_sums);
     }
     sums.write(partials.row(job.result_group, job.rows.begin) + job.columns.begin, partials.pitch);
@@ -149,8 +195,9 @@ void multiply_outer(Call& call, Product<T> product) {
   const Extents whole_tiles{tiling.down * Tile::height, tiling.across * Tile::width};
   sum_over_pieces(call, product, whole_tiles, [&](const Partials<float>& partials) {
     call.launch(sum_outer_products<Arithmetic, Tile>,
-                {ceil_div(tiling.jobs, outer_threads / warp_threads), outer_threads}, product,
-                tiling, partials);
+                {ceil_div(tiling.jobs, outer_threads / warp_threads), outer_threads,
+                 outer_stages * bytes_of<typename OuterSums<Arithmetic, Tile>::Bays>},
+                product, tiling, partials);
   });
 }
 

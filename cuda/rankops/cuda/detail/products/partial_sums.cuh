@@ -29,9 +29,7 @@ template <class Tile, class T>
 Tiling cut_depth(const Tuning& tuning, Product<T>& product) {
   const Index down = ceil_div(product.uncut, Tile::height);
   const Index across = ceil_div(product.columns, Tile::width);
-  const Index cuts = ceil_div(tuning.depth_jobs, product.pieces.groups * down * across);
-  const Index length = greater(ceil_div(product.usual_depth(), cuts), tuning.least_piece_depth);
-  product.pieces.length = round_up(length, Tile::depth);
+  product.pieces.cut(down * across, tuning.depth_jobs, Tile::depth, tuning.depth_overhead);
   return {down, across, product.pieces.count() * down * across};
 }
 

@@ -37,6 +37,23 @@ struct Lines {
            at * step;
   }
 
+  /// The starts of the first lines of `lines` that lie `apart`, and null for those past its end.
+  /// All loads from the map start before the first is used.
+  template <std::size_t Count>
+  __device__ void locate(T* (&starts)[Count], Index group, Range lines, int apart) const {
+    Index numbers[Count];
+#pragma unroll
+    for (int at = 0; at < int{Count}; ++at) {
+      numbers[at] = lines.begin + at * apart;
+      if (map != nullptr && numbers[at] < lines.end) numbers[at] = map[numbers[at]];
+    }
+#pragma unroll
+    for (int at = 0; at < int{Count}; ++at) {
+      const bool exists = lines.begin + at * apart < lines.end;
+      starts[at] = exists ? data + group * group_stride + numbers[at] * line_stride : nullptr;
+    }
+  }
+
   Lines transposed() const { return {data, group_stride, step, line_stride}; }
 };
 
@@ -173,6 +190,22 @@ struct Pieces {
   /// piece, so pieces can be numbered without a scan or a wait.
   __host__ __device__ Index count() const {
     return starts != nullptr ? extent / length + groups : groups * ceil_div(extent, length);
+  }
+
+  /// Sets the `length`, to a multiple of `step`, with which all jobs end soonest. They run in waves
+  /// of `resident` jobs, and each costs as much as `overhead` more of the length would.
+  void cut(Index jobs_in_a_piece, Index resident, Index step, Index overhead) {
+    const Index spare = starts != nullptr ? 1 : 0;
+    Index least_time = INT64_MAX;
+    for (Index waves = 1; waves <= most_planned_waves; ++waves) {
+      const Index cuts = greater(waves * resident / (groups * jobs_in_a_piece) - spare, 1);
+      const Index tried = round_up(greater(ceil_div(usual_extent(), cuts), 1), step);
+      const Index jobs = groups * jobs_in_a_piece * (ceil_div(usual_extent(), tried) + spare);
+      const Index time = ceil_div(jobs, resident) * (tried + overhead);
+      if (time >= least_time) continue;
+      least_time = time;
+      length = tried;
+    }
   }
 
   __device__ Index first_of(Index group) const {

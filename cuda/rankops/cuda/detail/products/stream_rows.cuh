@@ -33,11 +33,10 @@ class RowStream {
   /// Also prefetches the start of each row, because too few warps run to hide the wait for it.
   __device__ void seek(const Lines<const T>& a, Index group, Range rows, Index depth) {
     const Index ahead = Lane().t * prefetch_bytes / bytes_of<T>;
+    a.locate(rows_, group, {rows.begin + Lane().g, rows.end}, 8);
 #pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      const Index row = rows.begin + 8 * r + Lane().g;
-      rows_[r] = row < rows.end ? a.address(group, row, 0) : nullptr;
-      if (row < rows.end && a.step == 1 && ahead > 0 && ahead < depth) prefetch(rows_[r] + ahead);
+    for (const T* const row : rows_) {
+      if (row != nullptr && a.step == 1 && ahead > 0 && ahead < depth) prefetch(row + ahead);
     }
   }
 
@@ -71,18 +70,19 @@ __device__ void stage_weights(const Product<T>& product, const Job& job, Range c
   const Lines<const T>& b = product.b.lines;
   const Lane lane;
   const int count = static_cast<int>(chunks.end - chunks.begin) * Tile::fragments_across;
-#pragma unroll 1
+#pragma unroll 2
   for (auto at = static_cast<int>(threadIdx.x); at < count * warp_threads; at += block_threads) {
     const int fragment = at / warp_threads % Tile::fragments_across;
     const Index chunk = chunks.begin + at / warp_threads / Tile::fragments_across;
     const Index first = chunk * chunk_depth<T> + lane.t * vector_lanes<T>;
     const Index column =
         job.columns.begin + fragment / 2 * 16 + lane.g / 2 * quad + fragment % 2 * 2 + lane.g % 2;
-    Chunk values{};
+    Pack<Register, vector_lanes<T>> elements{};
     if (column < job.columns.end && first < job.depth.end) {
-      values = load_elements<vector_lanes<T>>(b.address(job.group, first, column), b.line_stride,
-                                              job.depth.end - first);
+      elements = load_elements<vector_lanes<T>>(b.address(job.group, first, column), b.line_stride,
+                                                job.depth.end - first);
     }
+    Chunk values = joined<T>(elements);
 #pragma unroll
     for (int k = 0; k < 4; ++k) values[k] = Arithmetic::rounded(values[k]);
     shared[at] = values;
@@ -208,8 +208,8 @@ void multiply_streamed(Call& call, Product<T> product) {
   product.a = product.a.with_lines_by_depth(false);
   product.b = product.b.with_lines_by_depth(true);
   Tiling tiling{.down = 1, .across = ceil_div(product.columns, Tile::width), .jobs = 0};
-  const Index cuts = ceil_div(tuning.streamed_jobs, product.pieces.groups * tiling.across);
-  product.pieces.length = round_up(ceil_div(product.usual_rows(), cuts), pass_rows);
+  const Index resident = call.resources().multiprocessors * resident_blocks<Arithmetic, Tile>;
+  product.pieces.cut(tiling.across, resident, pass_rows, tuning.staging_overhead);
   tiling.jobs = product.pieces.count() * tiling.across;
 
   const Index room = lesser(tuning.streamed_kib * 1024, call.resources().most_shared_bytes);

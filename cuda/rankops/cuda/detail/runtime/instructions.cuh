@@ -1,4 +1,4 @@
-// What C++ cannot say: tensor-core instructions, prefetches, and the block's shared memory.
+// What C++ cannot say: tensor-core instructions, early loads, and the block's shared memory.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -32,6 +32,27 @@ __device__ T* shared_memory() {
 /// Starts to fetch a line of global memory into the L2 cache, without holding a register for it.
 __device__ inline void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
+}
+
+/// Starts to copy 4, 8 or 16 aligned bytes from global to shared memory, without a register.
+template <class Unit>
+__device__ void start_copy([[maybe_unused]] Unit* to, [[maybe_unused]] const Unit* from) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"
+               :
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(to))),
+                 "l"(__cvta_generic_to_global(from)), "n"(sizeof(Unit))
+               : "memory");
+#endif
+}
+
+/// Waits for this thread's copies, except those that it started in the last `Pending` rounds. Each
+/// call ends a round.
+template <int Pending>
+__device__ void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group; cp.async.wait_group %0;" : : "n"(Pending) : "memory");
+#endif
 }
 
 /// To the nearest, and a NaN stays one.

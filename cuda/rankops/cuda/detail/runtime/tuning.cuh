@@ -17,7 +17,7 @@ struct Tuning {
 
   /// batch_fc goes to cuBLAS if N, I and O all reach this. cuBLAS multiplies faster, but needs a
   /// pass of its own for the bias, and another for the bias's gradient.
-  Index blas_extent_float = 128;
+  Index blas_extent_float = 256;
   Index blas_extent_double = 32;
   Index blas_extent_tensor_cores = 128;
 
@@ -26,13 +26,13 @@ struct Tuning {
   Index streamed_tile = dynamic;
   Index outer_tile = dynamic;
 
-  /// A long sum is cut until it makes this many jobs. More fill the GPU, but write more partial
-  /// sums, which is also why no piece is shorter than `least_piece_depth`.
-  Index depth_jobs = 2048;
-  Index least_piece_depth = 128;
+  /// A long sum is cut into waves of this many jobs, which is eight for each multiprocessor of an
+  /// H100. A job's partial sums cost as much as `depth_overhead` more terms would.
+  Index depth_jobs = 1056;
+  Index depth_overhead = 64;
 
-  /// Rows are streamed past the weights in about this many jobs, each of which stages them anew.
-  Index streamed_jobs = 1024;
+  /// A job that streams rows first stages the weights, which takes as long as this many rows do.
+  Index staging_overhead = 256;
 
   /// Shared memory for those weights. With more, deep weights are staged only once; with less,
   /// several blocks fit on a multiprocessor.
@@ -44,6 +44,10 @@ struct Tuning {
   /// Long bags are summed in blocks of 2^this ids. Larger blocks need fewer launches, and make
   /// longer chains of additions.
   Index bag_block_bits = 8;
+
+  /// A norm's backward pass cuts the rows into this many pieces at most. Each is one block's work,
+  /// and leaves a partial sum of the weight's and the bias's gradients.
+  Index norm_pieces = 528;
 };
 
 /// The threads of a block: in most kernels, in `multiply_tiles`, and in `sum_outer_products`.
@@ -53,6 +57,7 @@ inline constexpr int outer_threads = 128;
 
 /// The blocks that must fit on a multiprocessor at once, in the kernels that pool or sum a table's
 /// rows. More hide latency, but leave each thread fewer registers.
+inline constexpr int resident_pool_blocks = 4;
 inline constexpr int resident_table_blocks = 2;
 
 /// `stream_rows` keeps two blocks on a multiprocessor if a tile's width, times the elements in a
@@ -62,6 +67,16 @@ inline constexpr int widest_paired_tile = 32;
 
 /// The four lanes that share a streamed row prefetch addresses that lie this far apart.
 inline constexpr int prefetch_bytes = 128;
+
+/// `sum_outer_products` has the rows of this many steps in shared memory, or on their way there.
+inline constexpr int outer_stages = 3;
+
+/// Tiles are chosen for a GPU of this size, and jobs are cut for at most this many waves.
+inline constexpr int usual_multiprocessors = 132;
+inline constexpr int most_planned_waves = 8;
+
+/// batch_fc never cuts a sum of up to this many terms for its output or its input's gradient.
+inline constexpr Index longest_uncut_sum = 256;
 
 /// The elements of a usual tile, by which batch_fc judges whether a result fills the GPU.
 inline constexpr Index elements_in_a_job = 4096;
@@ -75,6 +90,13 @@ inline constexpr Index dot_columns_per_lane = 4;
 /// A warp sums the losses of this many examples. Fewer fill the GPU with a smaller batch, but leave
 /// more sums for the one warp that adds them up.
 inline constexpr Index losses_in_a_warp = 256;
+
+/// A thread holds this many packs of a norm's row, each of `norm_lanes` elements if they fit.
+inline constexpr int held_packs = 4;
+inline constexpr int norm_lanes = 4;
+
+/// The lanes that add up one column's partial sums.
+inline constexpr int lanes_for_partial_sums = 8;
 
 /// A wait for other ranks spins for this long, and then sleeps between looks at the stream.
 inline constexpr std::chrono::milliseconds spinning_time{20};

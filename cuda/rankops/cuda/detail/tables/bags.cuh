@@ -12,11 +12,10 @@ struct Bags {
   Indices offsets;  // none if each id is a bag
   Indices features;
   BagRules rules;
+  Numbers rows;                           // of each id; `rules.ids.rows` stands for none
   unsigned long long* padding = nullptr;  // how much each bag has, if a mean must know
 
-  bool fits(Form auto form) const {
-    return ids.fits(form) && offsets.fits(form) && features.fits(form);
-  }
+  bool fits(Form auto form) const { return offsets.fits(form) && !rows.wide; }
 
   __host__ __device__ bool each_id_is_a_bag() const { return offsets.size() == 0; }
 
@@ -35,21 +34,22 @@ struct Bags {
     return bag < rules.bags ? bag : -1;
   }
 
-  template <Form F = AnyLayout>
-  __device__ Feature feature(Index number, F form = {}) const {
-    return {features.exact(2 * number, form).bits, features.exact(2 * number + 1, form).bits};
+  __device__ Feature feature(Index number) const {
+    return {features.exact(2 * number).bits, features.exact(2 * number + 1).bits};
   }
 
-  template <Form F = AnyLayout>
-  __device__ Feature feature_of(Index bag, F form = {}) const {
-    return rules.has_features() ? feature(bag / rules.bags_per_feature, form) : Feature();
+  /// The number of an id's feature, or −1 if it lies in no bag.
+  __device__ Index feature_at(Index position) const {
+    const Index count = features.size() / 2;
+    const auto has_begun = [&](Index at) { return start(at * rules.bags_per_feature) <= position; };
+    const Index number = partition_point(count + 1, has_begun) - 1;
+    return number < count ? number : -1;
   }
 
-  /// For an id in a bag of this feature.
-  template <Form F = AnyLayout>
-  __device__ ResolvedId resolve(Index position, Feature of, F form = {}) const {
-    const Index id = ids.exact(position, form).bits;
-    return rules.has_features() ? rules.resolve(id, of) : rules.resolve(id);
+  /// An id's row of the shard, or −1.
+  __device__ Index row(Index position) const {
+    const Index row = rows(position);
+    return row < rules.ids.rows ? row : -1;
   }
 
   /// What a bag's sum is divided by.
@@ -88,8 +88,8 @@ struct BadFeatureId {
   }
 };
 
-/// Checks the offset, feature and id with one number, and counts the padding. The sinks stand in
-/// the order in which the CPU checks.
+/// Checks the offset, feature and id with one number, lists the id's row, and counts the padding.
+/// The sinks stand in the order in which the CPU checks.
 struct BagCheck {
   Bags bags;
   FaultSink<BadId> bad_ids;
@@ -98,11 +98,7 @@ struct BagCheck {
   FaultSink<BadFeatureId> bad_feature_ids;
 
   Index size() const {
-    const BagRules& rules = bags.rules;
-    const bool reads_ids =
-        rules.ids.vocab_size != dynamic || rules.has_features() || bags.padding != nullptr;
-    return greater(greater(bags.offsets.size(), bags.features.size() / 2),
-                   reads_ids ? rules.id_count : 0);
+    return greater(greater(bags.offsets.size(), bags.features.size() / 2), bags.rules.id_count);
   }
 
   __device__ void operator()(Index at) const {
@@ -123,20 +119,26 @@ struct BagCheck {
   __device__ void check_id(Index position) const {
     const BagRules& rules = bags.rules;
     const BadId id{bags.ids.exact(position), position, rules.ids.vocab_size};
-    const bool counts = bags.padding != nullptr && rules.is_padding(id.id.bits);
-    const Index bag = counts || rules.has_features() ? bags.bag_of(position) : -1;
-    if (counts && bag >= 0) atomicAdd(&bags.padding[bag], 1ULL);
-    if (!rules.has_features()) {
-      if (rules.resolve(id.id.bits).is_bad) bad_ids.report(position, id);
-    } else if (bag >= 0 && rules.resolve(id.id.bits, bags.feature_of(bag)).is_bad) {
-      bad_feature_ids.report(position, {id, bag / rules.bags_per_feature, bags.feature_of(bag)});
+    if (bags.padding != nullptr && rules.is_padding(id.id.bits)) {
+      if (const Index bag = bags.bag_of(position); bag >= 0) atomicAdd(&bags.padding[bag], 1ULL);
     }
+    ResolvedId resolved;
+    if (!rules.has_features()) {
+      resolved = rules.resolve(id.id.bits);
+      if (resolved.is_bad) bad_ids.report(position, id);
+    } else if (const Index number = bags.feature_at(position); number >= 0) {
+      resolved = rules.resolve(id.id.bits, bags.feature(number));
+      if (resolved.is_bad) bad_feature_ids.report(position, {id, number, bags.feature(number)});
+    }
+    bags.rows.set(position, resolved.row < 0 ? rules.ids.rows : resolved.row);
   }
 };
 
 template <class Args>
 Bags checked_bags(Call& call, const Args& args, const BagRules& rules) {
-  Bags bags{Indices(args.ids), Indices(args.offsets), Indices(args.features), rules};
+  const bool wide = greater(rules.id_count, rules.ids.rows) > INT32_MAX;
+  Bags bags{Indices(args.ids), Indices(args.offsets), Indices(args.features), rules,
+            Numbers::in_scratch(call, rules.id_count, wide)};
   if (rules.mean && rules.has_padding) bags.padding = call.zeros<unsigned long long>(rules.bags);
   check_all(call, BagCheck{bags, call.fault_sink<BadId>(), call.fault_sink<BadBagOffset>(),
                            call.fault_sink<BadFeature>(), call.fault_sink<BadFeatureId>()});
@@ -155,7 +157,7 @@ struct BagEntries {
   __device__ Entry operator()(Index position) const {
     const Index bag = bags.bag_of(position);
     if (bag < 0) return {-1, 0};
-    const Index row = bags.resolve(position, bags.feature_of(bag)).row;
+    const Index row = bags.row(position);
     if (scales == nullptr) return {row, bag};
     sources[position] = bag;
     scales[position] = weight_at(weights, position) / static_cast<SumType<U>>(bags.divisor(bag));

@@ -14,6 +14,7 @@ template <TableReader Reader, class U, Form F>
 struct Pool {
   using Sum = SumType<U>;
   using Sums = Pack<Sum, F::lanes>;
+  using Position = std::conditional_t<F::is_plain, int, Index>;
 
   Bags bags;
   Reader table;
@@ -34,56 +35,60 @@ struct Pool {
   }
 
   /// The sum of some ids of one bag, from the blocks of levels up to `top`.
-  __device__ Sums sum(Range range, Index bag, Index column, int top) const {
+  __device__ Sums sum(Range ids, Index column, int top) const {
     Sums total{};
-    for (int level = 0;; ++level) {
-      const Range above{(range.begin + (Index{1} << block_bits) - 1) >> block_bits,
-                        range.end >> block_bits};
-      const bool is_last = level == top || above.begin >= above.end;
-      const Range covered = is_last ? Range{range.end, range.end}
-                                    : Range{above.begin << block_bits, above.end << block_bits};
-      const Remainder rest{range.begin, covered, range.end};
-      total += level == 0 ? sum_ids(rest, bag, column) : sum_blocks(rest, level, column);
-      if (is_last) return total;
-      range = above;
+    auto begin = static_cast<Position>(ids.begin);
+    auto end = static_cast<Position>(ids.end);
+    for (int level = 0; begin < end; ++level) {
+      const Position first_above = ((begin - 1) >> block_bits) + 1;
+      const Position end_above = end >> block_bits;
+      const bool is_last = level == top || first_above >= end_above;
+      const Position covered = is_last ? 0 : (end_above - first_above) << block_bits;
+      const Remainder rest{begin, end - begin - covered, is_last ? end : first_above << block_bits,
+                           covered};
+      total += level == 0 ? sum_ids(rest, column) : sum_blocks(rest, level, column);
+      if (is_last) break;
+      begin = first_above;
+      end = end_above;
     }
+    return total;
   }
 
-  /// [begin, end) without `covered`.
+  /// `size` positions from `begin` on, without the `gap` that starts at `gap_begin`.
   struct Remainder {
-    Index begin;
-    Range covered;
-    Index end;
+    Position begin;
+    Position size;
+    Position gap_begin;
+    Position gap;
 
-    __device__ Index size() const { return end - begin - (covered.end - covered.begin); }
-    __device__ Index operator[](Index at) const {
-      return begin + at + (begin + at < covered.begin ? 0 : covered.end - covered.begin);
+    __device__ Position operator[](Position at) const {
+      return begin + at + (begin + at < gap_begin ? 0 : gap);
     }
   };
 
-  __device__ Sums sum_ids(const Remainder& rest, Index bag, Index column) const {
-    const Feature feature = bags.feature_of(bag, F());
+  __device__ Sums sum_ids(const Remainder& rest, Index column) const {
+    const auto none = static_cast<Position>(bags.rules.ids.rows);
     Sums total{};
 #pragma unroll 1
-    for (Index at = 0; at < rest.size(); at += loads_in_flight) {
-      Index rows[loads_in_flight];
-      Sum scales[loads_in_flight] = {};
+    for (Position left = rest.size; left > 0; left -= loads_in_flight) {
+      const Position at = rest.size - left;
+      Position rows[loads_in_flight];
+      Loaded<U, 1> scales[loads_in_flight] = {};
       typename Reader::Loaded values[loads_in_flight] = {};
 #pragma unroll
       for (int k = 0; k < loads_in_flight; ++k) {
-        // Reading the last id again keeps these loads free of branches, and so in flight together.
-        const Index row = bags.resolve(rest[lesser(at + k, rest.size() - 1)], feature, F()).row;
-        rows[k] = at + k < rest.size() ? row : -1;
+        rows[k] = k < left ? static_cast<Position>(bags.rows(rest[at + k], F())) : none;
       }
 #pragma unroll
       for (int k = 0; k < loads_in_flight; ++k) {
-        if (rows[k] < 0) continue;
+        if (rows[k] == none) continue;
         values[k] = table.load(rows[k], column);
-        scales[k] = weight_at(weights, rest[at + k]);
+        if (weights.data != nullptr) scales[k] = start_load(weights[rest[at + k]]);
       }
 #pragma unroll
       for (int k = 0; k < loads_in_flight; ++k) {
-        total.add_scaled(scales[k], Reader::decode(values[k], column));
+        total.add_scaled(weights.data != nullptr ? widen(scales[k])[0] : 1,
+                         Reader::decode(values[k], column));
       }
     }
     return total;
@@ -93,14 +98,14 @@ struct Pool {
     const Sums* const first = blocks + first_block_of(level) * width + column;
     Sums total{};
 #pragma unroll 4
-    for (Index at = 0; at < rest.size(); ++at) total += Sums(first[rest[at] * width]);
+    for (Position at = 0; at < rest.size; ++at) total += Sums(first[rest[at] * width]);
     return total;
   }
 };
 
 /// Fills `level` of the blocks. After the last, `level` is one more, and the bags are pooled.
 template <TableReader Reader, class U, Form F>
-__global__ void __launch_bounds__(block_threads, resident_table_blocks)
+__global__ void __launch_bounds__(block_threads, resident_pool_blocks)
     pool_level(Pool<Reader, U, F> pool, int level, int levels, RowsIn<U, F> output) {
   const Bags& bags = pool.bags;
   const bool of_bags = level > levels;
@@ -112,7 +117,7 @@ __global__ void __launch_bounds__(block_threads, resident_table_blocks)
     if (bag < 0) continue;
     const Range whole{bags.start(bag, F()), bags.start(bag + 1, F())};
     if (!of_bags && whole.end < block.end) continue;
-    auto sum = pool.sum(of_bags ? whole : block, bag, cell.column, level - 1);
+    auto sum = pool.sum(of_bags ? whole : block, cell.column, level - 1);
     if (!of_bags) {
       pool.blocks[(pool.first_block_of(level) + cell.row) * output.width + cell.column] = sum;
       continue;

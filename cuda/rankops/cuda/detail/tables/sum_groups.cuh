@@ -86,7 +86,7 @@ __device__ void sum_chunk(const RowGroups& groups, Range chunk, Index number, Pa
     Row rows[loads_in_flight + 1];
     Row numbers[loads_in_flight];
     Sum scales[loads_in_flight] = {};
-    Pack<In, F::lanes> values[loads_in_flight] = {};
+    Loaded<In, F::lanes> values[loads_in_flight] = {};
 #pragma unroll
     for (int k = 0; k <= loads_in_flight; ++k) rows[k] = row_at(first + k);
 #pragma unroll
@@ -97,7 +97,7 @@ __device__ void sum_chunk(const RowGroups& groups, Range chunk, Index number, Pa
     for (int k = 0; k < loads_in_flight; ++k) {
       if (first + k >= chunk.end || rows[k] == none || !has_column) continue;
       const Index source = terms.sources != nullptr ? terms.sources[numbers[k]] : numbers[k];
-      values[k] = terms.rows(source, part.column);
+      values[k] = start_load(terms.rows(source, part.column));
       scales[k] = terms.scales != nullptr ? terms.scales[numbers[k]] : 1;
       if (rows[k] != rows[k + 1]) sink.expect(rows[k], part.column);
     }

@@ -20,10 +20,10 @@ struct RealTable {
 
   template <Form F>
   struct Reader {
-    using Loaded = Pack<T, F::lanes>;
+    using Loaded = on_gpu::Loaded<T, F::lanes>;
     RowsIn<const T, F> rows;
 
-    __device__ Loaded load(Index row, Index column) const { return rows(row, column); }
+    __device__ Loaded load(Index row, Index column) const { return start_load(rows(row, column)); }
     __device__ static auto decode(Loaded loaded, Index /*column*/) { return widen(loaded); }
   };
 

@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include <cstring>
 #include <type_traits>
 
 #include "rankops/core/element.hpp"
@@ -115,6 +116,36 @@ __device__ Pack<SumType<T>, N> widen(Pack<T, N> pack) {
   Pack<SumType<T>, N> sums;
   for (int lane = 0; lane < N; ++lane) sums[lane] = widen(pack[lane]);
   return sums;
+}
+
+template <class To, class From>
+__device__ To with_bits_of(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+/// The bits of a pack that is on its way from memory. The compiler would at once take a pack of
+/// 16-bit floats apart, and so wait for each load before it starts the next.
+template <class T, int N>
+struct Loaded {
+  Word<sizeof(Pack<T, N>), alignof(Pack<T, N>)> bits;
+};
+
+template <class T, int N>
+__device__ Loaded<T, N> start_load(const Pack<T, N>& pack) {
+  return {reinterpret_cast<const decltype(Loaded<T, N>::bits)&>(pack)};
+}
+
+template <RealElement T>
+__device__ Loaded<T, 1> start_load(const T& element) {
+  return start_load(reinterpret_cast<const Pack<T, 1>&>(element));
+}
+
+template <class T, int N>
+__device__ Pack<SumType<T>, N> widen(const Loaded<T, N>& loaded) {
+  return widen(with_bits_of<Pack<T, N>>(loaded));
 }
 
 /// Stores `sums`, plus the old value if `adds`, rounded once.

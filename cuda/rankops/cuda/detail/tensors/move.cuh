@@ -88,7 +88,7 @@ void move_in_units(Call& call, const Rows<const T>& from, const Rows<T>& to, con
   constexpr int lanes = static_cast<int>(sizeof(Unit) / sizeof(T));
   constexpr bool is_last = sizeof...(Smaller) == 0;
   if constexpr (is_last || (R::keeps_columns && lanes > 1 && sizeof(Unit) % sizeof(T) == 0)) {
-    if constexpr (!is_last && sizeof(Unit) == vector_bytes) {
+    if constexpr (R::keeps_columns) {
       if (from.template is_plain_in<Unit>() && to.template is_plain_in<Unit>() &&
           route.fits(Plain<1>())) {
         launch_move<false, Plain<1>>(call, from.template plainly_as<Unit>(),
@@ -96,10 +96,12 @@ void move_in_units(Call& call, const Rows<const T>& from, const Rows<T>& to, con
         return;
       }
     }
-    if (is_last || (from.template is_made_of<Unit>() && to.template is_made_of<Unit>())) {
-      launch_move<false, AnyLayout>(call, from.template as<Unit>(), to.template as<Unit>(), route,
-                                    extents, lanes);
-      return;
+    if constexpr (is_last || sizeof(Unit) == vector_bytes) {
+      if (is_last || (from.template is_made_of<Unit>() && to.template is_made_of<Unit>())) {
+        launch_move<false, AnyLayout>(call, from.template as<Unit>(), to.template as<Unit>(), route,
+                                      extents, lanes);
+        return;
+      }
     }
   }
   if constexpr (!is_last) move_in_units<Smaller...>(call, from, to, route, extents);

@@ -53,6 +53,15 @@ class OffsetMap {
     return outer_stride_ % factor == 0;
   }
 
+  static constexpr Index no_pitch = INT64_MIN;
+
+  /// How far apart the runs of `length` entries lie, if each is packed and they are evenly spaced.
+  Index pitch_of_runs(Index length) const {
+    if (last_stride() != 1) return no_pitch;
+    if (is_even()) return length;
+    return inner_axes_ == 1 && inner_[0].extent == length ? outer_stride_ : no_pitch;
+  }
+
   OffsetMap divided_by(Index factor) const {
     OffsetMap divided = *this;
     for (Axis& axis : divided.inner_) axis.stride /= factor;

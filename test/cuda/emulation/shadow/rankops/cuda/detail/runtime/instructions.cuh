@@ -24,6 +24,15 @@ inline void prefetch(const void* address) {
   static_cast<void>(*static_cast<const volatile char*>(address));
 }
 
+/// It copies at once, so only a GPU shows a missing wait.
+template <class Unit>
+void start_copy(Unit* to, const Unit* from) {
+  *to = *from;
+}
+
+template <int Pending>
+void wait_for_copies() {}
+
 /// Ties go away from zero.
 inline Register round_to_tf32(Register bits) {
   const bool is_nan = (bits & 0x7FFFFFFFU) > 0x7F800000U;
