@@ -53,11 +53,11 @@ SWEEPS: dict[str, tuple[list[int], tuple[str, ...], tuple[str, ...]]] = {
     "outer_tile": ([0, 1, 2], ("batch_fc_back", "rank_attention_back"), TENSOR_CORES),
     "depth_jobs": ([528, 1584, 2112, 4224], ("batch_fc_back", "rank_attention_back"), ("",)),
     "depth_overhead": ([0, 16, 256], ("batch_fc_back", "rank_attention_back"), ("",)),
-    "staging_overhead": ([0, 64, 1024], PRODUCTS, TENSOR_CORES),
+    "staging_overhead": ([0, 256, 1024], PRODUCTS, TENSOR_CORES),
     "streamed_kib": ([32, 64, 224], PRODUCTS, TENSOR_CORES),
     "chunk_entries": ([8, 16, 64, 128], ("fused", "c_embedding_back", "ten tables, "), ("",)),
     "bag_block_bits": ([5, 6, 7, 9, 11], ("embedding_bag_forward",), ("",)),
-    "norm_pieces": ([132, 264, 396, 1056], ("layer_norm_backward",), ("",)),
+    "norm_pieces": ([132, 396, 528, 1056], ("layer_norm_backward",), ("",)),
 }
 
 

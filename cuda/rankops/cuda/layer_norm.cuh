@@ -52,7 +52,9 @@ void layer_norm_backward(Cuda& gpu, const LayerNormBackwardArgs<T, Device>& args
       [&]<Form F>(F /*form*/) {
         const Crew crew(width / F::lanes);
         const Index passes = crew.passes(x.count);
-        pieces.passes = detail::greater(detail::ceil_div(passes, call.tuning().norm_pieces), 1);
+        // Without packs, a block needs half as many registers.
+        const Index most = call.tuning().norm_pieces * (F::is_plain ? 1 : 2);
+        pieces.passes = detail::greater(detail::ceil_div(passes, most), 1);
         pieces.count = detail::ceil_div(passes, pieces.passes);
         pieces.sums = call.scratch<ColumnSums<SumType<T>>>(sums_columns ? pieces.count : 0, width);
         call.launch(

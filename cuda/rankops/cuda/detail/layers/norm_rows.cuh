@@ -67,6 +67,15 @@ class HeldRow {
     for_each(use, [](Index /*strip*/) {});
   }
 
+  /// A hint that the row comes soon. The backward pass runs too few warps to hide the wait for it.
+  __device__ void expect() const {
+    in_strip(0, [&](HeldPack pack) {
+      rows_.input.expect(pack.at, F());
+      rows_.residual.expect(pack.at, F());
+      grad_output_->expect(pack.at, F());
+    });
+  }
+
   /// All threads of the block must call it.
   __device__ Norm measure() {
     Pack<Real, 1> sum{};
@@ -91,11 +100,11 @@ class HeldRow {
  private:
   template <class Use>
   __device__ void in_strip(Index strip, const Use& use) const {
+    const auto packs = static_cast<int>(
+        row_ < rows_.count ? lesser(crew_.packs() - strip, crew_.strip_packs()) : 0);
 #pragma unroll
     for (int k = 0; k < held_packs; ++k) {
-      const Index column = strip + crew_.place(k);
-      if (row_ >= rows_.count || column >= crew_.packs()) continue;
-      use(HeldPack{k, {row_, column}});
+      if (crew_.place(k) < packs) use(HeldPack{k, {row_, strip + crew_.place(k)}});
     }
   }
 
@@ -193,6 +202,8 @@ __global__ void __launch_bounds__(block_threads)
     for (Index pass = first; pass < end; ++pass) {
       HeldRow<T, F> row(crew, rows, crew.row_in(pass), &grad_output);
       const auto norm = row.measure();
+      if (F::is_plain && pass + 1 < end)
+        HeldRow<T, F>(crew, rows, crew.row_in(pass + 1), &grad_output).expect();
       Pack<Real, 2> sums{};
       row.for_each([&](HeldPack pack) {
         const auto weights = widen(rows.weight.load(pack.in_weight(), F()));

@@ -19,7 +19,7 @@ struct Tuning {
   /// pass of its own for the bias, and another for the bias's gradient.
   Index blas_extent_float = 256;
   Index blas_extent_double = 32;
-  Index blas_extent_tensor_cores = 128;
+  Index blas_extent_tensor_cores = 256;
 
   /// An entry of `FloatTiles`, `StreamedTiles` or `OuterTiles` to use whatever the shape.
   Index float_tile = dynamic;
@@ -32,7 +32,7 @@ struct Tuning {
   Index depth_overhead = 64;
 
   /// A job that streams rows first stages the weights, which takes as long as this many rows do.
-  Index staging_overhead = 256;
+  Index staging_overhead = 64;
 
   /// Shared memory for those weights. With more, deep weights are staged only once; with less,
   /// several blocks fit on a multiprocessor.
@@ -45,9 +45,9 @@ struct Tuning {
   /// longer chains of additions.
   Index bag_block_bits = 8;
 
-  /// A norm's backward pass cuts the rows into this many pieces at most. Each is one block's work,
-  /// and leaves a partial sum of the weight's and the bias's gradients.
-  Index norm_pieces = 528;
+  /// A norm's backward pass cuts the rows into this many pieces at most, which is one wave of
+  /// blocks. Each leaves a partial sum of the weight's and the bias's gradients.
+  Index norm_pieces = 264;
 };
 
 /// The threads of a block: in most kernels, in `multiply_tiles`, and in `sum_outer_products`.

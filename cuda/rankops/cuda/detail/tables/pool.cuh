@@ -36,9 +36,10 @@ struct Pool {
 
   /// The sum of some ids of one bag, from the blocks of levels up to `top`.
   __device__ Sums sum(Range ids, Index column, int top) const {
-    Sums total{};
     auto begin = static_cast<Position>(ids.begin);
     auto end = static_cast<Position>(ids.end);
+    if (end - begin == 1) return sum_ids<1>({begin, 1, end, 0}, column);  // as most features have
+    Sums total{};
     for (int level = 0; begin < end; ++level) {
       const Position first_above = ((begin - 1) >> block_bits) + 1;
       const Position end_above = end >> block_bits;
@@ -46,7 +47,8 @@ struct Pool {
       const Position covered = is_last ? 0 : (end_above - first_above) << block_bits;
       const Remainder rest{begin, end - begin - covered, is_last ? end : first_above << block_bits,
                            covered};
-      total += level == 0 ? sum_ids(rest, column) : sum_blocks(rest, level, column);
+      total +=
+          level == 0 ? sum_ids<loads_in_flight>(rest, column) : sum_blocks(rest, level, column);
       if (is_last) break;
       begin = first_above;
       end = end_above;
@@ -66,27 +68,28 @@ struct Pool {
     }
   };
 
+  template <int Together>
   __device__ Sums sum_ids(const Remainder& rest, Index column) const {
     const auto none = static_cast<Position>(bags.rules.ids.rows);
     Sums total{};
 #pragma unroll 1
-    for (Position left = rest.size; left > 0; left -= loads_in_flight) {
+    for (Position left = rest.size; left > 0; left -= Together) {
       const Position at = rest.size - left;
-      Position rows[loads_in_flight];
-      Loaded<U, 1> scales[loads_in_flight] = {};
-      typename Reader::Loaded values[loads_in_flight] = {};
+      Position rows[std::size_t{Together}];
+      Loaded<U, 1> scales[std::size_t{Together}] = {};
+      typename Reader::Loaded values[std::size_t{Together}] = {};
 #pragma unroll
-      for (int k = 0; k < loads_in_flight; ++k) {
+      for (int k = 0; k < Together; ++k) {
         rows[k] = k < left ? static_cast<Position>(bags.rows(rest[at + k], F())) : none;
       }
 #pragma unroll
-      for (int k = 0; k < loads_in_flight; ++k) {
+      for (int k = 0; k < Together; ++k) {
         if (rows[k] == none) continue;
         values[k] = table.load(rows[k], column);
         if (weights.data != nullptr) scales[k] = start_load(weights[rest[at + k]]);
       }
 #pragma unroll
-      for (int k = 0; k < loads_in_flight; ++k) {
+      for (int k = 0; k < Together; ++k) {
         total.add_scaled(weights.data != nullptr ? widen(scales[k])[0] : 1,
                          Reader::decode(values[k], column));
       }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rankops/core/grad.hpp"
+#include "rankops/cuda/detail/runtime/instructions.cuh"
 #include "rankops/cuda/detail/tensors/rows.cuh"
 
 namespace rankops::detail::on_gpu {
@@ -51,6 +52,10 @@ struct InputOr {
     auto loaded = with_bits_of<Loaded<T, F::lanes>>(filled);
     if (rows.present()) loaded = start_load(rows.pack(cell, form));
     return loaded;
+  }
+
+  __device__ void expect(Cell cell, Form auto form) const {
+    if (rows.present()) prefetch(&rows.pack(cell, form));
   }
 };
 
