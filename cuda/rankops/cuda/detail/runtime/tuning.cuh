@@ -1,8 +1,8 @@
 // Every constant of the CUDA back end that only a GPU can settle.
 //
-// All are estimates for an H100 and none has been measured. `./run gpu` sweeps the fields of
-// `Tuning` and prints the best values; the others are fixed when the code is compiled. None depends
-// on the device, so the order of sums follows from shapes alone.
+// `./run gpu` sweeps the fields of `Tuning`, whose values were the best on an H100. The others are
+// estimates, and are fixed when the code is compiled. No sum is cut by the size of the device, so
+// the order of sums follows from shapes alone.
 #pragma once
 
 #include <chrono>
@@ -58,7 +58,7 @@ inline constexpr int outer_threads = 128;
 /// The blocks that must fit on a multiprocessor at once, in the kernels that pool or sum a table's
 /// rows. More hide latency, but leave each thread fewer registers.
 inline constexpr int resident_pool_blocks = 4;
-inline constexpr int resident_table_blocks = 2;
+inline constexpr int resident_table_blocks = 3;
 
 /// `stream_rows` keeps two blocks on a multiprocessor if a tile's width, times the elements in a
 /// register, is at most this. A wider tile would spill from the 128 registers that two blocks

@@ -56,14 +56,17 @@ struct StepRows {
 
   __device__ void take(const Part& part, Sums gradient) const {
     const Rule rule = constants->rule;
+    const bool steps = !spans_rows || (part.last_sweep && part.column < table.width);
+    Loaded<T, F::lanes> loaded{};  // first, so that it overlaps the loads of the state
+    if (steps) loaded = start_load(table(part.row, part.column));
     if constexpr (spans_rows) {
       const Sum scale = row_scale(rule, part, gradient);
-      if (!part.last_sweep || part.column >= table.width) return;
+      if (!steps) return;
       for (int lane = 0; lane < F::lanes; ++lane) gradient[lane] *= scale;
     }
-    Sums weights = widen(table(part.row, part.column));
     Sums state[std::size_t{states + 1}];
     for (int k = 0; k < states; ++k) state[k] = element_state(part.row * states + k, part.column);
+    Sums weights = widen(loaded);
 #pragma unroll
     for (int lane = 0; lane < F::lanes; ++lane) {
       Sum own[std::size_t{states + 1}];
