@@ -16,6 +16,25 @@ Index slots_together(Index slots, Index rows, Index inputs, Index outputs, Crew 
   return ceil_div(greater(slots, 1), round_up(ceil_div(greater(slots, 1), most), crew.size));
 }
 
+/// The gradient of all sums of a product with an activation, in scratch.
+template <class T>
+Matrices<const Stored<T>> sum_gradients_at_once(Workspace& work, Crew crew,
+                                                const BatchFcBackwardArgs<T, Host>& args) {
+  const Shape& shape = args.grad_output.shape();
+  const auto grad = read_rows(work, args.grad_output);
+  const auto kept = read_rows(work, kept_tensor(args));
+  auto* const all = work.take<Stored<T>>(args.grad_output.size());
+  const Index bands = ceil_div(shape[1], band_rows);
+  work.for_each(shape[0] * bands, crew, [&](Index task, int /*worker*/) {
+    const Index slot = task / bands;
+    const Range own = nth_range(task % bands, band_rows, shape[1]);
+    run_kernel(DifferentiateRows<Stored<T>>{
+        own.size(), shape[2], args.activation, grad.rows_of(slot).from(own.begin, 0),
+        kept.rows_of(slot).from(own.begin, 0), all + (slot * shape[1] + own.begin) * shape[2]});
+  });
+  return {{all, shape[2]}, shape[1] * shape[2]};
+}
+
 /// All three gradients in one pass, so that each band of grad_output is read from memory once.
 template <class T>
 void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& args) {
@@ -26,14 +45,18 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
   const Index inputs = args.weight.shape()[1];
   const auto input = read_rows(work, args.input);
   const auto turned_weight = read_weights(work, args.weight).transposed();
-  const auto grad_output = read_rows(work, args.grad_output);
-  const auto kept = read_rows(work, kept_tensor(args));
   const Crew crew =
       work.crew_for(2 * static_cast<Cycles>(slots) * cycles_to_multiply(rows, outputs, inputs));
+  // Each strip of inputs would otherwise go back through the activation again.
+  const bool at_once = args.activation != Activation::none && inputs > gemm_width<Sum> &&
+                       args.grad_output.size() > 0;
+  const Activation activation = at_once ? Activation::none : args.activation;
+  const auto grad_output =
+      at_once ? sum_gradients_at_once(work, crew, args) : read_rows(work, args.grad_output);
+  const auto kept = read_rows(work, at_once ? View<const T>() : kept_tensor(args));
   const bool cold = is_cold(args.input, args.weight, args.grad_output);
   const Index together = slots_together<Sum>(slots, rows, inputs, outputs, crew);
-  const bool long_bands = inputs * outputs > most_light_weights &&
-                          args.activation == Activation::none &&
+  const bool long_bands = inputs * outputs > most_light_weights && activation == Activation::none &&
                           !ProductOutput<T>::is_staged(args.grad_input.view());
   const Index band = lesser(rows, long_bands ? long_band_rows : gemm_depth);
   const Index strip = lesser(inputs, gemm_width<Sum>);
@@ -44,8 +67,7 @@ void differentiate_slots(Workspace& work, const BatchFcBackwardArgs<T, Host>& ar
       work, crew.size,
       greater(greater(pack_size<Sum>(outputs, inputs), together > 1 ? first_cache_room<Sum> : 0),
               pack_size<Sum>(band, outputs == 1 ? inputs + 1 : outputs)));
-  const SumGradients<Stored<T>> grad_sums(work, args.activation, crew.size, together * band,
-                                          outputs);
+  const SumGradients<Stored<T>> grad_sums(work, activation, crew.size, together * band, outputs);
   const Index bias_at = inputs * outputs;  // in a partial result
   const Index groups = ceil_div(slots, together);
   SplitSums<Sum> sums(work, groups * rows, rows, inputs, bias_at + outputs);

@@ -8,13 +8,16 @@ namespace rankops::detail::inline RANKOPS_ISA {
 
 /// Multiplies the `m` columns of A with the block. Walking down the columns of a wide A would miss
 /// the cache at every term, and again for every panel, so bands of them are first packed. So are
-/// rows that are picked by an index or have 16 bits.
+/// rows that are picked by an index or have 16 bits. AMD's processors with AVX-512 hide those
+/// misses: on a Zen 5, the copies took up to a tenth of the time and gained nothing.
 template <class K, class S, class T>
 [[gnu::always_inline]] inline void multiply_columns(Block<K>& block, const AdjacentRows<const S>& a,
                                                     const AdjacentRows<T>& c, Index terms, Index m,
                                                     bool many_panels, T* buffer) {
   if constexpr (std::same_as<S, T>) {
-    if (a.index == nullptr && (!many_panels || suits_reading_in_place<T>(terms, a.stride))) {
+    const bool hides_misses = loads_whole_lines<K> && !is_intel_avx512();
+    if (a.index == nullptr &&
+        (!many_panels || hides_misses || suits_reading_in_place<T>(terms, a.stride))) {
       block.a = {a.data, 1};
       block.a_step = a.stride;
       block.c = c;
