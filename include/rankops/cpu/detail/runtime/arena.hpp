@@ -6,7 +6,7 @@
 #include <new>
 #include <utility>
 
-#include "rankops/core/index.hpp"
+#include "rankops/cpu/detail/runtime/pages.hpp"
 
 #if defined(RANKOPS_DETAIL_GUARD_SCRATCH)
 #include <sanitizer/asan_interface.h>
@@ -53,6 +53,10 @@ class Arena {
     void* const memory = ::operator new(to_size(line + peak_), alignment, std::nothrow);
     if (memory != nullptr) main_ = new (memory) Block{nullptr};
     peak_ = capacity_ = memory != nullptr ? peak_ : 0;
+    if (capacity_ < 2 * Pages::huge) return;
+    // A call on many tables is then a tenth faster. The heap may have touched these pages.
+    give_back(main_->data(), main_->data() + capacity_);
+    ask_for_huge_pages(main_->data(), main_->data() + capacity_);
   }
 
   /// Never uses again the memory that was handed out. It stays alive until the arena ends, or, if

@@ -13,14 +13,26 @@
 
 namespace rankops::detail {
 
-/// Returns the whole pages in [begin, end) to the system. They stay usable, and lose their
-/// contents.
-inline void give_back(std::byte* begin, std::byte* end) noexcept {
+/// Tells the system how the whole pages in [begin, end) will be used.
+inline void advise(std::byte* begin, std::byte* end, int advice) noexcept {
   const Index page = sysconf(_SC_PAGESIZE);
   const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(begin));
   const Index first = round_up(address, page) - address;
   const Index last = (address + (end - begin)) / page * page - address;
-  if (first < last) madvise(begin + first, to_size(last - first), MADV_DONTNEED);
+  if (first < last) madvise(begin + first, to_size(last - first), advice);
+}
+
+/// Returns those pages to the system. They stay usable, and lose their contents.
+inline void give_back(std::byte* begin, std::byte* end) noexcept {
+  advise(begin, end, MADV_DONTNEED);
+}
+
+/// Only a hint, which counts for the pages that have not been touched yet.
+inline void ask_for_huge_pages([[maybe_unused]] std::byte* begin,
+                               [[maybe_unused]] std::byte* end) noexcept {
+#if defined(MADV_HUGEPAGE)
+  advise(begin, end, MADV_HUGEPAGE);
+#endif
 }
 
 /// Owns uninitialised bytes that start on a cache line. Large ones are mapped, because the heap
@@ -83,9 +95,7 @@ class Pages {
     std::byte* const start = static_cast<std::byte*>(mapped) + skipped;
     if (skipped > 0) munmap(mapped, skipped);
     munmap(start + needed, extra - skipped);
-#if defined(MADV_HUGEPAGE)
-    madvise(start, needed, MADV_HUGEPAGE);  // only a hint
-#endif
+    ask_for_huge_pages(start, start + needed);
     return start;
   }
 

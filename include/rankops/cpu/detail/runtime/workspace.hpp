@@ -146,8 +146,7 @@ struct Crew {
 /// Holds the context for the calling thread, which may nest calls, as a communicator's might.
 class Workspace {
  public:
-  explicit Workspace(Cpu& cpu)
-      : state_(CpuAccess::state(cpu)), outermost_(claim(state_)), mark_(state_.arena.used()) {}
+  explicit Workspace(Cpu& cpu) : Workspace(CpuAccess::state(cpu)) {}
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
@@ -172,6 +171,10 @@ class Workspace {
     for (Index at = 0; at < count; ++at) new (all + at) T(make_one(at));
     return {all, to_size(count)};
   }
+
+  /// For one step of the call, whose scratch the next step then finds in the cache. This one must
+  /// take nothing while that lives.
+  Workspace for_a_step() { return Workspace(state_); }
 
   int threads() const { return state_.options.threads; }
 
@@ -217,6 +220,9 @@ class Workspace {
   }
 
  private:
+  explicit Workspace(CpuState& state)
+      : state_(state), outermost_(claim(state)), mark_(state.arena.used()) {}
+
   // Returns whether the context was free.
   static bool claim(CpuState& state) {
     const std::thread::id self = std::this_thread::get_id();

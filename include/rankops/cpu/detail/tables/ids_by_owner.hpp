@@ -13,14 +13,23 @@ class IdsByOwner {
   template <std::predicate<Index> IsLeftOut, std::invocable<Index> OwnerOf>
   IdsByOwner(Workspace& work, std::span<const Index> batch, Index most_distinct,
              const IsLeftOut& is_left_out, int nranks, const OwnerOf& owner_of)
-      : batch_size_(std::ssize(batch)),
-        distinct_(
-            IdNumbering(work, batch_size_, most_distinct)(batch.data(), batch_size_, is_left_out)) {
-    if (nranks > 1) {
-      sort_by_owner(work, most_distinct, nranks, owner_of);
-    } else {
-      starts_ = new (work.take<Index>(2)) Index[2]{0, count()};
+      : batch_size_(std::ssize(batch)), starts_(work.take<Index>(Index{nranks} + 1)) {
+    const auto distinct_in = [&](Workspace& scratch) {
+      return IdNumbering(scratch, batch_size_, most_distinct)(batch.data(), batch_size_,
+                                                              is_left_out);
+    };
+    if (nranks == 1) {
+      distinct_ = distinct_in(work);
+      starts_[0] = 0;
+      starts_[1] = count();
+      return;
     }
+    Index* const sorted = work.take<Index>(most_distinct);
+    Index* const places = work.take<Index>(batch_size_);
+    Workspace step = work.for_a_step();
+    const DistinctIds found = distinct_in(step);
+    sort_by_owner(step, found, most_distinct, nranks, owner_of, sorted, places);
+    distinct_ = {found.count, sorted, places};
   }
 
   Index batch_size() const { return batch_size_; }
@@ -37,31 +46,31 @@ class IdsByOwner {
 
  private:
   template <class OwnerOf>
-  void sort_by_owner(Workspace& work, Index most, int nranks, const OwnerOf& owner_of) {
+  void sort_by_owner(Workspace& work, const DistinctIds& found, Index most, int nranks,
+                     const OwnerOf& owner_of, Index* sorted, Index* places) {
     CountingSort sort(work, nranks, 8 * static_cast<Cycles>(most));
-    Index* const sorted = work.take<Index>(most);
     Index* const place_of = work.take<Index>(most + 1) + 1;  // by an id's number
     place_of[-1] = -1;
-    starts_ = sort(
-        count(), nranks,
-        [found = ids(), owner_of](Range range, const auto& emit) {
-          for (Index at = range.begin; at < range.end; ++at) emit(owner_of(found[at]), at);
+    const Index* const starts = sort(
+        found.count, nranks,
+        [ids = found.ids, owner_of](Range range, const auto& emit) {
+          for (Index at = range.begin; at < range.end; ++at) emit(owner_of(ids[at]), at);
         },
-        [found = ids(), sorted, place_of](Index place, Index number) {
-          sorted[place] = found[number];
+        [ids = found.ids, sorted, place_of](Index place, Index number) {
+          sorted[place] = ids[number];
           place_of[number] = place;
         });
-    distinct_.ids = sorted;
+    std::copy_n(starts, nranks + 1, starts_);
     work.for_ranges(batch_size_, static_cast<Cycles>(batch_size_),
-                    [numbers = distinct_.numbers, place_of](Range range) {
+                    [numbers = found.numbers, place_of, places](Range range) {
                       for (Index at = range.begin; at < range.end; ++at)
-                        numbers[at] = place_of[numbers[at]];
+                        places[at] = place_of[numbers[at]];
                     });
   }
 
   Index batch_size_;
+  Index* starts_;
   DistinctIds distinct_;
-  const Index* starts_ = nullptr;
 };
 
 }  // namespace rankops::detail
