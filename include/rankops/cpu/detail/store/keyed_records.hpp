@@ -32,6 +32,12 @@ class KeyedRecords {
     return index_.find(map(), keys, count, records);
   }
 
+  /// Starts to fetch the place of a key that will be added. There must be room for it.
+  [[gnu::always_inline]] void expect(std::uint64_t key) const {
+    const auto probe = index_.probe(map());
+    __builtin_prefetch(probe.home(probe.hash_of(key)));
+  }
+
   /// Makes room for this many records in all.
   void reserve(Index count) {
     records_.reserve(count);

@@ -243,10 +243,15 @@ class KeyedStore {
   /// Returns `count`, unless it stopped at a key that has a row already.
   Index import_rows(Index count, const KeyedPiece& piece) noexcept {
     const RecordMap map = rows();
-    for (Index at = 0; at < count; ++at) {
-      piece.copy_to_record(at, map[size() + at], format_, steps_);
+    for (Index first = 0; first < count; first += located_rows) {
+      const Index some = lesser(located_rows, count - first);
+      for (Index at = 0; at < some; ++at) {
+        rows_.expect(piece.keys[first + at]);  // the wait for it then passes during the copy
+        piece.copy_to_record(first + at, map[size() + at], format_, steps_);
+      }
+      if (const Index added = rows_.add_while_new(some); added < some) return first + added;
     }
-    return rows_.add_while_new(count);
+    return count;
   }
 
   /// Returns `count`, unless it stopped at a key that waits already. The keys must have no rows,
