@@ -26,6 +26,24 @@ def as_tuple(results: Any) -> tuple[Tensor, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
+def axes_in_memory(arg: object) -> list[int] | None:
+    """The axes of a permuted tensor, from the outermost. None for any other argument."""
+    if not isinstance(arg, Tensor) or arg.is_contiguous() or 0 in arg.stride():
+        return None
+    axes = sorted(range(arg.dim()), key=lambda axis: -arg.stride(axis))
+    return None if axes == sorted(axes) else axes
+
+
+def laid_out(gradient: Tensor, axes: list[int]) -> Tensor:
+    """A copy with its axes in this order in memory.
+
+    Behind the permutation, autograd adds it to other gradients. With unlike layouts that takes
+    several times as long as this copy, such as a tenth of the step of a model with token mixing.
+    """
+    copy = ops._activation_forward(gradient.permute(axes))
+    return copy.permute([axes.index(axis) for axis in range(len(axes))])
+
+
 class LastDerivative(torch.autograd.Function):
     """A backward pass inside a graph, whose results refuse to be differentiated."""
 
@@ -49,6 +67,7 @@ class Layer:
         self.gradients = names_of(backward.returns)
         shared = dict(pair.split("=") for pair in shared_gradients)
         self.gradient_of = [shared.get(each, f"grad_{each}") for each in self.arguments]
+        self.sharing = [self.arguments.index(each) for each in shared]
         self.flag_of = ["for" + each.removeprefix("grad") for each in self.gradient_of]
         self.unwanted = {"for" + each.removeprefix("grad"): False for each in self.gradients}
         # What the backward pass takes from the forward pass, by its place among all of that.
@@ -66,6 +85,7 @@ class Layer:
         values = args + results
         ctx.save_for_backward(*[values[at] for at in self.kept.values()])
         ctx.settings = {name: values[at] for name, at in self.settings.items()}
+        ctx.permuted = {at: axes for at in self.sharing if (axes := axes_in_memory(args[at]))}
         return results[0]
 
     def backward(self, ctx: Context, grad_output: Tensor) -> Gradients:
@@ -80,7 +100,11 @@ class Layer:
             results = self.backward_op(*args)
         known.update(zip(self.gradients, as_tuple(results), strict=True))
         pairs = zip(self.gradient_of, needed, strict=True)
-        return tuple([known[name] if on else None for name, on in pairs])
+        gradients = [known[name] if on else None for name, on in pairs]
+        for at, axes in ctx.permuted.items():
+            if (gradient := gradients[at]) is not None and not torch.is_grad_enabled():
+                gradients[at] = laid_out(gradient, axes)
+        return tuple(gradients)
 
     def fake_forward(self, *args: Any) -> Tensor | tuple[Tensor, ...]:
         named = dict(zip(self.arguments, self.with_defaults(args), strict=True))

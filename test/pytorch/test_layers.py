@@ -90,6 +90,16 @@ def test_a_block_compiles_with_dynamic_shapes(device):
         assert_close(output_and_gradients(compiled, args), expected)
 
 
+@pytest.mark.parametrize("name", PLAIN)
+def test_a_permuted_residual_gets_a_gradient_in_its_own_layout(name, device):
+    x, other = tensors([(3, 4, 2, 5), (4, 2, 3, 5)], device)
+    args = [x, other.permute(2, 0, 1, 3)]
+    ours, plain = (partial(f, residual=args[1]) for f in (getattr(ops, name), PLAIN[name]))
+    got, expected = (output_and_gradients(lambda x, _, f=f: f(x), args) for f in (ours, plain))
+    assert_close(got, expected)
+    assert got[2].stride() == args[1].stride()
+
+
 def test_autocast_takes_the_widest_type(device):
     x, weight = tensors([(4, 8), (8,)], device, torch.float)
     low = x.detach().bfloat16().requires_grad_()
