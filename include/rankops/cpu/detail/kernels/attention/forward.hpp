@@ -29,10 +29,10 @@ class Forward {
       L::store(sums_ + lane, L::splat(0));
     }
     head_.has_a_lone_query() ? attend_alone() : attend_in_blocks();
-    const T one = 1;
-    if (head_.softmax) normalise();
-    scale_rows(to_read(output_), head_.softmax ? band_.slopes : &one, head_.softmax ? 1 : 0,
-               job_.output.from(job_.begin, 0), count_, head_.value_width);
+    if (!head_.softmax) return;
+    normalise();
+    scale_rows(to_read(output_), band_.slopes, 1, job_.output.from(job_.begin, 0), count_,
+               head_.value_width);
   }
 
  private:
@@ -204,8 +204,9 @@ class Forward {
   const AttendedHead<T>& head_;
   Index count_;
   Band<T, K> band_;
-  // The outputs so far. In their own place they would lie beside those of another thread's head.
-  AdjacentRows<T> output_ = band_.grads.rows;
+  // The outputs so far. A softmax needs a last pass anyway, so it sums them in scratch, where they
+  // do not lie beside those of another thread's head.
+  AdjacentRows<T> output_ = head_.softmax ? band_.grads.rows : job_.output.from(job_.begin, 0);
   T* largest_ = band_.notes[0];
   T* sums_ = band_.notes[1];
 };
