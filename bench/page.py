@@ -59,7 +59,6 @@ def time_and_lead(title: str, operator: str, rival: str = "Lead") -> list[tuple[
 
 MODELS = ["Cross", "Mixer", "Sequence"]
 REQUESTS = [f"{model}, 200 candidates" for model in MODELS]
-OTHER_SIZES = ["10 candidates", "2000 candidates", "200 candidates, odd widths"]
 RIVALS = "ONNX Runtime", "OpenVINO", "PyTorch"
 WIDE = [
     "(4000000, 16, 200000) Zipf",
@@ -78,30 +77,8 @@ TABLES = [
         ],
         threads=(1,),
     ),
-    Table(
-        "Time of bags",
-        WIDE[:2],
-        figures("sweep/memory bags", "off a cache line", "on huge pages"),
-        threads=(1,),
-    ),
     Table("A request in float", REQUESTS, figures("model/request float", "µs", *RIVALS)),
     Table("A request in int8", REQUESTS, figures("model/request int8", "µs", *RIVALS)),
-    Table(
-        "Share of our time",
-        REQUESTS,
-        [
-            (f"`{name}`{suffix}", f"model/request {precision}", f"in {name}")
-            for precision, suffix in (("float", " in float"), ("int8", " in int8"))
-            for name in ("packed_fc", "layer_norm", "sequence_attention")
-        ],
-        threads=(1,),
-    ),
-    Table(
-        "Other requests",
-        [f"{model}, {size}" for model in MODELS for size in OTHER_SIZES],
-        time_and_lead("Float", "sizes/request float") + time_and_lead("int8", "sizes/request int8"),
-        threads=(1,),
-    ),
     Table(
         "A step in float",
         MODELS,
@@ -112,11 +89,6 @@ TABLES = [
         "A step under bf16 autocast",
         MODELS,
         figures("model/training bf16", "µs", "eager", "compiled", "eager in float"),
-    ),
-    Table(
-        "A page, by its table's elements",
-        ["32 bits", "8 bits"],
-        figures("main/serving one page", "µs", "99th percentile, µs"),
     ),
     Table(
         "Bags, forward",
@@ -204,7 +176,6 @@ TABLES = [
         ],
         threads=(1,),
     ),
-    Table("`keyed_bag_forward`", WIDE[::2], figures("main/feed bags", "µs", "Boost and PyTorch")),
 ]
 
 

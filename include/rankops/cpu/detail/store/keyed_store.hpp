@@ -1,8 +1,8 @@
 // One rank's share of a keyed table, as bytes: all that depends on no type and no other rank.
 //
-// Routing, checkpoints and feeds reach a table through these verbs alone: find, make, change, drop,
-// export, import and watch. A row is named by the number of its record, which holds until `moves()`
-// changes.
+// Edits, checkpoints and feeds use only its verbs: find, make, change, drop, export, import and
+// watch. Pulls and pushes also reach the rows where they lie. A row is named by the number of its
+// record, which holds until `moves()` changes.
 #pragma once
 
 #include <chrono>
