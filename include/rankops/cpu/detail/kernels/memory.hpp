@@ -11,7 +11,8 @@
 
 // Register tiles only stay in registers when their loops are unrolled, which -O2 does not do. Under
 // a sanitizer they are in memory anyway, and GCC would spend many minutes on the unrolled checks.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+// nvcc, which meets this file through checkpoints, does not know the pragma.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(__CUDACC__)
 #define RANKOPS_UNROLL
 #define RANKOPS_UNROLL_BY_2
 #define RANKOPS_UNROLL_BY_4
