@@ -62,9 +62,9 @@ inline constexpr Index located_rows = 256;
 /// twice as fast as no prefetching.
 inline constexpr Index keys_ahead = 32;
 
-/// The search of a trainer's or a server's table takes this many keys through each stage. On Zipf
-/// keys, such bursts were 1.3 times as fast as one key for each stage in turn, and longer ones lost
-/// on uniform keys.
+/// The search of a server's table takes this many keys through each stage. On Zipf keys, such
+/// bursts were 1.3 times as fast as one key for each stage in turn. They lose on a trainer's
+/// distinct keys.
 inline constexpr Index burst_keys = 32;
 
 /// The radix sort takes at most this many bits in a pass, so its cursors fit the first cache.

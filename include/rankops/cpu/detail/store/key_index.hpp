@@ -98,7 +98,8 @@ class KeyIndex {
     const Probe probe = this->probe(records);
     bool all_found = true;
     const auto key_at = [keys](Index at) { return keys[at]; };
-    probe.with_guesses(count, 0, key_at, [=, &probe, &all_found](Index at, FoundRecord guess) {
+    const Index reach = lesser(records.record_bytes - 1, cache_line);  // the row is read next
+    probe.with_guesses(count, reach, key_at, [=, &probe, &all_found](Index at, FoundRecord guess) {
       if (guess.address == nullptr || key_in(guess.address) != keys[at]) [[unlikely]] {
         guess = probe.search(keys[at]);
         all_found = all_found && guess.number != no_record;

@@ -317,21 +317,16 @@ class KeyedStore {
     work.for_ranges(fresh.count, 8 * cycles_to_move(fresh.new_rows, format_.whole), write);
   }
 
-  // The records differ from each other, so threads can share them. A search has fetched only their
-  // first cache line, and their rows are read next, so it asks for the second.
+  // The records differ from each other, so threads can share them.
   void use_now(Workspace& work, const Index* records, Index count) {
     work.for_ranges(count, 12 * static_cast<Cycles>(count), [&](Range range) {
       const RecordMap map = rows();
       const Index now = steps_;
-      const Index reach = lesser(format_.whole - 1, cache_line);
       for (Index at = range.begin; at < range.end; ++at) {
         if (at + keys_ahead < range.end && records[at + keys_ahead] != no_record) {
           __builtin_prefetch(map[records[at + keys_ahead]], 1);
         }
-        if (records[at] == no_record) continue;
-        RecordHead& head = map.head(records[at]);
-        head.last_use = now;
-        prefetch_past(&head, reach);
+        if (records[at] != no_record) map.head(records[at]).last_use = now;
       }
     });
   }
