@@ -1,4 +1,5 @@
-// layer_norm at the sizes that reach each size of crew, several strips, and several passes a piece.
+// layer_norm at the sizes that reach each size of squad, several strips, and several passes a
+// piece.
 #include <catch2/generators/catch_generators.hpp>
 
 #include "on_device.hpp"

@@ -23,10 +23,10 @@ void layer_norm_forward(Cuda& gpu, const LayerNormForwardArgs<T, Device>& args) 
   const auto sum = optional_output<T>(args.sum, width);
   with_best_form<norm_lanes>(
       [&]<Form F>(F /*form*/) {
-        const Crew crew(width / F::lanes);
+        const Squad squad(width / F::lanes);
         call.launch(normalise_rows<Stored<T>, F>,
-                    {.blocks = crew.passes(x.count), .shared_bytes = Crew::shared_bytes}, crew, x,
-                    bias, output, sum);
+                    {.blocks = squad.passes(x.count), .shared_bytes = Squad::shared_bytes}, squad,
+                    x, bias, output, sum);
       },
       x, bias, output, sum);
 }
@@ -50,8 +50,8 @@ void layer_norm_backward(Cuda& gpu, const LayerNormBackwardArgs<T, Device>& args
   NormPieces<SumType<T>> pieces{.width = width};
   with_best_form<norm_lanes>(
       [&]<Form F>(F /*form*/) {
-        const Crew crew(width / F::lanes);
-        const Index passes = crew.passes(x.count);
+        const Squad squad(width / F::lanes);
+        const Index passes = squad.passes(x.count);
         // Without packs, a block needs half as many registers.
         const Index most = call.tuning().norm_pieces * (F::is_plain ? 1 : 2);
         pieces.passes = detail::greater(detail::ceil_div(passes, most), 1);
@@ -60,7 +60,7 @@ void layer_norm_backward(Cuda& gpu, const LayerNormBackwardArgs<T, Device>& args
         call.launch(
             differentiate_rows<S, F>,
             {.blocks = pieces.count, .shared_bytes = HeldColumnSums<SumType<T>, F>::shared_bytes},
-            crew, x, grad_output, grad_input, pieces);
+            squad, x, grad_output, grad_input, pieces);
       },
       x, grad_output, grad_input);
   if (!sums_columns) return;

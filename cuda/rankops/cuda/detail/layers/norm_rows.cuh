@@ -1,7 +1,7 @@
-// The kernels of layer_norm. A row that fits in its crew's registers is read once.
+// The kernels of layer_norm. A row that fits in its squad's registers is read once.
 #pragma once
 
-#include "rankops/cuda/detail/layers/crew.cuh"
+#include "rankops/cuda/detail/layers/squad.cuh"
 #include "rankops/cuda/detail/runtime/call.cuh"
 #include "rankops/cuda/detail/tensors/optional.cuh"
 #include "rankops/ops/layer_norm.hpp"
@@ -46,17 +46,17 @@ class HeldRow {
   using Real = SumType<T>;
   using Norm = RowNorm<OneLane<Real>>;
 
-  __device__ HeldRow(const Crew& crew, const NormedRows<T>& rows, Index row,
+  __device__ HeldRow(const Squad& squad, const NormedRows<T>& rows, Index row,
                      const InputOr<T>* grad_output = nullptr)
-      : crew_(crew), rows_(rows), grad_output_(grad_output), row_(row) {}
+      : squad_(squad), rows_(rows), grad_output_(grad_output), row_(row) {}
 
   /// Calls use(pack) for each pack of each strip, and then end(strip). It loads what is not held.
   template <class Use, class End>
   __device__ void for_each(const Use& use, const End& end) {
 #pragma unroll 1
-    for (Index strip = 0; strip < crew_.packs(); strip += crew_.strip_packs()) {
+    for (Index strip = 0; strip < squad_.packs(); strip += squad_.strip_packs()) {
       if (!is_held_) load(strip);
-      is_held_ = !crew_.has_strips();
+      is_held_ = !squad_.has_strips();
       in_strip(strip, use);
       end(strip);
     }
@@ -82,7 +82,7 @@ class HeldRow {
     for_each([&](HeldPack pack) {
       for (int lane = 0; lane < F::lanes; ++lane) sum[0] += x[pack.k][lane];
     });
-    const Real centre = crew_.sum(sum)[0] * rows_.settings.share_of_mean;
+    const Real centre = squad_.sum(sum)[0] * rows_.settings.share_of_mean;
     Pack<Real, 2> moments{};
     for_each([&](HeldPack pack) {
       for (int lane = 0; lane < F::lanes; ++lane) {
@@ -90,7 +90,7 @@ class HeldRow {
         moments += {{distance, distance * distance}};
       }
     });
-    moments = crew_.sum(moments);
+    moments = squad_.sum(moments);
     return Norm::of(rows_.settings, centre, moments[0], moments[1]);
   }
 
@@ -101,10 +101,10 @@ class HeldRow {
   template <class Use>
   __device__ void in_strip(Index strip, const Use& use) const {
     const auto packs = static_cast<int>(
-        row_ < rows_.count ? lesser(crew_.packs() - strip, crew_.strip_packs()) : 0);
+        row_ < rows_.count ? lesser(squad_.packs() - strip, squad_.strip_packs()) : 0);
 #pragma unroll
     for (int k = 0; k < held_packs; ++k) {
-      if (crew_.place(k) < packs) use(HeldPack{k, {row_, strip + crew_.place(k)}});
+      if (squad_.place(k) < packs) use(HeldPack{k, {row_, strip + squad_.place(k)}});
     }
   }
 
@@ -123,7 +123,7 @@ class HeldRow {
     }
   }
 
-  const Crew& crew_;
+  const Squad& squad_;
   const NormedRows<T>& rows_;
   const InputOr<T>* grad_output_;
   Index row_;
@@ -132,10 +132,10 @@ class HeldRow {
 
 template <class T, Form F>
 __global__ void __launch_bounds__(block_threads)
-    normalise_rows(Crew crew, NormedRows<T> rows, InputOr<T> bias, OptionalOutput<T> output,
+    normalise_rows(Squad squad, NormedRows<T> rows, InputOr<T> bias, OptionalOutput<T> output,
                    OptionalOutput<T> sum) {
-  for (const Index pass : block_items(crew.passes(rows.count))) {
-    HeldRow<T, F> row(crew, rows, crew.row_in(pass));
+  for (const Index pass : block_items(squad.passes(rows.count))) {
+    HeldRow<T, F> row(squad, rows, squad.row_in(pass));
     const auto norm = row.measure();
     row.for_each([&](HeldPack pack) {
       const auto weights = widen(rows.weight.load(pack.in_weight(), F()));
@@ -170,22 +170,22 @@ struct HeldColumnSums {
 
   ColumnSums<Real> sums[held_packs][std::size_t{F::lanes}] = {};
 
-  /// Adds up all crews' sums, and moves the first `columns` to `target`. All threads must call it.
-  __device__ void move_to(const Crew& crew, ColumnSums<Real>* target, Index columns, bool adds) {
+  /// Adds up all squads' sums, and moves the first `columns` to `target`. All threads must call it.
+  __device__ void move_to(const Squad& squad, ColumnSums<Real>* target, Index columns, bool adds) {
     auto* const shared = shared_memory<ColumnSums<Real>>();
-    const int pitch = crew.strip_packs() * F::lanes;
+    const int pitch = squad.strip_packs() * F::lanes;
     __syncthreads();  // the old contents have been read
 #pragma unroll
     for (int k = 0; k < held_packs; ++k) {
       for (int lane = 0; lane < F::lanes; ++lane) {
-        shared[crew.number() * pitch + crew.place(k) * F::lanes + lane] = sums[k][lane];
+        shared[squad.number() * pitch + squad.place(k) * F::lanes + lane] = sums[k][lane];
         sums[k][lane] = {};
       }
     }
-    __syncthreads();  // each crew has left its sums
+    __syncthreads();  // each squad has left its sums
     for (const Index column : Strided{threadIdx.x, block_threads, lesser(columns, pitch)}) {
       ColumnSums<Real> sum{};
-      for (int at = 0; at < crew.in_a_block(); ++at) sum += shared[at * pitch + column];
+      for (int at = 0; at < squad.in_a_block(); ++at) sum += shared[at * pitch + column];
       deliver(target[column], sum, adds);
     }
   }
@@ -193,17 +193,17 @@ struct HeldColumnSums {
 
 template <class T, Form F, class Real = SumType<T>>
 __global__ void __launch_bounds__(block_threads)
-    differentiate_rows(Crew crew, NormedRows<T> rows, InputOr<T> grad_output,
+    differentiate_rows(Squad squad, NormedRows<T> rows, InputOr<T> grad_output,
                        OptionalOutput<T> grad_input, NormPieces<Real> pieces) {
   for (const Index piece : block_items(pieces.count)) {
     const Index first = piece * pieces.passes;
-    const Index end = lesser(first + pieces.passes, crew.passes(rows.count));
+    const Index end = lesser(first + pieces.passes, squad.passes(rows.count));
     HeldColumnSums<Real, F> columns;
     for (Index pass = first; pass < end; ++pass) {
-      HeldRow<T, F> row(crew, rows, crew.row_in(pass), &grad_output);
+      HeldRow<T, F> row(squad, rows, squad.row_in(pass), &grad_output);
       const auto norm = row.measure();
       if (F::is_plain && pass + 1 < end)
-        HeldRow<T, F>(crew, rows, crew.row_in(pass + 1), &grad_output).expect();
+        HeldRow<T, F>(squad, rows, squad.row_in(pass + 1), &grad_output).expect();
       Pack<Real, 2> sums{};
       row.for_each([&](HeldPack pack) {
         const auto weights = widen(rows.weight.load(pack.in_weight(), F()));
@@ -213,7 +213,7 @@ __global__ void __launch_bounds__(block_threads)
           sums += {{g, g * norm(row.x[pack.k][lane])}};
         }
       });
-      sums = crew.sum(sums);
+      sums = squad.sum(sums);
       const auto gradient =
           RowNormGradient<OneLane<Real>>::of(rows.settings, norm.scale, sums[0], sums[1]);
       const auto differentiate = [&](HeldPack pack) {
@@ -228,10 +228,10 @@ __global__ void __launch_bounds__(block_threads)
       };
       // The sums stay in registers until the piece ends, or the next strip needs their place.
       row.for_each(differentiate, [&](Index strip) {
-        if (pieces.sums == nullptr || !(crew.has_strips() || pass + 1 == end)) return;
+        if (pieces.sums == nullptr || !(squad.has_strips() || pass + 1 == end)) return;
         const Index column = strip * F::lanes;
-        columns.move_to(crew, pieces.sums + piece * pieces.width + column, pieces.width - column,
-                        crew.has_strips() && pass > first);
+        columns.move_to(squad, pieces.sums + piece * pieces.width + column, pieces.width - column,
+                        squad.has_strips() && pass > first);
       });
     }
   }

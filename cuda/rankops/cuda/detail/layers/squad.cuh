@@ -8,14 +8,14 @@
 namespace rankops::detail::on_gpu {
 
 /// From one thread to a whole block. Each holds `held_packs` of the row, and together they hold one
-/// strip. Only a row that is too wide for a block has several strips. In one pass, each crew of a
+/// strip. Only a row that is too wide for a block has several strips. In one pass, each squad of a
 /// block takes one row.
-class Crew {
+class Squad {
  public:
   /// What `sum` needs.
   static constexpr Index shared_bytes = block_threads / warp_threads * bytes_of<Pack<double, 2>>;
 
-  explicit Crew(Index packs) : packs_(packs), team_(ceil_div(packs, held_packs)) {
+  explicit Squad(Index packs) : packs_(packs), team_(ceil_div(packs, held_packs)) {
     while (size_ < block_threads && strip_packs() < packs) size_ *= 2;
   }
 
@@ -25,7 +25,7 @@ class Crew {
   __host__ __device__ Index passes(Index rows) const { return ceil_div(rows, in_a_block()); }
   __device__ bool has_strips() const { return packs_ > strip_packs(); }
 
-  /// Which of the block's crews this is.
+  /// Which of the block's squads this is.
   __device__ int number() const { return static_cast<int>(threadIdx.x) / size_; }
   __device__ Index row_in(Index pass) const { return pass * in_a_block() + number(); }
 
