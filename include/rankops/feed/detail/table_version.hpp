@@ -48,8 +48,7 @@ struct TableVersion {
         }
         addresses[at] = head != nullptr ? head->row() : nullptr;
       };
-      probe.with_guesses<burst_keys>(count, lesser(probe.records.record_bytes - 1, cache_line),
-                                     key_at, place);
+      probe.with_guesses<burst_keys>(count, probe.row_reach(), key_at, place);
       return unknown;
     });
   }

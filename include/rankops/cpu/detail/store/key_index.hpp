@@ -98,7 +98,7 @@ class KeyIndex {
     const Probe probe = this->probe(records);
     bool all_found = true;
     const auto key_at = [keys](Index at) { return keys[at]; };
-    const Index reach = lesser(records.record_bytes - 1, cache_line);  // the row is read next
+    const Index reach = probe.row_reach();
     probe.with_guesses(count, reach, key_at, [=, &probe, &all_found](Index at, FoundRecord guess) {
       if (guess.address == nullptr || key_in(guess.address) != keys[at]) [[unlikely]] {
         guess = probe.search(keys[at]);

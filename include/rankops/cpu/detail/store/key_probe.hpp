@@ -53,6 +53,9 @@ struct KeyProbe {
     return found;
   }
 
+  /// The `reach` for a search whose rows are read next, which takes in a second cache line.
+  Index row_reach() const { return lesser(records.record_bytes - 1, cache_line); }
+
   /// Calls visit(i, guess) for each i < count, where `guess` is none or likely the record of
   /// key_at(i), and has been prefetched as far as its byte `reach`. A search waits for a bucket and
   /// then for a record, so three stages work on different keys, and each takes `Burst` of them in
